@@ -1,0 +1,1 @@
+systolic_room(aten sy_runtime)

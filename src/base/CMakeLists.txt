@@ -1,0 +1,1 @@
+systolic_room(base Threads::Threads m)

@@ -1,0 +1,1 @@
+systolic_room(ir sy_base)

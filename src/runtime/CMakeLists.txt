@@ -1,0 +1,1 @@
+systolic_room(runtime sy_ir ${CMAKE_DL_LIBS})

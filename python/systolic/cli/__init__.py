@@ -1,0 +1,45 @@
+"""The `systolic` command. Its modules import PyTorch late, so that help and mistakes are answered at once."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import systolic
+from systolic.cli import generate, info
+from systolic.cli.messages import CommandError, describe, say
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        say(f"{message} (see {self.prog} --help)")
+        sys.exit(2)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="systolic", description='Run models on PyTorch\'s "tpu" device.')
+    parser.add_argument("--version", action="version", version=f"systolic {systolic.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in {"generate": generate, "info": info}.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.add_argument("--traceback", action="store_true", help="show where an error came from")
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        args.run(args)
+    except KeyboardInterrupt:
+        message, status = "interrupted", 128 + signal.SIGINT
+    except Exception as error:
+        if args.traceback:
+            raise
+        message, status = str(error) if isinstance(error, CommandError) else describe(error), 1
+    else:
+        return 0
+    say(message)  # Only now is the traceback gone, and with it any progress bar that it kept open.
+    return status

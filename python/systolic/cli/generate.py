@@ -1,0 +1,160 @@
+"""Make a picture with a Diffusers pipeline."""
+
+import argparse
+import re
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+import systolic
+from systolic.cli import picture, values
+from systolic.cli.device import DEVICE, open_device
+from systolic.cli.messages import CommandError, say
+from systolic.cli.model import SCHEDULERS, Model
+
+_DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
+# Options that go straight to the pipeline, and its names for them.
+_PARAMETERS = {
+    "prompt": "prompt",
+    "negative_prompt": "negative_prompt",
+    "steps": "num_inference_steps",
+    "guidance": "guidance_scale",
+}
+
+
+def _short_dtype(name: str) -> str:
+    return {long: short for short, long in _DTYPES.items()}.get(name, name.replace("fp", "f"))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, number = parser.add_argument, values.whole_number
+    add("model", metavar="MODEL", help="a name on the Hugging Face Hub, or a folder")
+    add("-p", "--prompt", type=values.unicode_text, metavar="TEXT", help="what to draw, if the model takes a prompt")
+    add("--negative-prompt", type=values.unicode_text, metavar="TEXT", help="what to leave out")
+    add("-o", "--output", type=Path, default=Path("out.png"), metavar="FILE", help="default: out.png")
+    add("--size", type=values.size, metavar="WxH", help="such as 512 or 768x512; default: the model's")
+    add("--steps", type=number(1, 10_000), metavar="N", help="denoising steps; default: the pipeline's")
+    add("--guidance", type=values.weight, metavar="X", help="guidance scale; default: the pipeline's")
+    add("--seed", type=values.seeds, metavar="N[,N...]", help="several make a grid; default: a random one")
+    add("--dtype", type=_short_dtype, choices=_DTYPES, default="bf16", help="default: bf16")
+    add("--offload", action="store_true", help="keep each model on the device only while it runs")
+    add("--scheduler", choices=SCHEDULERS, help="DDIM or DPM-Solver++ in place of the model's own")
+    add("--variant", metavar="NAME", help="which of the model's weight files to read, such as fp16")
+    add("--count", type=number(1, 256), metavar="N", help="make a grid of N images, from consecutive seeds")
+    add("--enlarge", type=number(1, 16), default=1, metavar="N", help="resample each image to N times its size")
+
+
+def _seeds(args: argparse.Namespace) -> list[int]:
+    """One for each image."""
+    given = args.seed or [secrets.randbelow(values.SEEDS)]
+    if len(given) == 1:
+        return [(given[0] + i) % values.SEEDS for i in range(args.count or 1)]
+    if args.count not in (None, len(given)):
+        raise CommandError(f"--seed lists {len(given)} seeds, but --count is {args.count}")
+    return given
+
+
+def _settings(args: argparse.Namespace, model: Model) -> dict[str, Any]:
+    """The value of each of _PARAMETERS that the pipeline takes: the user's, or else its own."""
+    if "prompt" in model.parameters and args.prompt is None:
+        raise CommandError(f"{model.name} needs a prompt: add --prompt TEXT")
+    settings = {}
+    for option, parameter in _PARAMETERS.items():
+        value = getattr(args, option)
+        if parameter in model.parameters:
+            settings[option] = model.parameters[parameter].default if value is None else value
+        elif value is not None:
+            say(f"{model.name} takes no --{option.replace('_', '-')}, so it is ignored")
+    return {option: value for option, value in settings.items() if value is not None}
+
+
+def _arguments(args: argparse.Namespace, model: Model, settings: dict[str, Any], seeds: list[int]) -> dict[str, Any]:
+    import torch
+
+    # Noise is drawn on the CPU, so a seed means the same picture on every plugin and at every place in a grid.
+    generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+    counts = [name for name in ("num_images_per_prompt", "batch_size") if name in model.parameters]
+    if not counts and len(seeds) > 1:
+        raise CommandError(f"{model.name} makes one image at a time")
+    offered = {
+        **{_PARAMETERS[option]: value for option, value in settings.items()},
+        **(args.size._asdict() if args.size else {}),
+        **dict.fromkeys(counts[:1], len(seeds)),
+        "generator": generators if len(seeds) > 1 else generators[0],
+        # Unconditional pipelines cannot make an array of bf16, and some of the others leave their tensors unscaled.
+        "output_type": "np" if "prompt" in model.parameters else "pt",
+    }
+    return {name: value for name, value in offered.items() if name in model.parameters}
+
+
+def _paint(pipe: Any, arguments: dict[str, Any], dtype: str) -> Any:
+    import numpy
+    import torch
+
+    pipe.set_progress_bar_config(desc="denoising", unit="step", leave=False)
+    pixels = pipe(**arguments).images
+    if torch.is_tensor(pixels):
+        pixels = pixels.cpu().float().permute(0, 2, 3, 1).numpy()
+    if not numpy.isfinite(pixels).all():
+        advice = ": f16 overflows in some models, so try --dtype bf16" if dtype == "f16" else ""
+        raise CommandError(f"the model gave pixels that are not numbers{advice}")
+    return pipe.numpy_to_pil(pixels)
+
+
+def _process_peak() -> int:
+    """In bytes. Unlike getrusage, this leaves out what the parent process held when it started us."""
+    return 1024 * int(re.findall(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())[0])
+
+
+def _bytes(count: int) -> str:
+    return f"{count / 2**30:.2f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
+
+
+def run(args: argparse.Namespace) -> None:
+    start = time.perf_counter()
+    seeds = _seeds(args)
+    picture.check_writable(args.output)
+    model = Model(args.model)
+
+    import torch
+
+    dtype = getattr(torch, _DTYPES[args.dtype])
+    if args.size:
+        model.check_size(args.size, len(seeds), dtype.itemsize)
+    model.check_schedule(args.scheduler, args.steps)
+    if args.offload and not model.pipeline.model_cpu_offload_seq:
+        raise CommandError(f"a {model.pipeline.__name__} cannot be offloaded, so leave out --offload")
+    settings = _settings(args, model)
+    arguments = _arguments(args, model, settings, seeds)
+    device = open_device()
+
+    pipe = model.load(dtype, args.variant, args.scheduler)
+    if args.offload:
+        pipe.enable_model_cpu_offload(device=DEVICE)
+    else:
+        pipe.to(DEVICE)
+    loaded = time.perf_counter()
+    images = _paint(pipe, arguments, args.dtype)
+    painted = time.perf_counter()
+
+    image = picture.arrange(images, args.enlarge)
+    settings |= {
+        "model": args.model,
+        **({"variant": args.variant} if args.variant else {}),
+        "size": values.Size(*images[0].size),
+        "seed": ",".join(map(str, seeds)),
+        "dtype": args.dtype,
+        "scheduler": type(pipe.scheduler).__name__,
+        "offload": "yes" if args.offload else "no",
+        "enlarge": args.enlarge,
+        "plugin": device.info()["plugin"],
+        "Software": f"Systolic {systolic.__version__}",
+    }
+    picture.write(args.output, image, settings)
+    drawn = f"seed {seeds[0]}" if len(seeds) == 1 else f"{len(seeds)} images"
+    print(
+        f"Wrote {str(args.output).encode(errors='replace').decode()} ({values.Size(*image.size)}, {drawn}) "
+        f"in {time.perf_counter() - start:.1f} s, {painted - loaded:.1f} s of it generating; "
+        f"peak memory {_bytes(_process_peak())} in the process, {_bytes(device.max_memory_allocated())} on the device"
+    )

@@ -1,0 +1,123 @@
+"""A Diffusers pipeline: what its configuration allows, known before any weight is read, and then the loading."""
+
+import importlib.util
+import inspect
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from systolic.cli.messages import CommandError, describe
+from systolic.cli.source import INDEX, Source
+from systolic.cli.values import Size
+
+# Both work in every pipeline's loop: they need no scaling of the first noise or of the model's input.
+SCHEDULERS = {"ddim": "DDIMScheduler", "dpm": "DPMSolverMultistepScheduler"}
+_EXTRAS = ("diffusers", "transformers", "accelerate", "PIL")
+# Parameters that mark a pipeline which edits pictures, or makes video or sound.
+_OTHER_JOBS = {"strength", "mask_image", "control_image", "num_frames", "audio_length_in_s"}
+
+
+def _check_extras() -> None:
+    missing = [name for name in _EXTRAS if importlib.util.find_spec(name) is None]
+    if missing:
+        raise CommandError(f'generate needs {", ".join(missing)}: run pip install ".[diffusers]" in Systolic\'s source')
+
+
+class Model:
+    def __init__(self, name: str) -> None:
+        _check_extras()
+        self.name = name
+        self._source = Source(name)
+        index = self._source.read(INDEX)
+        if index is None or "_class_name" not in index:
+            raise CommandError(f"{name} is not a Diffusers pipeline: it has no {INDEX} that names one")
+        self._parts = {
+            part: entry
+            for part, entry in index.items()
+            if not part.startswith("_") and isinstance(entry, list) and len(entry) == 2 and entry[0]
+        }
+        self.pipeline = self._pipeline_class(index["_class_name"])
+        self.parameters = inspect.signature(self.pipeline.__call__).parameters
+        required = {key for key, p in self.parameters.items() if p.default is p.empty and p.kind is not p.VAR_KEYWORD}
+        if required - {"self", "prompt"} or _OTHER_JOBS & self.parameters.keys():
+            raise CommandError(f"{name} is a {self.pipeline.__name__}, which does not make a picture from text alone")
+
+    def _pipeline_class(self, class_name: object) -> Any:
+        import diffusers
+
+        libraries = {str(library) for library, _ in self._parts.values()} - {"diffusers", "transformers"}
+        if not isinstance(class_name, str) or not all(hasattr(diffusers.pipelines, each) for each in libraries):
+            raise CommandError(f"{self.name} needs code from outside Diffusers and Transformers, which is never run")
+        # Importing a pipeline warns about torchvision, which text-to-image does not use.
+        logging.getLogger("transformers.utils.import_utils").setLevel(logging.ERROR)
+        found = getattr(diffusers, class_name, None)
+        if not (isinstance(found, type) and issubclass(found, diffusers.DiffusionPipeline)):
+            raise CommandError(
+                f"{self.name} is a {class_name}, a pipeline that Diffusers {diffusers.__version__} lacks"
+            )
+        return found
+
+    def _config(self, part: str, filename: str = "config.json") -> dict[str, Any]:
+        """Empty for a part that the model lacks. The oldest pipelines keep all their files in one folder."""
+        if part not in self._parts:
+            return {}
+        return self._source.read(f"{part}/{filename}") or self._source.read(filename) or {}
+
+    def check_size(self, size: Size, count: int, itemsize: int) -> None:
+        impossible = f"{size} is impossible for {self.name}"
+        if "height" not in self.parameters:
+            side = self._config("unet").get("sample_size")
+            if [size.height, size.width] not in (side, [side, side]):
+                raise CommandError(f"{impossible}: its size is fixed, so leave out --size")
+            return
+        vae, transformer = self._config("vae"), self._config("transformer")
+        widths = vae.get("block_out_channels") or [1]
+        patch = transformer.get("patch_size")
+        if transformer.get("in_channels") == 4 * vae.get("latent_channels", 0):
+            patch = 2  # FLUX's pipelines pack the latents themselves.
+        step = 8 if "unet" in self._parts else 2 ** (len(widths) - 1) * (patch if isinstance(patch, int) else 1)
+        if any(side % step for side in size):
+            nearest = Size(*(max(1, round(side / step)) * step for side in size))
+            raise CommandError(f"{impossible}: each side must be a multiple of {step}, as in {nearest}")
+        if (patches := transformer.get("pos_embed_max_size")) and max(size) > patches * step:
+            raise CommandError(f"{impossible}: a side is at most {patches * step}")
+        needed = 2 * count * size.width * size.height * widths[0] * itemsize  # In and out of one layer of the decoder.
+        if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+            raise CommandError(f"{impossible}: decoding needs over {needed >> 30} GiB, more than this machine has")
+
+    def check_schedule(self, scheduler: str | None, steps: int | None) -> None:
+        import diffusers
+
+        own = str(self._parts.get("scheduler", [None, None])[1])
+        compatible = getattr(getattr(diffusers, own, None), "_compatibles", [])
+        if scheduler and SCHEDULERS[scheduler] not in compatible:
+            raise CommandError(f"--scheduler {scheduler} cannot replace the {own} of {self.name}")
+        if steps and compatible:  # These schedulers choose among the timesteps of training.
+            config = self._config("scheduler", "scheduler_config.json")
+            most = config.get("num_train_timesteps", 1000) - config.get("steps_offset", 0)
+            if steps > most:
+                raise CommandError(f"{self.name} takes at most {most} steps")
+
+    def load(self, dtype: object, variant: str | None, scheduler: str | None) -> Any:
+        """The pipeline, on the CPU."""
+        import diffusers
+        import transformers
+
+        folder = self._source.fetch(variant)
+        self._check_weights(folder)
+        diffusers.utils.logging.disable_progress_bar()
+        transformers.utils.logging.disable_progress_bar()
+        try:
+            pipe = self.pipeline.from_pretrained(str(folder), dtype=dtype, variant=variant, trust_remote_code=False)
+        except Exception as error:
+            raise CommandError(f"cannot load {self.name}: {describe(error)}") from error
+        if scheduler:
+            pipe.scheduler = getattr(diffusers, SCHEDULERS[scheduler]).from_config(pipe.scheduler.config)
+        return pipe
+
+    def _check_weights(self, folder: Path) -> None:
+        for part in self._parts:
+            files = {path.name: path.suffix for path in (folder / part).glob("*")}
+            if "config.json" in files and not {".safetensors", ".bin"} & set(files.values()):
+                raise CommandError(f"{self.name} has no weights for its {part}")

@@ -1,0 +1,91 @@
+"""Where a model's files come from: a folder, or the Hugging Face Hub."""
+
+import functools
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from systolic.cli.messages import CommandError, describe
+
+INDEX = "model_index.json"
+
+
+class Source:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+        self.folder = path if name and path.is_dir() else None
+        if path.is_file():
+            raise CommandError(f"{name} is a file; give the folder that holds {INDEX}, or a name on the Hub")
+        if not self.folder and (name.startswith(("/", ".", "~")) or name.endswith("/")):
+            raise CommandError(f"there is no folder {name}")
+
+    def read(self, filename: str) -> dict[str, Any] | None:
+        """One of the model's JSON files, or None if it has no such file."""
+        path = self.folder / filename if self.folder else self._download(filename)
+        if path is None or not path.exists():
+            return None
+        try:
+            content = json.loads(path.read_text(encoding="utf-8"))
+        except (OSError, ValueError) as error:
+            raise CommandError(f"cannot read {filename} of {self.name}: {error}") from error
+        if not isinstance(content, dict):
+            raise CommandError(f"cannot read {filename} of {self.name}: it is not a JSON object")
+        return content
+
+    def fetch(self, variant: str | None) -> Path:
+        """A folder with the whole model."""
+        from diffusers import DiffusionPipeline
+
+        if self.folder:
+            return self.folder
+        try:
+            return Path(DiffusionPipeline.download(self.name, variant=variant, local_files_only=self._offline))
+        except OSError as error:
+            raise CommandError(self._explain(error)) from error
+
+    @functools.cached_property
+    def _offline(self) -> bool:
+        """Asks once, since the Hub's client retries each request for half a minute."""
+        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+        try:
+            get_hf_file_metadata(hf_hub_url(self.name, INDEX), timeout=15)
+        except Exception as error:
+            return not isinstance(error, errors.HfHubHTTPError)
+        return False
+
+    def _download(self, filename: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        try:
+            with disable_progress_bars():
+                return Path(hf_hub_download(self.name, filename, local_files_only=self._offline))
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except errors.LocalEntryNotFoundError as error:
+            if self._offline and filename != INDEX:  # `fetch` finds out whether the cached model is complete.
+                return None
+            raise CommandError(self._explain(error)) from error
+        except (OSError, errors.HFValidationError) as error:
+            raise CommandError(self._explain(error)) from error
+
+    def _explain(self, error: Exception) -> str:
+        from huggingface_hub import constants, errors
+
+        if isinstance(error, errors.GatedRepoError):
+            return f"{self.name} is gated: ask for access at {constants.ENDPOINT}/{self.name}, then run `hf auth login`"
+        if isinstance(error, errors.HFValidationError):
+            return f"{self.name!r} is neither a folder nor a name on the Hub such as google/ddpm-cifar10-32"
+        if isinstance(error, errors.RepositoryNotFoundError):
+            return f"there is no folder or Hub model {self.name} (for a private model, run `hf auth login`)"
+        for cause in (error, error.__cause__):
+            if isinstance(cause, errors.HfHubHTTPError):
+                answer = f"{cause.response.status_code} {cause.response.reason_phrase}"
+                return f"cannot download {self.name}: the Hub answered {answer}"
+        if isinstance(error, errors.LocalEntryNotFoundError):
+            why = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else "the Hub cannot be reached"
+            return f"cannot download {self.name}: {why}, and the model is not in the cache"
+        return f"cannot download {self.name}: {describe(error)}"

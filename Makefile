@@ -1,0 +1,109 @@
+# Every target sets up .venv first, and rebuilds what has changed. `make` alone lists them.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+WERROR ?= OFF
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+INSTALLS ?= wheel sdist git
+
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest
+PARALLEL := --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile
+CONFIGURE := $(BIN)/cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" \
+	-DSYSTOLIC_TESTS=ON -DSYSTOLIC_WERROR=$(WERROR)
+# Folders are listed too, so that removing a file counts as a change.
+SOURCES := CMakeLists.txt $(shell find cmake src)
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+# Prints a list of requirements from pyproject.toml, which the expression $(1) finds in `p`.
+requirements = $(BIN)/python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb")); print(*$(1), sep="\n")'
+extra = p["project"]["optional-dependencies"]["$(1)"]
+
+# Builds the C tests in build/$(1), with the CMake options $(2), and runs them.
+define c_tests
+$(CONFIGURE) -B build/$(1) -DSYSTOLIC_BINDING=OFF $(2)
+$(BIN)/cmake --build build/$(1)
+$(BIN)/ctest --test-dir build/$(1) --parallel $(JOBS) --output-on-failure --no-tests=error
+endef
+
+.NOTPARALLEL:
+.PHONY: help install demo test test-c test-host test-xla test-install conformance sanitize lint format bench clean
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Systolic needs Python 3.11 or newer: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+
+# PyPI's PyTorch brings gigabytes of CUDA libraries, so it comes last: after a copy that pip has at hand, and the CPU build.
+$(VENV)/requirements.txt: pyproject.toml | $(BIN)/python
+	@echo "Installing the requirements into $(VENV)"
+	@$(call requirements,p["build-system"]["requires"] + p["project"]["dependencies"] + $(call extra,test)) > $@.new
+	@torch=$$(grep -m1 '^torch==' $@.new); $(PIP) --no-deps --no-index "$$torch" 2>/dev/null || \
+		$(PIP) --no-deps --retries 1 --index-url $(TORCH_INDEX) "$$torch" 2>/dev/null || \
+		echo "Found no CPU build of PyTorch; taking the default one"
+	$(PIP) -r $@.new
+	@mv $@.new $@
+
+$(VENV)/linters.txt: $(VENV)/requirements.txt
+	@$(call requirements,$(call extra,lint)) > $@.new
+	$(PIP) -r $@.new
+	@mv $@.new $@
+
+$(VENV)/installed: $(VENV)/requirements.txt $(SOURCES)
+	@echo "Building Systolic, which takes a few minutes the first time"
+	$(PIP) --no-build-isolation --no-deps --config-settings=cmake.define.SYSTOLIC_WERROR=$(WERROR) --editable .
+	@touch $@
+
+install: $(VENV)/installed ## Build, and install into .venv
+
+# The seeds are sixteen of the clearest among the first 72.
+demo: install ## Write demo.png with a trained model
+	@$(BIN)/systolic generate google/ddpm-cifar10-32 --scheduler dpm --steps 25 --dtype f32 --enlarge 4 \
+		--seed 7,19,23,65,53,47,39,15,26,62,32,31,56,29,40,11 --output demo.png
+
+test: test-c test-host test-xla ## Run the next three
+
+test-c: $(VENV)/requirements.txt ## Run the C tests
+	$(call c_tests,c)
+
+test-host: install ## Run the Python tests on the host plugin
+	SYSTOLIC_PLUGIN=host $(PYTEST) $(PARALLEL) -m "not install"
+
+test-xla: install ## Run the op, device and pipeline tests on XLA's CPU plugin
+	SYSTOLIC_PLUGIN=xla-cpu $(PYTEST) $(PARALLEL) $(addprefix tests/python/,ops device pipelines)
+
+test-install: install ## Install a wheel, an sdist and a git URL in new environments, and generate in each
+	$(PYTEST) $(foreach kind,$(INSTALLS),"tests/python/install/test_install.py::test_install[$(kind)]")
+
+conformance: test-install ## Run the checks that are too slow for `make test`
+
+sanitize: $(VENV)/requirements.txt ## Run the C tests under AddressSanitizer and UBSan
+	$(call c_tests,sanitize,'-DSYSTOLIC_SANITIZE=address$(COMMA)undefined')
+
+COMMA := ,
+C_FILES = $(shell find src tests/c -name '*.[ch]' -o -name '*.cpp' -o -name '*.hpp')
+
+lint: $(VENV)/linters.txt ## Run clang-format, clang-tidy, ruff and mypy
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(CONFIGURE) -B build/lint
+	sed -n 's/^ *"file": "\(.*\)",*$$/\1/p' build/lint/compile_commands.json | sort -u | \
+		xargs -d '\n' -n 1 -P $(JOBS) $(BIN)/clang-tidy -p build/lint --quiet --extra-arg=-Wno-unknown-warning-option
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+format: $(VENV)/linters.txt ## Format the C, C++ and Python
+	@$(BIN)/clang-format -i $(C_FILES)
+	$(BIN)/ruff check --select I --fix --quiet
+	$(BIN)/ruff format
+
+bench: install ## Measure speed and memory, and print the tables of docs/performance.md
+	@$(BIN)/python -m bench.table
+
+clean: ## Remove what was built; .venv stays
+	rm -rf build dist demo.png $(VENV)/installed

@@ -1,5 +1,5 @@
 // One builder for each op, over sy_intern. A move or conversion that would change nothing returns its operand, and a
-// reshape of a reshape is one reshape.
+// reshape of a reshape is one reshape. A list of operands must not be empty: the first one names the function.
 #pragma once
 
 #include "ir/ir.h"

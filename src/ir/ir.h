@@ -17,6 +17,15 @@ typedef struct sy_module sy_module;
 typedef struct sy_func sy_func;
 typedef struct sy_node sy_node;
 
+// Going past one of these is an error.
+enum {
+  SY_MAX_NODES = 1 << 22, // in a function, with its regions and decompositions counted at each use
+  SY_MAX_NESTING = 16,    // of regions and decompositions
+  SY_MAX_RESULTS = 64,    // of one node
+  SY_MAX_SETTINGS = 64,
+};
+#define SY_MAX_BYTES (INT64_C(1) << 50) // of an array, with empty dimensions counted as 1
+
 typedef struct sy_ints {
   int n;
   const int64_t *v;
@@ -81,8 +90,12 @@ void sy_func_donate(sy_node *parameter, int result); // after sy_func_return; th
 // Checks `key` against its op's shape rule and returns the equal node, new or existing, with everything copied into
 // the arena. The key gives op, args, attrs, body, data, splat, name and settings, and as much of `type` as the rule
 // cannot work out: the element type of CONVERT, BITCAST, DOT and CONVOLUTION, the sizes of BROADCAST and RESHAPE, and
-// the whole of it for CONSTANT and IOTA. An attribute left empty gets its default.
+// the whole of it for CONSTANT and IOTA. An attribute left empty gets its default. A body must have returned,
+// and its parameters and results are fixed from then on.
 sy_node *sy_intern(sy_func *func, const sy_node *key);
+
+// Whether an array may have this type: a known element type, no negative size, and within the limits.
+sy_error *sy_type_check(const sy_type *type);
 
 // Sets live[id] for the nodes that the results depend on. `live` has func->nnodes entries.
 void sy_func_mark_live(const sy_func *func, bool *live);

@@ -1,0 +1,63 @@
+// How each op's attributes are named and spelled. Interning, the printer and the reader all follow this table.
+#pragma once
+
+#include "ir/ir.h"
+
+enum { SY_LONGEST_ATTR = 2 * SY_MAX_RANK }; // integers in one attribute
+
+typedef enum sy_form {
+  // One integer.
+  SY_FORM_I64,          // 3 : i64
+  SY_FORM_I32,          // 3 : i32
+  SY_FORM_NUMBER,       // 3
+  SY_FORM_BOOL,         // true
+  SY_FORM_DIRECTION,    // #stablehlo<comparison_direction LT>
+  SY_FORM_COMPARE_TYPE, // #stablehlo<comparison_type TOTALORDER>
+  SY_FORM_PRECISION,    // [#stablehlo<precision HIGH>, #stablehlo<precision HIGH>]
+  // A list of integers.
+  SY_FORM_ARRAY, // array<i64: 1, 2>
+  SY_FORM_LIST,  // [1, 2]
+  SY_FORM_PAIRS, // dense<[[1, 2]]> : tensor<1x2xi64>
+  // Three lists, from `place` on.
+  SY_FORM_CONV, // #stablehlo.conv<[b, f, 0]x[o, i, 0]->[b, f, 0]>
+  // No place of their own.
+  SY_FORM_STRUCT,        // #stablehlo.dot<field = ..., field = ...>
+  SY_FORM_VALUE,         // sy_node.data
+  SY_FORM_NAME,          // sy_node.name
+  SY_FORM_SETTINGS,      // sy_node.settings
+  SY_FORM_DECOMPOSITION, // sy_node.body
+  // Never printed.
+  SY_FORM_HINT,      // has no effect on the result
+  SY_FORM_ALL_FALSE, // flags that we take only when none is set
+} sy_form;
+
+// A list of these ends with one that has no name.
+typedef struct sy_attr_info {
+  const char *name;
+  sy_form form;
+  int place;
+  int64_t absent; // the default of a single integer
+  const char *struct_name;
+  const struct sy_attr_info *fields;
+} sy_attr_info;
+
+const sy_attr_info *sy_op_attrs(sy_op op);
+bool sy_op_has_region(sy_op op);
+
+static inline bool sy_form_is_single(sy_form form) { return form < SY_FORM_ARRAY; }
+static inline int sy_form_places(sy_form form) { return form == SY_FORM_CONV ? 3 : form < SY_FORM_CONV; }
+
+// An enum of the dialect. The words end with NULL.
+typedef struct sy_enum_info {
+  const char *name;
+  const char *words[7];
+} sy_enum_info;
+
+extern const sy_enum_info sy_direction_enum, sy_compare_type_enum, sy_precision_enum;
+
+// The letters for the first two dimensions of a convolution's input, kernel and output, and what follows each.
+typedef struct sy_conv_part {
+  const char *letters, *after;
+} sy_conv_part;
+
+extern const sy_conv_part sy_conv_parts[3];

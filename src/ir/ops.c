@@ -1,0 +1,111 @@
+#include "ir/ops.h"
+
+#include "ir/attrs.h"
+
+const sy_op_info sy_ops[SY_OP_COUNT] = {
+#define SY_OP_INFO(id, name, arity, traits, rule) {name, arity, traits},
+    SY_OPS(SY_OP_INFO)
+#undef SY_OP_INFO
+};
+
+const sy_enum_info sy_direction_enum = {"comparison_direction", {"EQ", "NE", "LT", "LE", "GT", "GE"}};
+const sy_enum_info sy_compare_type_enum = {"comparison_type", {"NOTYPE", "TOTALORDER", "FLOAT", "SIGNED", "UNSIGNED"}};
+const sy_enum_info sy_precision_enum = {"precision", {"DEFAULT", "HIGH", "HIGHEST"}};
+const sy_conv_part sy_conv_parts[3] = {{"bf", "x"}, {"oi", "->"}, {"bf", ">"}};
+
+// clang-format off
+#define ATTRS(...) (const sy_attr_info[]){__VA_ARGS__, {0}}
+#define ATTR(text, spelling, where) {.name = (text), .form = SY_FORM_##spelling, .place = (where)}
+#define ATTR_OR(text, spelling, where, value) \
+  {.name = (text), .form = SY_FORM_##spelling, .place = (where), .absent = (value)}
+#define OTHER(text, spelling) {.name = (text), .form = SY_FORM_##spelling}
+#define STRUCT(text, kind, ...) \
+  {.name = (text), .form = SY_FORM_STRUCT, .struct_name = (kind), .fields = ATTRS(__VA_ARGS__)}
+
+static const sy_attr_info *const attrs[SY_OP_COUNT] = {
+    [SY_OP_PARAMETER] = ATTRS(ATTR("index", I64, SY_INDEX)),
+    [SY_OP_RESULT] = ATTRS(ATTR("index", I64, SY_INDEX)),
+    [SY_OP_CONSTANT] = ATTRS(OTHER("value", VALUE)),
+    [SY_OP_IOTA] = ATTRS(ATTR("iota_dimension", I64, SY_DIM)),
+    [SY_OP_COMPARE] = ATTRS(
+        ATTR("comparison_direction", DIRECTION, SY_COMPARE_DIRECTION),
+        ATTR("compare_type", COMPARE_TYPE, SY_COMPARE_TOTAL)),
+    [SY_OP_REDUCE_PRECISION] = ATTRS(
+        ATTR("exponent_bits", I32, SY_EXPONENT_BITS),
+        ATTR("mantissa_bits", I32, SY_MANTISSA_BITS)),
+    [SY_OP_BROADCAST] = ATTRS(ATTR("broadcast_dimensions", ARRAY, SY_DIMS)),
+    [SY_OP_TRANSPOSE] = ATTRS(ATTR("permutation", ARRAY, SY_DIMS)),
+    [SY_OP_SLICE] = ATTRS(
+        ATTR("start_indices", ARRAY, SY_SLICE_START),
+        ATTR("limit_indices", ARRAY, SY_SLICE_LIMIT),
+        ATTR("strides", ARRAY, SY_SLICE_STRIDES)),
+    [SY_OP_REVERSE] = ATTRS(ATTR("dimensions", ARRAY, SY_DIMS)),
+    [SY_OP_PAD] = ATTRS(
+        ATTR("edge_padding_low", ARRAY, SY_PAD_LOW),
+        ATTR("edge_padding_high", ARRAY, SY_PAD_HIGH),
+        ATTR("interior_padding", ARRAY, SY_PAD_INTERIOR)),
+    [SY_OP_CONCATENATE] = ATTRS(ATTR("dimension", I64, SY_DIM)),
+    [SY_OP_DYNAMIC_SLICE] = ATTRS(ATTR("slice_sizes", ARRAY, SY_SLICE_SIZES)),
+    [SY_OP_GATHER] = ATTRS(
+        STRUCT("dimension_numbers", "gather",
+            ATTR("offset_dims", LIST, SY_GATHER_OFFSET_DIMS),
+            ATTR("collapsed_slice_dims", LIST, SY_GATHER_COLLAPSED_DIMS),
+            ATTR("operand_batching_dims", LIST, SY_GATHER_OPERAND_BATCHING),
+            ATTR("start_indices_batching_dims", LIST, SY_GATHER_INDICES_BATCHING),
+            ATTR("start_index_map", LIST, SY_GATHER_INDEX_MAP),
+            ATTR("index_vector_dim", NUMBER, SY_GATHER_INDEX_VECTOR_DIM)),
+        ATTR("slice_sizes", ARRAY, SY_GATHER_SLICE_SIZES),
+        OTHER("indices_are_sorted", HINT)),
+    [SY_OP_SCATTER] = ATTRS(
+        STRUCT("scatter_dimension_numbers", "scatter",
+            ATTR("update_window_dims", LIST, SY_SCATTER_WINDOW_DIMS),
+            ATTR("inserted_window_dims", LIST, SY_SCATTER_INSERTED_DIMS),
+            ATTR("input_batching_dims", LIST, SY_SCATTER_OPERAND_BATCHING),
+            ATTR("scatter_indices_batching_dims", LIST, SY_SCATTER_INDICES_BATCHING),
+            ATTR("scatter_dims_to_operand_dims", LIST, SY_SCATTER_INDEX_MAP),
+            ATTR("index_vector_dim", NUMBER, SY_SCATTER_INDEX_VECTOR_DIM)),
+        OTHER("indices_are_sorted", HINT),
+        OTHER("unique_indices", HINT)),
+    [SY_OP_REDUCE] = ATTRS(ATTR("dimensions", ARRAY, SY_DIMS)),
+    [SY_OP_REDUCE_WINDOW] = ATTRS(
+        ATTR("window_dimensions", ARRAY, SY_WINDOW_SIZES),
+        ATTR("window_strides", ARRAY, SY_WINDOW_STRIDES),
+        ATTR("base_dilations", ARRAY, SY_WINDOW_BASE_DILATIONS),
+        ATTR("window_dilations", ARRAY, SY_WINDOW_DILATIONS),
+        ATTR("padding", PAIRS, SY_WINDOW_PADDING)),
+    [SY_OP_SORT] = ATTRS(
+        ATTR_OR("dimension", I64, SY_DIM, -1),
+        ATTR("is_stable", BOOL, SY_SORT_STABLE)),
+    [SY_OP_DOT] = ATTRS(
+        STRUCT("dot_dimension_numbers", "dot",
+            ATTR("lhs_batching_dimensions", LIST, SY_DOT_LHS_BATCH),
+            ATTR("rhs_batching_dimensions", LIST, SY_DOT_RHS_BATCH),
+            ATTR("lhs_contracting_dimensions", LIST, SY_DOT_LHS_CONTRACT),
+            ATTR("rhs_contracting_dimensions", LIST, SY_DOT_RHS_CONTRACT)),
+        ATTR("precision_config", PRECISION, SY_DOT_PRECISION)),
+    [SY_OP_CONVOLUTION] = ATTRS(
+        ATTR("dimension_numbers", CONV, SY_CONV_INPUT_DIMS),
+        ATTR("window_strides", ARRAY, SY_WINDOW_STRIDES),
+        ATTR("padding", PAIRS, SY_WINDOW_PADDING),
+        ATTR("lhs_dilation", ARRAY, SY_WINDOW_BASE_DILATIONS),
+        ATTR("rhs_dilation", ARRAY, SY_WINDOW_DILATIONS),
+        ATTR_OR("feature_group_count", I64, SY_CONV_FEATURE_GROUPS, 1),
+        ATTR_OR("batch_group_count", I64, SY_CONV_BATCH_GROUPS, 1),
+        ATTR("precision_config", PRECISION, SY_CONV_PRECISION),
+        OTHER("window_reversal", ALL_FALSE)),
+    [SY_OP_COMPOSITE] = ATTRS(
+        OTHER("name", NAME),
+        OTHER("composite_attributes", SETTINGS),
+        OTHER("decomposition", DECOMPOSITION),
+        OTHER("version", HINT)),
+};
+// clang-format on
+
+const sy_attr_info *sy_op_attrs(sy_op op) {
+  static const sy_attr_info none = {0};
+  return attrs[op] ? attrs[op] : &none;
+}
+
+bool sy_op_has_region(sy_op op) {
+  return op == SY_OP_SCATTER || op == SY_OP_REDUCE || op == SY_OP_REDUCE_WINDOW || op == SY_OP_SORT;
+}

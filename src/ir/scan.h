@@ -1,0 +1,50 @@
+// The tokens, types and literals of MLIR's text.
+//
+// A failure sticks to the module and moves the scanner to the end, where nothing matches. So callers carry on without
+// checking, and their loops end.
+#pragma once
+
+#include "ir/ir.h"
+
+typedef struct sy_scanner {
+  const char *start, *at, *end;
+  sy_module *module;
+} sy_scanner;
+
+typedef struct sy_span {
+  const char *text;
+  int length;
+} sy_span;
+
+// Arguments for "%.*s" in a message.
+#define SY_SHOW(span) ((span).length < 60 ? (span).length : 60), (span).text
+
+static inline bool sy_span_is(sy_span span, const char *text) {
+  return strlen(text) == (size_t)span.length && memcmp(text, span.text, (size_t)span.length) == 0;
+}
+
+static inline bool sy_scan_ok(const sy_scanner *s) { return !sy_module_failed(s->module); }
+void sy_scan_fail(sy_scanner *s, sy_error *error); // adds the line number; NULL is no failure
+#define SY_SCAN_FAIL(s, ...) sy_scan_fail((s), sy_errorf(SY_INVALID, __VA_ARGS__))
+
+// All of these first pass white space and comments.
+char sy_peek(sy_scanner *s); // 0 at the end
+bool sy_accept(sy_scanner *s, const char *token);
+void sy_expect(sy_scanner *s, const char *tokens); // a space in `tokens` parts two of them
+// Drives a list with commas whose opening bracket was read: for (int i = 0; sy_more(s, i, "]"); i++).
+bool sy_more(sy_scanner *s, int index, const char *close);
+sy_span sy_scan_word(sy_scanner *s);   // letters, digits and _$.
+sy_span sy_scan_string(sy_scanner *s); // what is between the quotes, escapes as they are
+sy_span sy_scan_key(sy_scanner *s);    // either of those
+int64_t sy_scan_int(sy_scanner *s);
+sy_type sy_scan_type(sy_scanner *s);
+void sy_skip_group(sy_scanner *s); // from an opening bracket to the one that closes it
+void sy_skip_value(sy_scanner *s); // up to a comma or a closing bracket
+void sy_skip_location(sy_scanner *s);
+
+// In scan_dense.c.
+void sy_scan_element(sy_scanner *s, sy_dtype dtype, void *element);
+void sy_scan_dense(sy_scanner *s, sy_node *constant); // dense<...> : type, into type, data and splat
+
+// In scan_attrs.c. Adds the entries of a dictionary to the key. A decomposition is left as a symbol in *callee.
+void sy_scan_attrs(sy_scanner *s, sy_node *key, sy_span *callee);

@@ -3,12 +3,20 @@
 import functools
 import json
 import os
+from http.client import responses
 from pathlib import Path
 from typing import Any
 
 from systolic.cli.messages import CommandError, describe
 
 INDEX = "model_index.json"
+
+
+def _http_status(error: Exception) -> int | None:
+    from huggingface_hub.errors import HfHubHTTPError
+
+    answers = [each.response for each in (error, error.__cause__) if isinstance(each, HfHubHTTPError)]
+    return answers[0].status_code if answers else None
 
 
 class Source:
@@ -63,13 +71,12 @@ class Source:
         try:
             with disable_progress_bars():
                 return Path(hf_hub_download(self.name, filename, local_files_only=self._offline))
-        except errors.RemoteEntryNotFoundError:
-            return None
-        except errors.LocalEntryNotFoundError as error:
+        except (OSError, errors.HFValidationError) as error:
+            # A mirror of the Hub may answer with a bare 404, which says no more than that this file is missing.
+            if _http_status(error) == 404 and not isinstance(error, errors.RepositoryNotFoundError):
+                return None
             if self._offline and filename != INDEX:  # `fetch` finds out whether the cached model is complete.
                 return None
-            raise CommandError(self._explain(error)) from error
-        except (OSError, errors.HFValidationError) as error:
             raise CommandError(self._explain(error)) from error
 
     def _explain(self, error: Exception) -> str:
@@ -81,10 +88,8 @@ class Source:
             return f"{self.name!r} is neither a folder nor a name on the Hub such as google/ddpm-cifar10-32"
         if isinstance(error, errors.RepositoryNotFoundError):
             return f"there is no folder or Hub model {self.name} (for a private model, run `hf auth login`)"
-        for cause in (error, error.__cause__):
-            if isinstance(cause, errors.HfHubHTTPError):
-                answer = f"{cause.response.status_code} {cause.response.reason_phrase}"
-                return f"cannot download {self.name}: the Hub answered {answer}"
+        if status := _http_status(error):
+            return f"cannot download {self.name}: the Hub answered {status} {responses.get(status, '')}"
         if isinstance(error, errors.LocalEntryNotFoundError):
             why = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else "the Hub cannot be reached"
             return f"cannot download {self.name}: {why}, and the model is not in the cache"

@@ -148,6 +148,7 @@ def ask_hub(port, model, **environment):
         ("403/GatedRepo", "hf auth login"),
         ("404/RepoNotFound", "no folder or Hub model"),
         ("404/EntryNotFound", "not a Diffusers pipeline"),
+        ("404/Other", "not a Diffusers pipeline"),
         ("403/Other", "403 Forbidden"),
     ],
 )

@@ -2,9 +2,13 @@
 
 import diffusers
 import huggingface_hub
+import numpy
+import PIL.Image
 import pytest
 import torch
 import transformers
+
+from systolic.cli import main
 
 pytestmark = pytest.mark.hub
 
@@ -72,13 +76,13 @@ def test_vit_classifies():
     assert actual.argmax().item() == expected.argmax().item()
 
 
-def test_the_demos_model_draws():
-    pipe = diffusers.DDPMPipeline.from_pretrained(download("google/ddpm-cifar10-32"))
+def test_the_command_line_draws_with_the_demos_model(tmp_path):
+    name, output = "google/ddpm-cifar10-32", tmp_path / "car.png"
+    pipe = diffusers.DDPMPipeline.from_pretrained(download(name))
     pipe.scheduler = diffusers.DPMSolverMultistepScheduler.from_config(pipe.scheduler.config)
-    pipe.set_progress_bar_config(disable=True)
+    [expected] = pipe(num_inference_steps=10, generator=torch.Generator().manual_seed(7), output_type="np").images
 
-    def run(pipe, device):
-        return pipe(num_inference_steps=10, generator=torch.Generator().manual_seed(7), output_type="np").images
-
-    actual, expected = on_both(pipe, run)
-    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-3)
+    options = ["--scheduler", "dpm", "--steps", "10", "--seed", "7", "--dtype", "f32", "--size", "32"]
+    assert main(["generate", name, *options, "--output", str(output)]) == 0
+    with PIL.Image.open(output) as image:
+        assert numpy.abs(numpy.asarray(image) - expected * 255).max() < 1

@@ -1,0 +1,15 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(sy_kernels STATIC ${sources} isa/portable.c)
+target_link_libraries(sy_kernels PUBLIC sy_base m)
+# Every fused multiply-add is written out, so that the compiler's choices never change a result.
+target_compile_options(sy_kernels PRIVATE -ffp-contract=off -fno-math-errno)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(avx512_bf16 ${avx512} -mavx512bf16)
+  foreach(isa avx2 avx512 avx512_bf16)
+    target_sources(sy_kernels PRIVATE isa/${isa}.c)
+    set_source_files_properties(isa/${isa}.c PROPERTIES COMPILE_OPTIONS "${${isa}}")
+  endforeach()
+endif()

@@ -1,0 +1,132 @@
+// Matmul: the packed product, or a pass straight over b when a has only a few rows.
+#include "host/kernels/product.h"
+#include "host/kernels/wide.h"
+
+enum { FEW_ROWS = 4, FEW_STRETCH = 4096, FEW_COLUMNS = 64, FEW_LINE = 1024 };
+
+typedef struct gemm_job {
+  sy_product_plan plan;
+  const sy_gemm *gemm;
+  const void *a, *b, *bias;
+  void *c;
+  bool few;
+  bool turned; // it computes c' = b' a', because b has only a few columns
+  int64_t few_columns;
+} gemm_job;
+
+static sy_block block_of(const gemm_job *job, const sy_matrix *matrix, const char *data, int64_t batch, int64_t rows,
+                         int64_t columns) {
+  const int bytes = sy_dtype_bytes(matrix->dtype);
+  sy_block block = {data + sy_batch_offset(job->gemm, matrix, batch) * bytes,
+                    matrix->dtype,
+                    rows,
+                    columns,
+                    matrix->row_stride * bytes,
+                    (matrix == &job->gemm->c ? 1 : matrix->column_stride) * bytes};
+  return job->turned ? sy_block_transposed(block) : block;
+}
+
+static sy_block operand(const gemm_job *job, int64_t batch, bool left) {
+  const sy_gemm *gemm = job->gemm;
+  if (left != job->turned) return block_of(job, &gemm->a, job->a, batch, gemm->m, gemm->k);
+  return block_of(job, &gemm->b, job->b, batch, gemm->k, gemm->n);
+}
+
+static sy_block left_operand(const sy_product_plan *plan, int64_t batch) {
+  return operand((const gemm_job *)plan, batch, true);
+}
+
+static void pack_right(const sy_product_plan *plan, int64_t batch, sy_span k, sy_span n, float *panels, float *spare) {
+  sy_block part = sy_block_part(operand((const gemm_job *)plan, batch, false), k.start, k.count, n.start, n.count);
+  sy_pack_panels(&plan->method, panels, &part, spare);
+}
+
+static void finish(const sy_product_plan *plan, int64_t batch, sy_span m, sy_span n, float *sums, int64_t stride) {
+  const gemm_job *job = (const gemm_job *)plan;
+  const sy_gemm *gemm = job->gemm;
+  if (gemm->has_bias) {
+    sy_block bias = block_of(job, &gemm->bias, job->bias, batch, gemm->m, gemm->n);
+    bias = sy_block_part(bias, m.start, m.count, n.start, n.count);
+    plan->method.routines->widen(sums, stride, &bias, true);
+  }
+  sy_block c = block_of(job, &gemm->c, job->c, batch, gemm->m, gemm->n);
+  c = sy_block_part(c, m.start, m.count, n.start, n.count);
+  plan->method.routines->narrow(&c, sums, stride);
+}
+
+static void run_few(const void *context, int64_t task, int worker) {
+  const gemm_job *job = context;
+  const sy_product_plan *plan = &job->plan;
+  const sy_routines *routines = plan->method.routines;
+  const int64_t batch = task / plan->n_parts, first = task % plan->n_parts * job->few_columns;
+  const sy_span n = {first, sy_min64(job->few_columns, plan->n - first)};
+  char *scratch = plan->scratch + worker * plan->worker_bytes;
+  float *rows = (float *)(scratch + plan->strip_at), *sums = (float *)(scratch + plan->sums_at);
+  const sy_block a = operand(job, batch, true), b = operand(job, batch, false);
+  memset(sums, 0, (size_t)(plan->m * plan->sums_stride) * sizeof *sums);
+  for (int64_t k = 0; k < plan->k; k += FEW_STRETCH) {
+    const int64_t depth = sy_min64(FEW_STRETCH, plan->k - k);
+    sy_block a_part = sy_block_part(a, 0, plan->m, k, depth), b_part = sy_block_part(b, k, depth, n.start, n.count);
+    routines->widen(rows, sy_row_pitch(depth), &a_part, false);
+    routines->multiply_few(sums, plan->sums_stride, rows, sy_row_pitch(depth), plan->m, &b_part);
+  }
+  finish(plan, batch, (sy_span){0, plan->m}, n, sums, plan->sums_stride);
+}
+
+static size_t divide_few(gemm_job *job, sy_pool *pool, bool contiguous_columns) {
+  sy_product_plan *plan = &job->plan;
+  plan->pool = plan->batches * plan->n * plan->k < 2 * SY_SMALL_PASS ? NULL : pool;
+  const int threads = sy_pool_threads(plan->pool);
+  const int64_t lines = threads * sy_ceil_div(plan->n, (int64_t)threads * FEW_LINE);
+  job->few_columns = contiguous_columns ? FEW_COLUMNS : sy_largest_part(plan->n, FEW_COLUMNS, lines);
+  plan->n_parts = sy_ceil_div(plan->n, job->few_columns);
+  plan->sums_stride = job->few_columns;
+  plan->strip_at =
+      sy_reserve(&plan->worker_bytes, plan->m * sy_row_pitch(sy_min64(plan->k, FEW_STRETCH)) * SY_FLOAT_BYTES);
+  plan->sums_at = sy_reserve(&plan->worker_bytes, plan->m * plan->sums_stride * SY_FLOAT_BYTES);
+  return (size_t)(plan->worker_bytes * threads);
+}
+
+static size_t prepare(gemm_job *job, const sy_machine *machine) {
+  static const sy_product_client client = {left_operand, pack_right, finish};
+  const sy_gemm *gemm = job->gemm;
+  job->turned = gemm->n <= FEW_ROWS && gemm->m > gemm->n;
+  const int64_t a_step = job->turned ? gemm->b.row_stride : gemm->a.column_stride;
+  const int64_t b_step = job->turned ? gemm->a.column_stride : gemm->b.row_stride;
+  const int64_t b_across = job->turned ? gemm->a.row_stride : gemm->b.column_stride;
+  sy_product_plan *plan = &job->plan;
+  plan->client = &client;
+  plan->method = sy_method_for(machine->kernels, gemm->precision, gemm->a.dtype, gemm->k, a_step);
+  plan->batches = sy_product(SY_GEMM_BATCH_DIMS, gemm->batches);
+  plan->m = job->turned ? gemm->n : gemm->m;
+  plan->n = job->turned ? gemm->m : gemm->n;
+  plan->k = gemm->k;
+  plan->k_unit = 2 * SY_MOST_LANES;
+  plan->finish_rows = 4 * SY_TILE_ROWS;
+  plan->spare_bytes = SY_PACK_SPARE_BYTES;
+  job->few = plan->m > 0 && plan->n > 0 && plan->m <= FEW_ROWS && (b_step == 1 || b_across == 1);
+  return job->few ? divide_few(job, machine->pool, b_step == 1) : sy_product_divide(plan, machine->pool);
+}
+
+static bool is_wide(const sy_gemm *gemm) { return sy_compute_dtype(gemm->a.dtype) != SY_F32; }
+
+size_t sy_gemm_scratch(const sy_machine *machine, const sy_gemm *gemm) {
+  gemm_job job = {.gemm = gemm};
+  return is_wide(gemm) ? 0 : prepare(&job, machine);
+}
+
+void sy_gemm_run(const sy_machine *machine, const sy_gemm *gemm, void *c, const void *a, const void *b,
+                 const void *bias, void *scratch) {
+  if (is_wide(gemm)) {
+    sy_wide_gemm(machine->pool, gemm, c, a, b, bias);
+    return;
+  }
+  gemm_job job = {.gemm = gemm, .a = a, .b = b, .bias = bias, .c = c};
+  prepare(&job, machine);
+  if (job.few) {
+    job.plan.scratch = scratch;
+    sy_pool_run(job.plan.pool, run_few, &job, job.plan.batches * job.plan.n_parts);
+  } else {
+    sy_product_run(&job.plan, scratch);
+  }
+}

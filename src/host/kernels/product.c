@@ -1,0 +1,144 @@
+#include "host/kernels/product.h"
+
+enum {
+  BLOCK_COLUMNS = 256,
+  BLOCK_ROWS = 2046,   // keeps a task's sums within 2 MiB
+  AMPLE_ROWS = 512,    // with this many rows, packing b costs little
+  LONGEST_STEPS = 1024 // keeps a strip of a within the L1 cache
+};
+
+sy_method sy_method_for(const sy_kernels *kernels, sy_precision precision, sy_dtype dtype, int64_t k,
+                        int64_t k_stride) {
+  bool pairs =
+      kernels->multiply_pairs && precision == SY_PRECISION_DEFAULT && dtype == SY_BF16 && k % 2 == 0 && k_stride == 1;
+  return (sy_method){kernels->routines, pairs ? kernels->multiply_pairs : kernels->routines->multiply, pairs};
+}
+
+// Pairs of rows that are not neighbours in memory are widened, then merged.
+static void pack_pairs(const sy_routines *routines, float *panel, const sy_block *b, float *spare) {
+  enum { ROWS = SY_PACK_SPARE_BYTES / SY_FLOAT_BYTES / SY_WIDEST_PANEL };
+  int32_t offsets[ROWS];
+  for (int i = 0; i < ROWS; i++) offsets[i] = i * SY_WIDEST_PANEL;
+  for (int64_t row = 0; row < b->rows; row += ROWS) {
+    sy_block part = sy_block_part(*b, row, sy_min64(ROWS, b->rows - row), 0, b->columns);
+    routines->widen(spare, SY_WIDEST_PANEL, &part, false);
+    routines->gather_rows(panel + row / 2 * routines->panel_width, spare, offsets, part.rows,
+                          (sy_span){0, part.columns}, true);
+  }
+}
+
+void sy_pack_panels(const sy_method *method, float *panels, const sy_block *b, float *spare) {
+  const int64_t width = method->routines->panel_width, steps = b->rows >> method->pairs;
+  const bool adjacent = method->pairs && b->row_stride == 2; // then a pair moves as the bits of one f32
+  const sy_block whole = adjacent ? (sy_block){b->data, SY_F32, steps, b->columns, 4, b->column_stride} : *b;
+  for (int64_t column = 0; column < b->columns; column += width, panels += steps * width) {
+    sy_block part = sy_block_part(whole, 0, whole.rows, column, sy_min64(width, b->columns - column));
+    if (method->pairs && !adjacent) {
+      pack_pairs(method->routines, panels, &part, spare);
+    } else {
+      method->routines->widen(panels, width, &part, false);
+    }
+  }
+}
+
+void sy_point_at_rows(const sy_method *method, sy_tiles *tiles, const sy_block *a, float *spare) {
+  tiles->rows = a->rows;
+  tiles->steps = a->columns >> method->pairs;
+  if (method->pairs || (a->dtype == SY_F32 && a->column_stride == SY_FLOAT_BYTES)) {
+    tiles->a = a->data;
+    tiles->a_stride = a->row_stride;
+    return;
+  }
+  method->routines->widen(spare, sy_row_pitch(a->columns), a, false);
+  tiles->a = (const char *)spare;
+  tiles->a_stride = sy_row_pitch(a->columns) * SY_FLOAT_BYTES;
+}
+
+// Equal stretches, each as long as the caches allow.
+static int64_t choose_stretch(const sy_product_plan *plan) {
+  const sy_routines *routines = plan->method.routines;
+  int64_t steps = routines->block_steps;
+  for (int64_t columns = BLOCK_COLUMNS / 2; columns >= plan->n && steps < LONGEST_STEPS; columns /= 2) steps *= 2;
+  int64_t longest = steps << plan->method.pairs;
+  if (plan->k <= longest) return plan->k;
+  int64_t unit = plan->k_unit <= longest + longest / 4 ? plan->k_unit : 2 * SY_MOST_LANES;
+  int64_t units = sy_max64(1, (longest + longest / 4) / unit);
+  return sy_largest_part(plan->k, unit, sy_ceil_div(plan->k, units * unit));
+}
+
+// Cuts the longer side until every thread has work, and on while that is nearly free: small tasks even out the end.
+static void share_out(sy_product_plan *plan, int64_t threads) {
+  const int64_t width = plan->method.routines->panel_width;
+  for (int64_t tasks; (tasks = plan->batches * plan->m_parts * plan->n_parts) < 8 * threads;) {
+    int64_t rows = sy_largest_part(plan->m, SY_TILE_ROWS, plan->m_parts);
+    int64_t columns = sy_largest_part(plan->n, width, plan->n_parts);
+    bool even = tasks % threads == 0 && sy_ceil_div(plan->n, width) % plan->n_parts == 0;
+    if (rows < 2 * AMPLE_ROWS && (even || tasks >= 4 * threads)) return;
+    if (columns > width && columns >= rows) {
+      plan->n_parts++;
+    } else if (rows > SY_TILE_ROWS) {
+      plan->m_parts++;
+    } else {
+      return;
+    }
+  }
+}
+
+size_t sy_product_divide(sy_product_plan *plan, sy_pool *pool) {
+  const int64_t width = plan->method.routines->panel_width;
+  if (plan->batches == 0 || plan->m == 0 || plan->n == 0) return 0;
+  double work = (double)plan->batches * (double)plan->m * (double)(plan->n + width) * (double)(plan->k + 1);
+  plan->pool = work < SY_SMALL_PRODUCT ? NULL : pool;
+  plan->stretch = choose_stretch(plan);
+  plan->m_parts = sy_ceil_div(plan->m, BLOCK_ROWS);
+  plan->n_parts = sy_ceil_div(plan->n, BLOCK_COLUMNS);
+  const int threads = sy_pool_threads(plan->pool);
+  if (threads > 1) share_out(plan, threads);
+
+  int64_t columns = sy_largest_part(plan->n, width, plan->n_parts), steps = plan->stretch >> plan->method.pairs;
+  int64_t rows = plan->stretch < plan->k ? sy_largest_part(plan->m, SY_TILE_ROWS, plan->m_parts) : plan->finish_rows;
+  int64_t used = 0;
+  plan->sums_stride = sy_row_pitch(columns);
+  plan->panels_at = sy_reserve(&used, steps * columns * SY_FLOAT_BYTES);
+  plan->strip_at = sy_reserve(&used, SY_TILE_ROWS * sy_row_pitch(plan->stretch) * SY_FLOAT_BYTES);
+  plan->sums_at = sy_reserve(&used, rows * plan->sums_stride * SY_FLOAT_BYTES);
+  plan->spare_at = sy_reserve(&used, plan->spare_bytes);
+  plan->worker_bytes = used;
+  return (size_t)(used * threads);
+}
+
+static void run_task(const void *context, int64_t task, int worker) {
+  const sy_product_plan *plan = context;
+  const sy_method *method = &plan->method;
+  const int64_t batch = task / plan->m_parts / plan->n_parts;
+  const sy_span m = sy_part(plan->m, SY_TILE_ROWS, plan->m_parts, task % plan->m_parts);
+  const sy_span n =
+      sy_part(plan->n, method->routines->panel_width, plan->n_parts, task / plan->m_parts % plan->n_parts);
+  char *scratch = plan->scratch + worker * plan->worker_bytes;
+  float *panels = (float *)(scratch + plan->panels_at), *sums = (float *)(scratch + plan->sums_at);
+  const sy_block a = plan->client->a(plan, batch);
+  sy_tiles tiles = {.b = panels, .c_stride = plan->sums_stride, .columns = n.count};
+
+  sy_span k = {0, 0};
+  do {
+    k = (sy_span){k.start + k.count, sy_min64(plan->stretch, plan->k - k.start - k.count)};
+    plan->client->pack_b(plan, batch, k, n, panels, (float *)(scratch + plan->spare_at));
+    tiles.add = k.start > 0;
+    for (int64_t first = 0; first < m.count; first += plan->finish_rows) {
+      const sy_span band = {m.start + first, sy_min64(plan->finish_rows, m.count - first)};
+      float *band_sums = plan->stretch < plan->k ? sums + first * plan->sums_stride : sums;
+      for (int64_t row = 0; row < band.count; row += SY_TILE_ROWS) {
+        sy_block strip = sy_block_part(a, band.start + row, sy_min64(SY_TILE_ROWS, band.count - row), k.start, k.count);
+        sy_point_at_rows(method, &tiles, &strip, (float *)(scratch + plan->strip_at));
+        tiles.c = band_sums + row * plan->sums_stride;
+        method->multiply(&tiles);
+      }
+      if (k.start + k.count == plan->k) plan->client->finish(plan, batch, band, n, band_sums, plan->sums_stride);
+    }
+  } while (k.start + k.count < plan->k);
+}
+
+void sy_product_run(sy_product_plan *plan, void *scratch) {
+  plan->scratch = scratch;
+  sy_pool_run(plan->pool, run_task, plan, plan->batches * plan->m_parts * plan->n_parts);
+}

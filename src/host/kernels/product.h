@@ -1,0 +1,59 @@
+// The packed, threaded matrix product under matmul and convolution, and the packing that attention shares with them.
+//
+// A task owns a block of the result, which it sums in f32 scratch. For each stretch of k it packs its columns of b into
+// panels that stay in the L2 cache, and then takes the rows of a a strip at a time. Tasks share nothing and never wait.
+// The stretches depend only on the shape, so the way the result is divided among tasks changes no bit of it.
+#pragma once
+
+#include "host/kernels/table.h"
+
+enum {
+  SY_SMALL_PRODUCT = 1 << 20, // multiply-adds that are not worth waking a thread for
+  SY_PACK_SPARE_BYTES = 32 * SY_WIDEST_PANEL * SY_FLOAT_BYTES,
+};
+
+// How two operands meet in the register tile: as f32, or as pairs of bf16 along k.
+typedef struct sy_method {
+  const sy_routines *routines;
+  sy_multiply_fn multiply;
+  bool pairs;
+} sy_method;
+
+// Pairs are chosen only if k is even and the rows of a are contiguous.
+sy_method sy_method_for(const sy_kernels *kernels, sy_precision precision, sy_dtype dtype, int64_t k, int64_t k_stride);
+
+// Packs b[k, columns] into panels, with SY_PACK_SPARE_BYTES of `spare` to work in.
+void sy_pack_panels(const sy_method *method, float *panels, const sy_block *b, float *spare);
+// Points tiles->a at the rows of `a`: in place if the tile can read them, or else widened into `spare`.
+void sy_point_at_rows(const sy_method *method, sy_tiles *tiles, const sy_block *a, float *spare);
+// The floats from one widened row to the next: an odd number of cache lines, so that rows fall in different sets.
+static inline int64_t sy_row_pitch(int64_t columns) { return sy_round_up(columns, SY_MOST_LANES) | SY_MOST_LANES; }
+
+typedef struct sy_product_plan sy_product_plan;
+
+// The client's half. Its state is in a struct that starts with the plan.
+typedef struct sy_product_client {
+  sy_block (*a)(const sy_product_plan *plan, int64_t batch); // all of a[m, k]
+  void (*pack_b)(const sy_product_plan *plan, int64_t batch, sy_span k, sy_span n, float *panels, float *spare);
+  // Takes finished sums, which it may change.
+  void (*finish)(const sy_product_plan *plan, int64_t batch, sy_span m, sy_span n, float *sums, int64_t stride);
+} sy_product_client;
+
+struct sy_product_plan {
+  // Given by the client.
+  const sy_product_client *client;
+  sy_method method;
+  int64_t batches, m, n, k;
+  int64_t k_unit;      // stretches of k that are a multiple of this pack best
+  int64_t finish_rows; // a multiple of SY_TILE_ROWS
+  int64_t spare_bytes; // for pack_b
+
+  // Worked out by sy_product_divide.
+  sy_pool *pool;
+  int64_t stretch, m_parts, n_parts, sums_stride;
+  int64_t panels_at, strip_at, sums_at, spare_at, worker_bytes; // each worker's scratch
+  char *scratch;
+};
+
+size_t sy_product_divide(sy_product_plan *plan, sy_pool *pool); // returns the bytes of scratch
+void sy_product_run(sy_product_plan *plan, void *scratch);

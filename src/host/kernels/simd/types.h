@@ -1,0 +1,43 @@
+// Vectors of LANES 32-bit values, on which C's operators work lane by lane. The header of each instruction set defines
+// LANES, includes this, and supplies the rest:
+//
+//   vmask                          what a comparison gives; &, | and ~ work on it
+//   v_first(n)                     true in the first n lanes
+//   v_less, v_less_equal, v_equal  false where either is NaN
+//   v_select(m, a, b)              m ? a : b
+//   v_fma(a, b, c)                 a * b + c, fused where the processor can
+//   v_max(a, b), v_min(a, b)       b where either is NaN or they are equal
+//   v_sqrt, v_floor, v_ceil, v_round_even
+//   v_ldexp(x, n)                  x * 2^n for a whole n of at most 250 either way, rounded once
+//   v_load_bits, v_store_bits      the first n elements of 1, 2 or 4 bytes, one to a lane; other lanes load as zero
+//   v_from_f16, v_to_f16           between f32 and the bits of f16
+//   v_transpose(v)                 of LANES vectors
+//   v_evens(a, b)                  the even lanes of a, then those of b
+//   v_zip(a, b, out)               a0 b0 a1 b1 ... in two vectors
+#pragma once
+
+#include "host/kernels/table.h"
+
+typedef float vf __attribute__((vector_size(LANES * 4)));
+typedef int32_t vi __attribute__((vector_size(LANES * 4)));
+typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+INLINE vf v_splat(float x) { return x - (vf){0}; } // subtracting keeps the sign of a zero
+
+INLINE vf v_load(const void *from) {
+  vf value;
+  memcpy(&value, from, sizeof value);
+  return value;
+}
+
+INLINE void v_store(void *to, vf value) { memcpy(to, &value, sizeof value); }
+
+#ifndef HAS_LDEXP
+INLINE vf v_ldexp(vf x, vf n) {
+  vi whole = __builtin_convertvector(n, vi), half = whole >> 1;
+  return x * (vf)(((vu)half + 127) << 23) * (vf)(((vu)whole - (vu)half + 127) << 23);
+}
+#endif

@@ -1,0 +1,135 @@
+// The routines that are compiled once for each instruction set. The kernels are plain C on top of them.
+#pragma once
+
+#include "host/kernels/kernels.h"
+
+enum {
+  SY_TILE_ROWS = 6,       // rows of the register tile
+  SY_MOST_LANES = 16,     // f32 values in the widest vector
+  SY_WIDEST_PANEL = 64,   // columns of the widest register tile
+  SY_FLOAT_BYTES = 4,     // also the bytes of a pair of bf16
+  SY_SMALL_PASS = 1 << 16 // a pass over fewer elements than this is not worth waking a thread for
+};
+
+typedef struct sy_span {
+  int64_t start, count;
+} sy_span;
+
+// A matrix of f16, bf16 or f32 in memory. Here, unlike in kernels.h, strides count bytes.
+typedef struct sy_block {
+  const char *data;
+  sy_dtype dtype;
+  int64_t rows, columns, row_stride, column_stride;
+} sy_block;
+
+static inline sy_block sy_block_part(sy_block block, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+  block.data += row * block.row_stride + column * block.column_stride;
+  block.rows = rows;
+  block.columns = columns;
+  return block;
+}
+
+static inline sy_block sy_block_transposed(sy_block block) {
+  return (sy_block){block.data, block.dtype, block.columns, block.rows, block.column_stride, block.row_stride};
+}
+
+// c = a b, or c += a b. A step along k is 32 bits: one f32, or two bf16. The rows of a are contiguous. b is a run of
+// panels, each [steps][panel_width]. Whole vectors of b are read and whole vectors of c are written.
+typedef struct sy_tiles {
+  const char *a;
+  const float *b;
+  float *c;
+  int64_t a_stride, c_stride; // in bytes, in floats
+  int64_t rows, columns, steps;
+  bool add;
+} sy_tiles;
+
+typedef void (*sy_multiply_fn)(const sy_tiles *tiles);
+
+// out = ((in - center) * scale + shift) * weight + bias, on a run of elements.
+typedef struct sy_affine {
+  float center, scale, shift;
+  const float *centers;      // if not NULL, one for each element, in place of `center`
+  const void *weight, *bias; // one for each element, or NULL
+  sy_dtype dtype, out_dtype, weight_dtype, bias_dtype;
+} sy_affine;
+
+typedef struct sy_sums {
+  double first, second; // of x - center, and of its square
+} sy_sums;
+
+// The running softmax of one panel of queries. Each array has panel_width columns, one for each query.
+typedef struct sy_softmax_panel {
+  float *scores, *outputs; // [keys], [value_depth]
+  float *maxima, *sums;
+  int64_t keys, value_depth, queries;
+  float scale; // positive; the scores and maxima do not include it
+} sy_softmax_panel;
+
+// A copy of a matrix of elements of any size. Strides count elements.
+typedef struct sy_plane {
+  int bytes;
+  int64_t rows, columns, from_row, from_column, to_row, to_column;
+} sy_plane;
+
+typedef struct sy_routines {
+  int lanes, panel_width;
+  int64_t block_steps; // a block of b of this depth and 256 columns fills about half of the L2 cache
+
+  // f32 primitives; those that are NULL fall back on scalar.h.
+  sy_vector_fn arithmetic[SY_OP_COUNT], fold[SY_OP_COUNT], special[SY_SPECIAL_GELU_TANH + 1], compare[SY_GE + 1];
+  sy_vector_fn to_f32[SY_DTYPE_COUNT], from_f32[SY_DTYPE_COUNT], reduce_precision;
+  sy_vector_fn select[5], fill[5]; // by the bytes of an element
+
+  // to = from, or to += from. Each row of `to` is written in whole vectors, as if zeros followed that of `from`.
+  void (*widen)(float *to, int64_t to_stride, const sy_block *from, bool add);
+  // The reverse, rounding once. It reads whole vectors.
+  void (*narrow)(const sy_block *to, const float *from, int64_t from_stride);
+  // Copies the rows that start at from + offsets[i] into some columns of a panel, and zeros up to the end of the last
+  // vector. It reads up to a vector either side of them. With `pairs`, two rows of values that are exact in bf16 make
+  // one step.
+  void (*gather_rows)(float *panel, const float *from, const int32_t *offsets, int64_t rows, sy_span columns,
+                      bool pairs);
+  bool (*copy_plane)(const sy_plane *plane, char *to, const char *from); // false: no vector loop suits these strides
+
+  sy_multiply_fn multiply;
+  // c += a b for the few rows of a, straight from b, whose rows or columns are contiguous.
+  void (*multiply_few)(float *c, int64_t c_stride, const float *a, int64_t a_stride, int64_t rows, const sy_block *b);
+
+  sy_sums (*sums)(const void *in, sy_dtype dtype, int64_t n, float center);
+  // Adds to first[] and second[] the sums of each column, around its own center.
+  void (*column_sums)(float *first, float *second, const float *centers, const sy_block *in);
+  void (*affine)(const sy_affine *affine, void *out, const void *in, int64_t n);
+  // out = exp(in - max(in)), or exp(in) if all are -inf and `safe`. Returns the sum.
+  double (*exponentials)(float *out, const void *in, sy_dtype dtype, int64_t n, bool safe);
+  // Turns scores into weights, brings the maxima and sums up to date and rescales the outputs to match.
+  void (*softmax_step)(const sy_softmax_panel *panel);
+  void (*softmax_end)(const sy_softmax_panel *panel); // divides the outputs by the sums; a sum of 0 gives zeros
+} sy_routines;
+
+struct sy_kernels {
+  const char *name;
+  const sy_routines *routines;
+  sy_multiply_fn multiply_pairs; // on pairs of bf16, or NULL
+};
+
+extern const sy_routines sy_routines_portable, sy_routines_avx2, sy_routines_avx512;
+void sy_multiply_pairs_avx512(const sy_tiles *tiles);
+
+// Hands out aligned parts of a scratch area, as offsets, so that planning and running share one layout.
+static inline int64_t sy_reserve(int64_t *used, int64_t bytes) {
+  int64_t offset = *used;
+  *used += sy_round_up(bytes, SY_SCRATCH_ALIGNMENT);
+  return offset;
+}
+
+// One of `parts` nearly equal parts of `size`. All but the last are a whole number of `unit`s.
+static inline sy_span sy_part(int64_t size, int64_t unit, int64_t parts, int64_t index) {
+  if (parts == 1) return (sy_span){0, size};
+  int64_t units = sy_ceil_div(size, unit), start = units * index / parts * unit;
+  return (sy_span){start, sy_min64(size, units * (index + 1) / parts * unit) - start};
+}
+
+static inline int64_t sy_largest_part(int64_t size, int64_t unit, int64_t parts) {
+  return sy_ceil_div(size, unit * parts) * unit;
+}

@@ -1,0 +1,68 @@
+// Products with so few rows that reading b is all the work, so it is not packed.
+#pragma once
+
+#include "host/kernels/vector/common.h"
+
+enum { STREAMS = 4 }; // lines of b that are read side by side
+
+INLINE void dots_step(sy_dtype dtype, int rows, vf sums[2][STREAMS], const float *a, int64_t a_stride,
+                      const char *const lines[STREAMS], int64_t i, int64_t n) {
+  UNROLL for (int j = 0; j < STREAMS; j++) {
+    vf x = v_read(dtype, lines[j], i, n);
+    UNROLL for (int r = 0; r < rows; r++) sums[r][j] = v_fma(v_load(a + r * a_stride + i), x, sums[r][j]);
+  }
+}
+
+// One or two rows of a with a few contiguous columns of b.
+INLINE void dots(sy_dtype dtype, int rows, float *c, int64_t c_stride, const float *a, int64_t a_stride, sy_block b) {
+  const char *lines[STREAMS];
+  vf sums[2][STREAMS] = {0};
+  UNROLL for (int j = 0; j < STREAMS; j++) lines[j] = b.data + sy_min64(j, b.columns - 1) * b.column_stride;
+  EACH_VECTOR(b.rows, dots_step(dtype, rows, sums, a, a_stride, lines, i, n));
+  UNROLL for (int r = 0; r < rows; r++) {
+    UNROLL for (int j = 0; j < STREAMS; j++) {
+      if (j < b.columns) c[r * c_stride + j] += v_sum(sums[r][j]);
+    }
+  }
+}
+
+INLINE vf scaled_lines(sy_dtype dtype, int lines, const vf factors[], sy_block b, int64_t i, int64_t n) {
+  vf sum = factors[0] * v_read(dtype, b.data, i, n);
+  UNROLL for (int j = 1; j < lines; j++) sum = v_fma(factors[j], v_read(dtype, b.data + j * b.row_stride, i, n), sum);
+  return sum;
+}
+
+// One row of a with a few contiguous rows of b.
+INLINE void add_lines(sy_dtype dtype, int lines, float *c, const float *a, sy_block b) {
+  vf factors[STREAMS];
+  UNROLL for (int j = 0; j < lines; j++) factors[j] = v_splat(a[j]);
+  EACH_VECTOR(b.columns, v_store(c + i, v_load(c + i) + scaled_lines(dtype, lines, factors, b, i, n)));
+}
+
+INLINE void multiply_few_as(sy_dtype dtype, float *c, int64_t c_stride, const float *a, int64_t a_stride, int64_t rows,
+                            sy_block b) {
+  if (b.row_stride == bytes_of(dtype)) {
+    for (int64_t j = 0; j < b.columns; j += STREAMS) {
+      sy_block part = sy_block_part(b, 0, b.rows, j, b.columns - j);
+      int64_t r = 0;
+      for (; r + 2 <= rows; r += 2) dots(dtype, 2, c + r * c_stride + j, c_stride, a + r * a_stride, a_stride, part);
+      if (r < rows) dots(dtype, 1, c + r * c_stride + j, c_stride, a + r * a_stride, a_stride, part);
+    }
+    return;
+  }
+  for (int64_t k = 0; k < b.rows; k += b.rows - k >= STREAMS ? STREAMS : 1) {
+    sy_block part = sy_block_part(b, k, b.rows - k, 0, b.columns);
+    for (int64_t r = 0; r < rows; r++) {
+      if (part.rows >= STREAMS) {
+        add_lines(dtype, STREAMS, c + r * c_stride, a + r * a_stride + k, part);
+      } else {
+        add_lines(dtype, 1, c + r * c_stride, a + r * a_stride + k, part);
+      }
+    }
+  }
+}
+
+static void multiply_few(float *c, int64_t c_stride, const float *a, int64_t a_stride, int64_t rows,
+                         const sy_block *b) {
+  FOR_DTYPE(b->dtype, multiply_few_as, c, c_stride, a, a_stride, rows, *b);
+}

@@ -1,0 +1,137 @@
+// The inner loops of the norms, of softmax and of attention.
+#pragma once
+
+#include "host/kernels/vector/functions.h"
+
+enum { SUM_RUN = 2048 }; // elements that are summed in f32 before the total moves to a double
+
+INLINE void add_powers(vf x, vf *first, vf *second) {
+  *first += x;
+  *second = v_fma(x, x, *second);
+}
+
+INLINE sy_sums sums_as(sy_dtype dtype, const char *in, int64_t count, float center) {
+  enum { CHAINS = 4 };
+  sy_sums total = {0, 0};
+  for (int64_t start = 0; start < count; start += SUM_RUN) {
+    int64_t done = start, end = sy_min64(count, start + SUM_RUN);
+    vf first[CHAINS] = {0}, second[CHAINS] = {0};
+    for (; done + CHAINS * LANES <= end; done += CHAINS * LANES) {
+      UNROLL for (int j = 0; j < CHAINS; j++) {
+        add_powers(v_read(dtype, in, done + j * LANES, LANES) - center, first + j, second + j);
+      }
+    }
+    EACH_VECTOR(end - done, add_powers(v_keep(v_read(dtype, in, done + i, n) - center, n, 0), first, second));
+    total.first += v_sum((first[0] + first[1]) + (first[2] + first[3]));
+    total.second += v_sum((second[0] + second[1]) + (second[2] + second[3]));
+  }
+  return total;
+}
+
+static sy_sums sums(const void *in, sy_dtype dtype, int64_t count, float center) {
+  return FOR_DTYPE(dtype, sums_as, in, count, center);
+}
+
+INLINE void column_vector(sy_dtype dtype, float *first, float *second, const float *centers, sy_block in, int64_t i,
+                          int64_t n) {
+  vf center = v_load(centers + i), sum = v_splat(0), squares = v_splat(0);
+  for (int64_t row = 0; row < in.rows; row++) {
+    add_powers(v_read(dtype, in.data + row * in.row_stride, i, n) - center, &sum, &squares);
+  }
+  v_store(first + i, v_load(first + i) + sum);
+  v_store(second + i, v_load(second + i) + squares);
+}
+
+INLINE void column_sums_as(sy_dtype dtype, float *first, float *second, const float *centers, sy_block in) {
+  enum { BAND = 8 };
+  for (int64_t row = 0; row < in.rows; row += BAND) {
+    sy_block band = sy_block_part(in, row, sy_min64(BAND, in.rows - row), 0, in.columns);
+    EACH_VECTOR(in.columns, column_vector(dtype, first, second, centers, band, i, n));
+  }
+}
+
+static void column_sums(float *first, float *second, const float *centers, const sy_block *in) {
+  FOR_DTYPE(in->dtype, column_sums_as, first, second, centers, *in);
+}
+
+INLINE void affine_vector(const sy_affine *f, void *out, const void *in, int64_t i, int64_t n) {
+  vf x = v_read(f->dtype, in, i, n) - (f->centers ? v_load(f->centers + i) : v_splat(f->center));
+  x = v_fma(x, v_splat(f->scale), v_splat(f->shift));
+  if (f->weight) x *= v_read(f->weight_dtype, f->weight, i, n);
+  if (f->bias) x += v_read(f->bias_dtype, f->bias, i, n);
+  v_write(f->out_dtype, out, i, n, x);
+}
+
+INLINE void affine_as(sy_dtype dtype, sy_affine f, void *out, const void *in, int64_t count) {
+  f.out_dtype = dtype;
+  if (f.dtype == dtype) {
+    EACH_VECTOR(count, affine_vector(&f, out, in, i, n));
+  } else {
+    for (int64_t i = 0; i < count; i += LANES) affine_vector(&f, out, in, i, sy_min64(LANES, count - i));
+  }
+}
+
+static void affine(const sy_affine *f, void *out, const void *in, int64_t count) {
+  FOR_DTYPE(f->out_dtype, affine_as, *f, out, in, count);
+}
+
+// What to subtract before exp. While nothing is above -inf that is zero, because the difference would be NaN.
+INLINE vf v_finite_base(vf maximum) { return v_select(v_equal(maximum, v_splat(-INFINITY)), v_splat(0), maximum); }
+
+static double exponentials(float *out, const void *in, sy_dtype dtype, int64_t count, bool safe) {
+  vf top = v_splat(-INFINITY);
+  EACH_VECTOR(count, {
+    vf x = v_keep(v_read(dtype, in, i, n), n, -INFINITY);
+    v_store(out + i, x);
+    top = v_max(x, top); // passes over NaN, which comes back in the sum
+  });
+  top = safe ? v_finite_base(v_across(v_max, top)) : v_across(v_max, top);
+  double total = 0;
+  for (int64_t start = 0; start < count; start += SUM_RUN) {
+    vf sum = v_splat(0);
+    for (int64_t i = start; i < sy_min64(count, start + SUM_RUN); i += LANES) {
+      vf x = v_exp(v_load(out + i) - top);
+      v_store(out + i, x);
+      sum += x;
+    }
+    total += v_sum(sum);
+  }
+  return total;
+}
+
+// Queries lie along the lanes, so nothing is reduced across a vector.
+static void softmax_step(const sy_softmax_panel *panel) {
+  const int64_t keys = panel->keys;
+  const float scale = panel->scale * LOG2_E;
+  for (int64_t i = 0; i < panel->queries; i += LANES) {
+    float *scores = panel->scores + i, *outputs = panel->outputs + i;
+    vf before = v_load(panel->maxima + i), top = before, other = v_load(scores + (keys - 1) * PANEL_WIDTH);
+    for (int64_t key = 0; key + 1 < keys; key += 2) {
+      top = v_max(v_load(scores + key * PANEL_WIDTH), top);
+      other = v_max(v_load(scores + (key + 1) * PANEL_WIDTH), other);
+    }
+    top = v_max(other, top);
+    vf base = v_finite_base(top), fade = v_exp2_weight((before - base) * scale), sum = v_splat(0);
+    for (int64_t key = 0; key < keys; key++) {
+      vf weight = v_exp2_weight((v_load(scores + key * PANEL_WIDTH) - base) * scale);
+      v_store(scores + key * PANEL_WIDTH, weight);
+      sum += weight;
+    }
+    v_store(panel->maxima + i, top);
+    v_store(panel->sums + i, v_fma(v_load(panel->sums + i), fade, sum));
+    for (int64_t j = 0, depth = panel->value_depth; j < depth; j++) {
+      v_store(outputs + j * PANEL_WIDTH, v_load(outputs + j * PANEL_WIDTH) * fade);
+    }
+  }
+}
+
+static void softmax_end(const sy_softmax_panel *panel) {
+  for (int64_t i = 0; i < panel->queries; i += LANES) {
+    const vf sum = v_load(panel->sums + i), factor = 1 / sum;
+    const vmask blind = v_equal(sum, v_splat(0));
+    float *output = panel->outputs + i;
+    for (int64_t j = panel->value_depth; j > 0; j--, output += PANEL_WIDTH) {
+      v_store(output, v_select(blind, v_splat(0), v_load(output) * factor));
+    }
+  }
+}

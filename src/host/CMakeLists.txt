@@ -1,1 +1,11 @@
 add_subdirectory(kernels)
+
+file(GLOB sources CONFIGURE_DEPENDS compiler/*.c pjrt/*.c)
+add_library(sy_host STATIC ${sources})
+target_link_libraries(sy_host PUBLIC sy_ir sy_kernels)
+
+# The plugin's threads may outlive whoever loaded it, so it is never unloaded.
+add_library(systolic_host SHARED entry.c)
+target_link_libraries(systolic_host PRIVATE sy_host)
+target_link_options(systolic_host PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+install(TARGETS systolic_host LIBRARY DESTINATION systolic)

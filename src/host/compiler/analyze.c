@@ -1,0 +1,143 @@
+// The backward pass: which nodes stay lazy, where results should be written, and which products take a bias.
+#include "base/map.h"
+#include "host/compiler/lower.h"
+
+static bool narrows(const sy_node *node) {
+  return node->op == SY_OP_CONVERT && sy_dtype_bytes(node->type.dtype) < sy_dtype_bytes(node->args[0]->type.dtype);
+}
+
+static void add_consumer(sy_fact *fact, uint64_t consumer) {
+  if (fact->nconsumers > SY_MOST_CONSUMERS) return;
+  for (int i = 0; i < fact->nconsumers; i++) {
+    if (fact->consumers[i] == consumer) return;
+  }
+  if (fact->nconsumers < SY_MOST_CONSUMERS) fact->consumers[fact->nconsumers] = consumer;
+  fact->nconsumers++;
+}
+
+// An expression is computed again by each loop that reads it, and for each way in which one loop reads it. That beats a
+// pass over memory up to SY_MOST_CONSUMERS times.
+static void pass_consumers(sy_compiler *c, const sy_node *node) {
+  sy_fact *fact = sy_fact_of(c, node);
+  bool moves = sy_is_view(node);
+  bool free_of_cost = moves || node->op == SY_OP_RESHAPE || (node->op == SY_OP_CONVERT && !narrows(node));
+  bool lazy = free_of_cost || sy_is_pointwise(node);
+  fact->shared = lazy && !free_of_cost && fact->nconsumers > SY_MOST_CONSUMERS;
+  for (int i = 0; i < node->nargs; i++) {
+    sy_fact *operand = sy_fact_of(c, node->args[i]);
+    if (!lazy || fact->shared) {
+      add_consumer(operand, (uint64_t)node->id);
+    } else if (fact->nconsumers > SY_MOST_CONSUMERS) {
+      operand->nconsumers = fact->nconsumers;
+    } else {
+      for (int k = 0; k < fact->nconsumers; k++) {
+        add_consumer(operand, moves ? sy_hash(&node->id, sizeof node->id, fact->consumers[k]) : fact->consumers[k]);
+      }
+    }
+  }
+}
+
+static void find_product(sy_compiler *c, const sy_node *add) {
+  sy_fact *fact = sy_fact_of(c, add);
+  for (int side = 0; side < 2 && !fact->product; side++) {
+    const sy_node *source = add->args[side];
+    while (source->op == SY_OP_RESHAPE && sy_fact_of(c, source)->uses == 1) source = source->args[0];
+    if (!(sy_ops[source->op].traits & SY_CONTRACTS) || sy_fact_of(c, source)->uses != 1) continue;
+    fact->product = source;
+    fact->bias = add->args[1 - side];
+    for (const sy_node *node = add; node != source;) {
+      node = node->args[node == add ? side : 0];
+      sy_fact_of(c, node)->absorbed = true;
+    }
+  }
+}
+
+static const sy_view *keep(sy_compiler *c, sy_view view) { return memcpy(SY_NEW(c, sy_view, 1), &view, sizeof view); }
+
+// A home may be overwritten once its user has run, so only a node with no other user takes one.
+static void offer_home(sy_compiler *c, const sy_node *node, const sy_view *home, const sy_move *move) {
+  if (!home || sy_fact_of(c, node)->uses != 1 || sy_type_count(&node->type) == 0) return;
+  sy_view view = *home;
+  if (!move || sy_view_move(c, &view, move)) sy_fact_of(c, node)->home = move ? keep(c, view) : home;
+}
+
+// For the ops that fill their result part by part.
+static const sy_view *strided_home(sy_compiler *c, const sy_node *node) {
+  sy_fact *fact = sy_fact_of(c, node);
+  int64_t strides[SY_MAX_RANK];
+  if (!fact->home || !sy_layout_fit(&fact->home->layout, sy_dims(node), strides)) {
+    fact->home = keep(c, sy_temporary(c, node->type.dtype, sy_type_count(&node->type)));
+  }
+  return fact->home;
+}
+
+static void pass_home_to_parts(sy_compiler *c, const sy_node *node) {
+  const sy_view *home = strided_home(c, node);
+  int dim = (int)sy_attr(node, SY_DIM);
+  int64_t start = 0;
+  for (int i = 0; i < node->nargs; i++) {
+    sy_move move = sy_move_slice(&node->type, dim, start, node->args[i]->type.dims[dim], 1);
+    offer_home(c, node->args[i], home, &move);
+    start += node->args[i]->type.dims[dim];
+  }
+}
+
+static void pass_home_through_transpose(sy_compiler *c, const sy_node *node) {
+  int64_t inverse[SY_MAX_RANK];
+  for (int d = 0; d < node->type.rank; d++) inverse[node->attrs[SY_DIMS].v[d]] = d;
+  sy_move move = sy_move_transpose(&node->type, (sy_ints){node->type.rank, inverse});
+  offer_home(c, node->args[0], sy_fact_of(c, node)->home, &move);
+}
+
+static void pass_home(sy_compiler *c, const sy_node *node) {
+  sy_fact *fact = sy_fact_of(c, node);
+  switch (node->op) {
+  case SY_OP_RESHAPE: offer_home(c, node->args[0], fact->home, NULL); break;
+  case SY_OP_TRANSPOSE: pass_home_through_transpose(c, node); break;
+  case SY_OP_CONCATENATE: pass_home_to_parts(c, node); break;
+  case SY_OP_PAD: strided_home(c, node); break;
+  case SY_OP_DYNAMIC_UPDATE_SLICE: offer_home(c, node->args[0], strided_home(c, node), NULL); break;
+  case SY_OP_SCATTER:
+    for (int i = 0; i < node->nresults; i++) {
+      sy_fact *result = sy_fact_of(c, node->results[i]);
+      result->home = keep(c, sy_dense_home(c, node->results[i]));
+      offer_home(c, node->args[i], result->home, NULL);
+    }
+    break;
+  case SY_OP_CONVERT:
+    if (narrows(node) && node->args[0]->type.dtype == SY_F32 && sy_is_kernel_dtype(node->type.dtype)) {
+      offer_home(c, node->args[0], strided_home(c, node), NULL);
+    }
+    break;
+  default: break;
+  }
+}
+
+void sy_analyze(sy_compiler *c, const sy_func *func, const sy_view *results) {
+  c->facts = SY_NEW(c, sy_fact, func->nnodes);
+  bool *returned = SY_NEW(c, bool, func->nnodes);
+  for (int i = func->nresults - 1; i >= 0; i--) {
+    returned[func->results[i]->id] = true;
+    sy_fact *fact = sy_fact_of(c, func->results[i]);
+    fact->uses++;
+    fact->home = &results[i];
+  }
+  for (int id = func->nnodes - 1; id >= 0; id--) {
+    const sy_node *node = func->nodes[id];
+    c->facts[id].live = c->facts[id].uses > 0;
+    for (int i = 0; i < node->nargs && c->facts[id].live; i++) sy_fact_of(c, node->args[i])->uses++;
+  }
+  for (int id = func->nnodes - 1; id >= 0; id--) {
+    const sy_node *node = func->nodes[id];
+    sy_fact *fact = &c->facts[id];
+    if (!fact->live || sy_type_count(&node->type) == 0) continue;
+    // A result is stored as soon as it is known, and its other users load it.
+    if (returned[id]) {
+      fact->nconsumers = 0;
+      add_consumer(fact, (uint64_t)id);
+    }
+    pass_consumers(c, node);
+    pass_home(c, node);
+    if (node->op == SY_OP_ADD && sy_is_kernel_dtype(node->type.dtype)) find_product(c, node);
+  }
+}

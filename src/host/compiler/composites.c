@@ -1,0 +1,231 @@
+// The composites that have a kernel. One whose signature is not that of ir/composites.h is left to its decomposition.
+#include "ir/composites.h"
+
+#include <math.h>
+
+#include "host/compiler/lower.h"
+
+// The operands of the norms' steps.
+enum { OUT, MEAN, RSTD, SCRATCH, IN, WEIGHT, BIAS, NORM_OPERANDS };
+
+static bool is_set(const sy_node *node, const char *setting) { return sy_node_setting(node, setting, 0) != 0; }
+
+static bool has_dims(const sy_node *node, sy_ints dims) {
+  sy_type type = sy_type_of(node->type.dtype, dims);
+  return sy_same_dims(&node->type, &type);
+}
+
+static bool is_statistic(const sy_node *node, sy_ints dims) {
+  return node->type.dtype == SY_F32 && has_dims(node, dims);
+}
+
+static bool matches_norm(const sy_node *node, int nresults, int64_t channels, sy_ints statistics) {
+  if (node->nresults != nresults || node->nargs != 1 + is_set(node, "weight") + is_set(node, "bias") ||
+      !sy_type_equal(&node->type, &node->args[0]->type) || isnan(sy_node_setting(node, "epsilon", NAN))) {
+    return false;
+  }
+  bool matches = true;
+  for (int i = 1; i < node->nargs; i++) matches &= has_dims(node->args[i], SY_INTS(channels));
+  for (int i = 1; i < nresults; i++) matches &= is_statistic(node->results[i], statistics);
+  return matches;
+}
+
+static bool matches_row_norm(const sy_node *node, int nresults) {
+  int last = node->type.rank - 1;
+  return last >= 0 && matches_norm(node, nresults, node->type.dims[last], (sy_ints){last, node->type.dims});
+}
+
+static bool matches_layer_norm(const sy_node *node) { return matches_row_norm(node, 3); }
+
+static bool matches_rms_norm(const sy_node *node) { return !is_set(node, "bias") && matches_row_norm(node, 2); }
+
+static bool matches_softmax(const sy_node *node) {
+  return node->nargs == 1 && node->nresults == 1 && node->type.rank > 0 && has_dims(node->args[0], sy_dims(node));
+}
+
+static bool matches_group_norm(const sy_node *node) {
+  if (node->type.rank != 3) return false;
+  int64_t channels = node->type.dims[is_set(node, "channels_last") ? 2 : 1];
+  double groups = sy_node_setting(node, "groups", 0);
+  return groups >= 1 && groups <= (double)channels && channels % (int64_t)groups == 0 &&
+         matches_norm(node, 3, channels, SY_INTS(node->type.dims[0], (int64_t)groups));
+}
+
+static bool matches_attention(const sy_node *node) {
+  if (node->nargs < 3 || node->nargs > 4 || node->nresults != 2 || isnan(sy_node_setting(node, "scale", NAN))) {
+    return false;
+  }
+  for (int i = 0; i < 3; i++) {
+    if (node->args[i]->type.rank != 4 || node->args[i]->type.dtype != node->type.dtype) return false;
+  }
+  const int64_t *q = node->args[0]->type.dims, *v = node->args[2]->type.dims;
+  double precision = sy_node_setting(node, "precision", 0);
+  return precision >= SY_PRECISION_DEFAULT && precision <= SY_PRECISION_HIGHEST && v[0] == q[0] && q[2] % v[2] == 0 &&
+         has_dims(node->args[1], SY_INTS(q[0], v[1], v[2], q[3])) && has_dims(node, SY_INTS(q[0], q[1], q[2], v[3])) &&
+         is_statistic(node->results[1], SY_INTS(q[0], q[2], q[1])) &&
+         (node->nargs == 3 || has_dims(node->args[3], SY_INTS(q[0], q[2], q[1], v[1])));
+}
+
+// Where result i goes, or nowhere if nothing uses it.
+static sy_address statistic(sy_compiler *c, const sy_node *node, int i) {
+  if (!sy_fact_of(c, node->results[i])->live) return (sy_address){0};
+  sy_view view = sy_dense_home(c, node->results[i]);
+  sy_set_loaded(c, node->results[i], &view);
+  return view.at;
+}
+
+static sy_address main_result(sy_compiler *c, const sy_node *node) {
+  sy_view view = sy_dense_home(c, node->results[0]);
+  sy_set_loaded(c, node->results[0], &view);
+  return view.at;
+}
+
+// Fills in all of a norm's operands but its input, its result and its scratch.
+static void norm_operands(sy_compiler *c, const sy_node *node, sy_address *operands, sy_dtype *const dtypes[2]) {
+  static const char *const names[] = {"weight", "bias"};
+  int next = 1;
+  for (int i = 0; i < 2; i++) {
+    *dtypes[i] = SY_F32;
+    if (next == node->nargs || !is_set(node, names[i])) continue;
+    sy_value *x = sy_operand(c, node, next++);
+    *dtypes[i] = sy_stored_dtype(x);
+    operands[WEIGHT + i] = sy_dense_view_of(c, x, *dtypes[i]).at;
+  }
+  if (node->nresults == 3) operands[MEAN] = statistic(c, node, 1);
+  if (node->nresults > 1) operands[RSTD] = statistic(c, node, node->nresults - 1);
+}
+
+static void emit_norm(sy_compiler *c, const sy_node *node, sy_step_fn run, const void *params, sy_address *operands) {
+  sy_step *step = sy_emit(c, run, params, IN, NORM_OPERANDS, 0.4 * (double)sy_type_count(&node->type));
+  memcpy(step->operands, operands, NORM_OPERANDS * sizeof *operands);
+}
+
+static sy_norm_operands as_norm_operands(char *const *operands) {
+  return (sy_norm_operands){operands[OUT], (float *)operands[MEAN], (float *)operands[RSTD],
+                            operands[IN],  operands[WEIGHT],        operands[BIAS]};
+}
+
+static void run_rows(const sy_machine *machine, const void *params, char *const *operands) {
+  sy_norm_operands named = as_norm_operands(operands);
+  sy_rows_run(machine, params, &named, operands[SCRATCH]);
+}
+
+static void lower_rows(sy_compiler *c, const sy_node *node, sy_row_op op) {
+  sy_value *x = sy_operand(c, node, 0);
+  sy_rows *rows = SY_KEEP(c, sy_rows, 1);
+  *rows = (sy_rows){op, sy_stored_dtype(x), .length = node->type.dims[node->type.rank - 1],
+                    .epsilon = (float)sy_node_setting(node, "epsilon", 0)};
+  int64_t count = sy_type_count(&node->type);
+  sy_view in = sy_view_of(c, x, rows->dtype);
+  sy_layout parts[2];
+  while (!sy_layout_split(&in.layout, SY_INTS(count / rows->length, rows->length), parts) ||
+         !sy_layout_is_dense(&parts[1])) {
+    in = sy_materialize(c, x, rows->dtype);
+  }
+  rows->rank = parts[0].n;
+  for (int d = 0; d < rows->rank; d++) {
+    rows->sizes[d] = parts[0].sizes[d];
+    rows->strides[d] = parts[0].strides[d];
+  }
+  const sy_view *home = sy_fact_of(c, node->results[0])->home;
+  sy_view out = home && sy_layout_is_dense(&home->layout) ? *home : sy_temporary(c, node->type.dtype, count);
+  rows->out_dtype = out.dtype;
+  sy_set_loaded(c, node->results[0], &out);
+  sy_address operands[NORM_OPERANDS] = {[OUT] = out.at, [IN] = in.at};
+  norm_operands(c, node, operands, (sy_dtype *[]){&rows->weight_dtype, &rows->bias_dtype});
+  operands[SCRATCH] = sy_scratch(c, sy_rows_scratch(c->machine, rows));
+  emit_norm(c, node, run_rows, rows, operands);
+}
+
+static void lower_layer_norm(sy_compiler *c, const sy_node *node) { lower_rows(c, node, SY_ROW_LAYER_NORM); }
+
+static void lower_rms_norm(sy_compiler *c, const sy_node *node) { lower_rows(c, node, SY_ROW_RMS_NORM); }
+
+static void lower_softmax(sy_compiler *c, const sy_node *node) {
+  lower_rows(c, node, is_set(node, "safe") ? SY_ROW_SAFE_SOFTMAX : SY_ROW_SOFTMAX);
+}
+
+static void run_group_norm(const sy_machine *machine, const void *params, char *const *operands) {
+  sy_norm_operands named = as_norm_operands(operands);
+  sy_group_norm_run(machine, params, &named, operands[SCRATCH]);
+}
+
+static void lower_group_norm(sy_compiler *c, const sy_node *node) {
+  bool last = is_set(node, "channels_last");
+  sy_group_norm *norm = SY_KEEP(c, sy_group_norm, 1);
+  *norm = (sy_group_norm){.dtype = node->type.dtype,
+                          .batch = node->type.dims[0],
+                          .channels = node->type.dims[last ? 2 : 1],
+                          .positions = node->type.dims[last ? 1 : 2],
+                          .groups = (int64_t)sy_node_setting(node, "groups", 1),
+                          .channels_last = last,
+                          .epsilon = (float)sy_node_setting(node, "epsilon", 0)};
+  sy_address operands[NORM_OPERANDS] = {[OUT] = main_result(c, node)};
+  operands[IN] = sy_dense_view_of(c, sy_operand(c, node, 0), norm->dtype).at;
+  norm_operands(c, node, operands, (sy_dtype *[]){&norm->weight_dtype, &norm->bias_dtype});
+  operands[SCRATCH] = sy_scratch(c, sy_group_norm_scratch(c->machine, norm));
+  emit_norm(c, node, run_group_norm, norm, operands);
+}
+
+static void run_attention(const sy_machine *machine, const void *params, char *const *operands) {
+  sy_attention_run(machine, params, operands[0], (float *)operands[1], operands[3], operands[4], operands[5],
+                   operands[6], operands[2]);
+}
+
+static void lower_attention(sy_compiler *c, const sy_node *node) {
+  const int64_t *q = node->args[0]->type.dims, *v = node->args[2]->type.dims;
+  sy_attention *a = SY_KEEP(c, sy_attention, 1);
+  *a = (sy_attention){.dtype = node->type.dtype,
+                      .bias_dtype = sy_stored_dtype(sy_operand(c, node, node->nargs - 1)),
+                      .batch = q[0],
+                      .queries = q[1],
+                      .keys = v[1],
+                      .heads = q[2],
+                      .key_heads = v[2],
+                      .depth = q[3],
+                      .value_depth = v[3],
+                      .scale = (float)sy_node_setting(node, "scale", 1),
+                      .causal = is_set(node, "causal"),
+                      .has_bias = node->nargs == 4,
+                      .precision = (sy_precision)sy_node_setting(node, "precision", 0)};
+  int64_t *strides[] = {a->q_strides, a->k_strides, a->v_strides, a->bias_strides};
+  sy_address operands[7] = {main_result(c, node), statistic(c, node, 1)};
+  for (int i = 0; i < node->nargs && i < SY_COUNT(strides); i++) {
+    operands[3 + i] = sy_strided_view_of(c, sy_operand(c, node, i), i < 3 ? a->dtype : a->bias_dtype, strides[i]).at;
+  }
+  operands[2] = sy_scratch(c, sy_attention_scratch(c->machine, a));
+  double scores = (double)sy_product(3, q) * (double)a->keys;
+  sy_step *step = sy_emit(c, run_attention, a, 3, 7, scores * (0.5 + 0.02 * (double)(a->depth + a->value_depth)));
+  memcpy(step->operands, operands, sizeof operands);
+}
+
+typedef struct composite {
+  const char *name;
+  bool (*matches)(const sy_node *node);
+  void (*lower)(sy_compiler *c, const sy_node *node);
+} composite;
+
+static const composite *find(const sy_node *node) {
+  static const composite composites[] = {
+      {SY_COMPOSITE_SOFTMAX, matches_softmax, lower_softmax},
+      {SY_COMPOSITE_LAYER_NORM, matches_layer_norm, lower_layer_norm},
+      {SY_COMPOSITE_RMS_NORM, matches_rms_norm, lower_rms_norm},
+      {SY_COMPOSITE_GROUP_NORM, matches_group_norm, lower_group_norm},
+      {SY_COMPOSITE_ATTENTION, matches_attention, lower_attention},
+  };
+  for (int i = 0; i < SY_COUNT(composites); i++) {
+    if (!strcmp(node->name, composites[i].name)) return &composites[i];
+  }
+  return NULL;
+}
+
+bool sy_has_kernel(const sy_node *node) {
+  const composite *found = find(node);
+  if (!found || node->nargs == 0 || !sy_is_kernel_dtype(node->type.dtype)) return false;
+  for (int i = 0; i < node->nargs; i++) {
+    if (!sy_is_kernel_dtype(node->args[i]->type.dtype) || sy_type_count(&node->args[i]->type) == 0) return false;
+  }
+  return found->matches(node);
+}
+
+void sy_lower_composite(sy_compiler *c, const sy_node *node) { find(node)->lower(c, node); }

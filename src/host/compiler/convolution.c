@@ -1,0 +1,131 @@
+// convolution as one call of its kernel, with its bias and its narrowing. What the kernel does not take (integers,
+// batch groups, more than three spatial dimensions) is a matrix product over a copy of the windows.
+#include "host/compiler/lower.h"
+
+static sy_value permuted(sy_compiler *c, sy_value x, sy_ints order) {
+  sy_move move = sy_move_transpose(&x.type, order);
+  return sy_value_move(c, &x, &move);
+}
+
+// [outer, groups, inner] with the first two swapped.
+static sy_value groups_first(sy_compiler *c, const sy_value *x, int64_t outer, int64_t groups, int64_t inner) {
+  return permuted(c, sy_value_reshape(x, SY_INTS(outer, groups, inner)), SY_INTS(1, 0, 2));
+}
+
+static sy_expr *convolve_by_product(sy_compiler *c, const sy_node *node) {
+  sy_value x = permuted(c, *sy_operand(c, node, 0), node->attrs[SY_CONV_INPUT_DIMS]);
+  sy_value weight = permuted(c, *sy_operand(c, node, 1), node->attrs[SY_CONV_KERNEL_DIMS]);
+  sy_ints out_dims = node->attrs[SY_CONV_OUTPUT_DIMS];
+  sy_type out = {.dtype = node->type.dtype, .rank = out_dims.n};
+  int64_t back[SY_MAX_RANK];
+  for (int d = 0; d < out.rank; d++) {
+    out.dims[d] = node->type.dims[out_dims.v[d]];
+    back[out_dims.v[d]] = d;
+  }
+  int64_t feature_groups = sy_attr(node, SY_CONV_FEATURE_GROUPS);
+  int64_t groups = feature_groups * sy_attr(node, SY_CONV_BATCH_GROUPS);
+  sy_ints window = {out.rank - 2, weight.type.dims + 2};
+  int64_t batch = out.dims[0], filters = out.dims[1] / groups, channels = weight.type.dims[1];
+  int64_t positions = sy_product(out.rank - 2, out.dims + 2), taps = sy_product(window.n, window.v);
+
+  x.expr = sy_windows(c, &x, sy_expr_int(c, x.type.dtype, 0), node, window);
+  if (feature_groups > 1) x = groups_first(c, &x, batch, groups, channels * positions * taps);
+  x = permuted(c, sy_value_reshape(&x, SY_INTS(groups, batch, channels, positions, taps)), SY_INTS(0, 2, 4, 1, 3));
+  x = sy_value_reshape(&x, SY_INTS(groups, channels * taps, batch * positions));
+  weight = sy_value_reshape(&weight, SY_INTS(groups, filters, channels * taps));
+  sy_precision precision = (sy_precision)sy_attr(node, SY_CONV_PRECISION);
+  sy_value y = {out, sy_matmul(c, &weight, &x, out.dtype, precision, (sy_epilogue){0})};
+  y = groups_first(c, &y, out.dims[1], batch, positions);
+  return permuted(c, sy_value_reshape(&y, sy_shape(&out)), (sy_ints){out.rank, back}).expr;
+}
+
+// Reorders an array's strides to the kernel's order, and gives its spatial sizes.
+static void arrange(const sy_type *type, const int64_t *strides, sy_ints dims, int64_t *arranged, int64_t *sizes) {
+  int unused = 2 + SY_CONV_SPATIAL_DIMS - dims.n;
+  arranged[0] = strides[dims.v[0]];
+  arranged[1] = strides[dims.v[1]];
+  for (int d = SY_CONV_SPATIAL_DIMS - 1; d >= 0; d--) {
+    sizes[d] = d < unused ? 1 : type->dims[dims.v[2 + d - unused]];
+    arranged[2 + d] = d < unused ? 0 : strides[dims.v[2 + d - unused]];
+  }
+}
+
+static void describe_window(const sy_node *node, sy_conv *conv) {
+  int unused = SY_CONV_SPATIAL_DIMS - (node->type.rank - 2);
+  for (int d = 0; d < SY_CONV_SPATIAL_DIMS; d++) {
+    int64_t own = d - unused;
+    conv->steps[d] = own < 0 ? 1 : node->attrs[SY_WINDOW_STRIDES].v[own];
+    conv->pad_low[d] = own < 0 ? 0 : node->attrs[SY_WINDOW_PADDING].v[2 * own];
+    conv->in_dilations[d] = own < 0 ? 1 : node->attrs[SY_WINDOW_BASE_DILATIONS].v[own];
+    conv->window_dilations[d] = own < 0 ? 1 : node->attrs[SY_WINDOW_DILATIONS].v[own];
+  }
+  conv->batch = node->type.dims[node->attrs[SY_CONV_OUTPUT_DIMS].v[0]];
+  conv->out_channels = node->type.dims[node->attrs[SY_CONV_OUTPUT_DIMS].v[1]];
+  conv->in_channels = node->args[0]->type.dims[node->attrs[SY_CONV_INPUT_DIMS].v[1]];
+  conv->groups = sy_attr(node, SY_CONV_FEATURE_GROUPS);
+  conv->precision = (sy_precision)sy_attr(node, SY_CONV_PRECISION);
+}
+
+// Whether the bias is one contiguous value for each output channel.
+static bool is_channel_bias(const sy_node *node, const sy_expr *bias) {
+  if (bias->kind != SY_EXPR_LOAD || !sy_is_kernel_dtype(bias->dtype)) return false;
+  int64_t feature = node->attrs[SY_CONV_OUTPUT_DIMS].v[1];
+  if (bias->uniform) return node->type.dims[feature] == 1;
+  sy_layout expected = {0};
+  for (int d = 0; d < node->type.rank; d++) sy_layout_push(&expected, node->type.dims[d], d == feature);
+  return sy_layout_equal(&expected, &bias->view->layout);
+}
+
+static void run_conv(const sy_machine *machine, const void *params, char *const *operands) {
+  sy_conv_run(machine, params, operands[0], operands[2], operands[3], operands[4], operands[1]);
+}
+
+// Clears epilogue->bias if it has been added.
+static sy_expr *convolve_by_kernel(sy_compiler *c, const sy_node *node, sy_epilogue *epilogue) {
+  sy_value *x = sy_operand(c, node, 0), *weight = sy_operand(c, node, 1);
+  sy_conv *conv = SY_KEEP(c, sy_conv, 1);
+  conv->dtype = sy_factor_dtype(x, weight, node->type.dtype);
+  describe_window(node, conv);
+  int64_t strides[SY_MAX_RANK];
+  sy_view in = sy_strided_view_of(c, x, conv->dtype, strides);
+  arrange(&x->type, strides, node->attrs[SY_CONV_INPUT_DIMS], conv->in_strides, conv->in_sizes);
+  sy_view filters = sy_strided_view_of(c, weight, conv->dtype, strides);
+  arrange(&weight->type, strides, node->attrs[SY_CONV_KERNEL_DIMS], conv->weight_strides, conv->window);
+
+  bool flexible = sy_is_kernel_dtype(conv->dtype) && sy_is_kernel_dtype(node->type.dtype);
+  const sy_expr *bias = epilogue->bias ? epilogue->bias->expr : NULL;
+  conv->has_bias = bias && flexible && is_channel_bias(node, bias);
+  conv->bias_dtype = conv->has_bias ? bias->dtype : conv->dtype;
+  if (conv->has_bias) epilogue->bias = NULL;
+  const sy_view *home = epilogue->bias ? NULL : epilogue->home;
+  conv->out_dtype =
+      flexible && !epilogue->bias ? (home ? home->dtype : node->type.dtype) : sy_compute_dtype(conv->dtype);
+  bool at_home = home && home->dtype == conv->out_dtype && sy_layout_fit(&home->layout, sy_dims(node), strides);
+  sy_view out = at_home ? *home : sy_temporary(c, conv->out_dtype, sy_type_count(&node->type));
+  sy_layout_fit(&out.layout, sy_dims(node), strides);
+  arrange(&node->type, strides, node->attrs[SY_CONV_OUTPUT_DIMS], conv->out_strides, conv->out_sizes);
+
+  double products =
+      (double)sy_type_count(&node->type) * (double)sy_type_count(&weight->type) / (double)conv->out_channels;
+  sy_step *step = sy_emit(c, run_conv, conv, 2, 5, 0.04 * products);
+  step->operands[0] = out.at;
+  step->operands[1] = sy_scratch(c, sy_conv_scratch(c->machine, conv));
+  step->operands[2] = in.at;
+  step->operands[3] = filters.at;
+  if (conv->has_bias) step->operands[4] = bias->view->at;
+  sy_expr *result = sy_expr_load(c, &out);
+  return flexible ? result : sy_expr_as(c, result, node->type.dtype);
+}
+
+sy_expr *sy_lower_convolution(sy_compiler *c, const sy_node *node, sy_epilogue epilogue) {
+  sy_expr *result;
+  if (!sy_operand(c, node, 0)->expr || !sy_operand(c, node, 1)->expr) {
+    result = sy_expr_int(c, node->type.dtype, 0);
+  } else if (sy_is_float(node->type.dtype) && node->type.rank <= 2 + SY_CONV_SPATIAL_DIMS &&
+             sy_attr(node, SY_CONV_BATCH_GROUPS) == 1) {
+    result = convolve_by_kernel(c, node, &epilogue);
+  } else {
+    result = convolve_by_product(c, node);
+  }
+  return epilogue.bias ? sy_expr_arithmetic(c, SY_OP_ADD, result, epilogue.bias->expr) : result;
+}

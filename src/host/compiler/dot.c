@@ -1,0 +1,181 @@
+// dot_general as one call of the GEMM kernel, with its bias and its narrowing.
+#include "host/compiler/lower.h"
+
+// Rows that lie in runs shorter than this are copied together, not multiplied run by run.
+enum { SHORTEST_RUN = 64 };
+enum { C, A, B, BIAS, MATRICES };
+
+sy_dtype sy_factor_dtype(const sy_value *a, const sy_value *b, sy_dtype result) {
+  if (!sy_is_float(result)) return sy_dtype_bytes(result) > 4 ? SY_I64 : SY_I32;
+  sy_dtype left = sy_stored_dtype(a), right = sy_stored_dtype(b);
+  if (result == SY_F64 || left == SY_F64 || right == SY_F64) return SY_F64;
+  return left == right && sy_is_kernel_dtype(left) ? left : SY_F32;
+}
+
+// One operand of the kernel, as its three dimensions.
+typedef struct matrix {
+  sy_view view;
+  sy_layout parts[3];
+} matrix;
+
+static bool split(matrix *m, const sy_view *view, const sy_type *type) {
+  m->view = *view;
+  return sy_layout_split(&view->layout, sy_shape(type), m->parts) && m->parts[2].n <= 1;
+}
+
+static int64_t stride_of(const sy_layout *part) { return part->n ? part->strides[0] : 1; }
+
+// The kernel takes one stride for the rows and two for the batch. Rows with more strides lend some to the batch.
+static bool describe(const matrix *matrices, int64_t batch, int64_t rows, sy_gemm *gemm) {
+  sy_matrix *described[] = {[C] = &gemm->c, [A] = &gemm->a, [B] = &gemm->b, [BIAS] = &gemm->bias};
+  int count = gemm->has_bias ? MATRICES : BIAS, rank = 2;
+  int64_t axes[SY_MAX_RANK] = {batch, rows};
+  sy_layout outer[MATRICES], unmoved = sy_layout_line(rows, 0);
+  for (int i = 0; i < count; i++) {
+    outer[i] = matrices[i].parts[0];
+    if (!sy_layout_append(&outer[i], i == B ? &unmoved : &matrices[i].parts[1])) return false;
+    if (!sy_layout_refine(&outer[i], &rank, axes)) return false;
+  }
+  // A batch that shares its right factor and is evenly spaced elsewhere is just more rows.
+  bool more_rows = rank == 2 && outer[B].n == 1 && outer[B].strides[0] == 0;
+  for (int i = 0; i < count; i++) more_rows &= outer[i].n == 1;
+  if (more_rows) axes[--rank - 1] = rows *= batch;
+  if (rows == 1 && rank < SY_MAX_RANK) axes[rank++] = 1;
+  int nbatches = rank - 1;
+  gemm->m = axes[nbatches];
+  if (nbatches > SY_GEMM_BATCH_DIMS || (gemm->m < rows && gemm->m < SHORTEST_RUN)) return false;
+  for (int i = 0; i < count; i++) {
+    int64_t strides[SY_MAX_RANK];
+    sy_layout_fit(&outer[i], (sy_ints){rank, axes}, strides);
+    *described[i] = (sy_matrix){.dtype = matrices[i].view.dtype,
+                                .row_stride = i == B ? stride_of(&matrices[i].parts[1]) : strides[nbatches],
+                                .column_stride = stride_of(&matrices[i].parts[2])};
+    for (int d = 0; d < nbatches; d++) described[i]->batch_strides[d] = strides[d];
+  }
+  for (int d = 0; d < SY_GEMM_BATCH_DIMS; d++) gemm->batches[d] = d < nbatches ? axes[d] : 1;
+  return true;
+}
+
+static sy_matrix transposed(sy_matrix m) {
+  int64_t stride = m.row_stride;
+  m.row_stride = m.column_stride;
+  m.column_stride = stride;
+  return m;
+}
+
+// A result whose rows are contiguous is computed as the transposed product. False if neither way suits it.
+static bool orient(sy_gemm *gemm, bool *swapped) {
+  *swapped = gemm->c.column_stride != 1;
+  if (!*swapped) return true;
+  if (gemm->c.row_stride != 1 || gemm->m == 1) return false;
+  sy_gemm old = *gemm;
+  gemm->m = old.n;
+  gemm->n = old.m;
+  gemm->a = transposed(old.b);
+  gemm->b = transposed(old.a);
+  gemm->c = transposed(old.c);
+  gemm->bias = transposed(old.bias);
+  return true;
+}
+
+static void run_gemm(const sy_machine *machine, const void *params, char *const *operands) {
+  sy_gemm_run(machine, params, operands[0], operands[2], operands[3], operands[4], operands[1]);
+}
+
+static bool try_gemm(sy_compiler *c, const matrix *matrices, const sy_type *type, sy_gemm gemm) {
+  bool swapped;
+  if (!describe(matrices, type->dims[0], type->dims[1], &gemm) || !orient(&gemm, &swapped)) return false;
+  sy_gemm *kept = SY_KEEP(c, sy_gemm, 1);
+  *kept = gemm;
+  // Few rows are bound by reading the right factor.
+  double products = (double)sy_type_count(type) / (double)gemm.m * (double)(gemm.m + 4) * (double)gemm.k;
+  sy_step *step = sy_emit(c, run_gemm, kept, 2, 5, products * (sy_is_kernel_dtype(gemm.a.dtype) ? 0.02 : 0.2));
+  step->operands[0] = matrices[C].view.at;
+  step->operands[1] = sy_scratch(c, sy_gemm_scratch(c->machine, kept));
+  step->operands[2] = matrices[swapped ? B : A].view.at;
+  step->operands[3] = matrices[swapped ? A : B].view.at;
+  if (gemm.has_bias) step->operands[4] = matrices[BIAS].view.at;
+  return true;
+}
+
+static void take_dense(sy_compiler *c, matrix *m, sy_value *x, sy_dtype dtype) {
+  sy_view view = sy_dense_view_of(c, x, dtype);
+  split(m, &view, &x->type);
+}
+
+static void take_factor(sy_compiler *c, matrix *m, sy_value *x, sy_dtype dtype, bool right) {
+  sy_view view = sy_view_of(c, x, dtype);
+  if (!split(m, &view, &x->type) || (right && m->parts[1].n > 1)) take_dense(c, m, x, dtype);
+}
+
+// Whether the kernel can add the bias, which it can if that is in memory with one stride for each dimension.
+static bool take_bias(sy_compiler *c, matrix *m, sy_value *bias, const sy_type *type) {
+  if (bias->expr->kind != SY_EXPR_LOAD || !sy_is_kernel_dtype(bias->expr->dtype)) return false;
+  sy_view view = sy_view_of(c, bias, bias->expr->dtype);
+  return split(m, &view, type) && m->parts[0].n <= 1 && m->parts[1].n <= 1;
+}
+
+// Copies factors until the kernel's strides suffice for a dense result: first the one most likely at fault.
+static void multiply_to_dense(sy_compiler *c, matrix *matrices, sy_value *a, sy_value *b, const sy_type *type,
+                              sy_gemm gemm) {
+  if (try_gemm(c, matrices, type, gemm)) return;
+  if (matrices[A].parts[0].n > 1 || matrices[A].parts[1].n > 1) take_dense(c, &matrices[A], a, matrices[A].view.dtype);
+  if (try_gemm(c, matrices, type, gemm)) return;
+  take_dense(c, &matrices[B], b, matrices[B].view.dtype);
+  if (!try_gemm(c, matrices, type, gemm)) sy_compiler_fail(c, sy_errorf(SY_INTERNAL, "dot_general: no layout fits"));
+}
+
+sy_expr *sy_matmul(sy_compiler *c, sy_value *a, sy_value *b, sy_dtype result, sy_precision precision,
+                   sy_epilogue epilogue) {
+  if (!a->expr) return epilogue.bias ? epilogue.bias->expr : sy_expr_int(c, result, 0);
+  sy_dtype dtype = sy_factor_dtype(a, b, result);
+  bool flexible = sy_is_kernel_dtype(dtype) && sy_is_kernel_dtype(result);
+  sy_type type = sy_type_of(result, SY_INTS(a->type.dims[0], a->type.dims[1], b->type.dims[2]));
+  matrix matrices[MATRICES];
+  take_factor(c, &matrices[A], a, dtype, false);
+  take_factor(c, &matrices[B], b, dtype, true);
+  sy_gemm gemm = {.n = type.dims[2], .k = a->type.dims[2], .precision = precision};
+  gemm.has_bias = epilogue.bias && flexible && take_bias(c, &matrices[BIAS], epilogue.bias, &type);
+  bool finished = gemm.has_bias || !epilogue.bias;
+
+  const sy_view *home = epilogue.home;
+  bool at_home = finished && home && (flexible || (home->dtype == dtype && dtype == result));
+  if (!at_home || !split(&matrices[C], home, &type) || !try_gemm(c, matrices, &type, gemm)) {
+    sy_dtype out = flexible && finished ? (home ? home->dtype : result) : sy_compute_dtype(dtype);
+    sy_view dense = at_home && sy_layout_is_dense(&home->layout) ? *home : sy_temporary(c, out, sy_type_count(&type));
+    split(&matrices[C], &dense, &type);
+    multiply_to_dense(c, matrices, a, b, &type, gemm);
+  }
+  sy_expr *product = sy_expr_load(c, &matrices[C].view);
+  if (!flexible) product = sy_expr_as(c, product, result);
+  return finished ? product : sy_expr_arithmetic(c, SY_OP_ADD, product, epilogue.bias->expr);
+}
+
+// The operand as [batch, free, contracted], or [batch, contracted, free] for the right one.
+static sy_value as_matrices(sy_compiler *c, const sy_node *node, int side) {
+  sy_value *x = sy_operand(c, node, side);
+  sy_ints batch = node->attrs[SY_DOT_LHS_BATCH + side], contracted = node->attrs[SY_DOT_LHS_CONTRACT + side];
+  int64_t free_dims[SY_MAX_RANK], order[SY_MAX_RANK], sizes[] = {1, 1, 1};
+  sy_ints rest = {0, free_dims};
+  for (int d = 0; d < x->type.rank; d++) {
+    if (!sy_ints_contain(batch, d) && !sy_ints_contain(contracted, d)) free_dims[rest.n++] = d;
+  }
+  sy_ints groups[] = {batch, side ? contracted : rest, side ? rest : contracted};
+  int rank = 0;
+  for (int g = 0; g < 3; g++) {
+    for (int i = 0; i < groups[g].n; i++) {
+      order[rank++] = groups[g].v[i];
+      sizes[g] *= x->type.dims[groups[g].v[i]];
+    }
+  }
+  sy_move move = sy_move_transpose(&x->type, (sy_ints){rank, order});
+  // A computed operand goes to memory in its own order, where other users find it too.
+  if (x->expr && x->expr->kind != SY_EXPR_LOAD) sy_materialize(c, x, sy_stored_dtype(x));
+  sy_value moved = sy_value_move(c, x, &move);
+  return sy_value_reshape(&moved, (sy_ints){3, sizes});
+}
+
+sy_expr *sy_lower_dot(sy_compiler *c, const sy_node *node, sy_epilogue epilogue) {
+  sy_value a = as_matrices(c, node, 0), b = as_matrices(c, node, 1);
+  return sy_matmul(c, &a, &b, node->type.dtype, (sy_precision)sy_attr(node, SY_DOT_PRECISION), epilogue);
+}

@@ -1,0 +1,133 @@
+// The forward pass: a value for each node, and steps for what cannot stay lazy.
+#include "host/compiler/lower.h"
+
+enum { LARGEST_EXPRESSION = 320 };
+
+static const char *name_of(const sy_node *node) {
+  return node->op == SY_OP_COMPOSITE ? node->name : sy_ops[node->op].name;
+}
+
+void sy_require_real(sy_compiler *c, const sy_node *node) {
+  bool real = !sy_is_complex(node->type.dtype);
+  for (int i = 0; i < node->nargs; i++) real &= !sy_is_complex(node->args[i]->type.dtype);
+  if (real) return;
+  sy_compiler_fail(c, sy_errorf(SY_UNIMPLEMENTED, "%s: the host plugin only moves complex numbers", name_of(node)));
+}
+
+sy_view sy_dense_home(sy_compiler *c, const sy_node *node) {
+  const sy_view *home = sy_fact_of(c, node)->home;
+  if (home && home->dtype == node->type.dtype && sy_layout_is_dense(&home->layout)) return *home;
+  return sy_temporary(c, node->type.dtype, sy_type_count(&node->type));
+}
+
+void sy_set_loaded(sy_compiler *c, const sy_node *node, const sy_view *view) {
+  sy_value_of(c, node)->expr = sy_expr_load(c, view);
+}
+
+static sy_expr *lower_iota(sy_compiler *c, const sy_node *node) {
+  sy_require_real(c, node);
+  int dim = (int)sy_attr(node, SY_DIM);
+  sy_view offsets = {.dtype = SY_U8};
+  for (int d = 0; d < node->type.rank; d++) sy_layout_push(&offsets.layout, node->type.dims[d], d == dim);
+  sy_dtype dtype = node->type.dtype;
+  bool wide = node->type.dims[dim] > INT32_MAX || sy_dtype_bytes(dtype) > 4;
+  if (dtype == (wide ? SY_U64 : SY_U32)) return sy_expr_iota(c, &offsets, dtype);
+  return sy_expr_as(c, sy_expr_iota(c, &offsets, wide ? SY_I64 : SY_I32), dtype);
+}
+
+static sy_expr *lower_product(sy_compiler *c, const sy_node *node, sy_epilogue epilogue) {
+  sy_require_real(c, node);
+  return node->op == SY_OP_DOT ? sy_lower_dot(c, node, epilogue) : sy_lower_convolution(c, node, epilogue);
+}
+
+static sy_expr *build_pointwise(sy_compiler *c, const sy_node *node) {
+  sy_expr *args[3] = {0};
+  for (int i = 0; i < node->nargs; i++) args[i] = sy_operand(c, node, i)->expr;
+  return sy_expr_op(c, node, args);
+}
+
+static sy_expr *lower_pointwise(sy_compiler *c, const sy_node *node) {
+  const sy_fact *fact = sy_fact_of(c, node);
+  if (fact->product) return lower_product(c, fact->product, (sy_epilogue){fact->home, sy_value_of(c, fact->bias)});
+  sy_expr *x = build_pointwise(c, node);
+  if (x->size > LARGEST_EXPRESSION) x->size = sy_expr_nodes(c, 1, &x).n;
+  if (x->size <= LARGEST_EXPRESSION) return x;
+  for (int i = 0; i < node->nargs; i++) {
+    sy_value *operand = sy_operand(c, node, i);
+    if (operand->expr->size > LARGEST_EXPRESSION / 4) sy_materialize(c, operand, sy_stored_dtype(operand));
+  }
+  return build_pointwise(c, node);
+}
+
+// A bitcast that changes the width reads the same dense bytes as another type.
+static sy_expr *reinterpret(sy_compiler *c, const sy_node *node) {
+  sy_value *x = sy_operand(c, node, 0);
+  sy_view view = sy_dense_view_of(c, x, x->type.dtype);
+  if (view.at.shifts || view.at.offset % sy_dtype_bytes(node->type.dtype)) view = sy_materialize(c, x, x->type.dtype);
+  view.dtype = node->type.dtype;
+  view.layout = sy_layout_line(sy_type_count(&node->type), 1);
+  return sy_expr_load(c, &view);
+}
+
+static void lower_node(sy_compiler *c, const sy_node *node, const sy_view *params) {
+  sy_fact *fact = sy_fact_of(c, node);
+  sy_expr **expr = &fact->value.expr;
+  if (sy_is_pointwise(node)) {
+    *expr = lower_pointwise(c, node);
+    return;
+  }
+  switch (node->op) {
+  case SY_OP_PARAMETER: *expr = sy_expr_load(c, &params[sy_attr(node, SY_INDEX)]); break;
+  case SY_OP_RESULT: break;
+  case SY_OP_CONSTANT:
+    *expr = sy_expr_constant(c, node->type.dtype, node->splat ? 1 : sy_type_count(&node->type), node->data);
+    break;
+  case SY_OP_IOTA: *expr = lower_iota(c, node); break;
+  case SY_OP_BITCAST: *expr = reinterpret(c, node); break;
+  case SY_OP_RESHAPE: *expr = sy_operand(c, node, 0)->expr; break;
+  case SY_OP_PAD: sy_lower_pad(c, node); break;
+  case SY_OP_CONCATENATE: sy_lower_concatenate(c, node); break;
+  case SY_OP_DYNAMIC_UPDATE_SLICE: sy_lower_update(c, node); break;
+  case SY_OP_GATHER: sy_lower_gather(c, node); break;
+  case SY_OP_SCATTER: sy_lower_scatter(c, node); break;
+  case SY_OP_REDUCE: sy_lower_reduce(c, node); break;
+  case SY_OP_REDUCE_WINDOW: sy_lower_reduce_window(c, node); break;
+  case SY_OP_SORT: sy_lower_sort(c, node); break;
+  case SY_OP_DOT:
+  case SY_OP_CONVOLUTION: *expr = lower_product(c, node, (sy_epilogue){fact->home, NULL}); break;
+  case SY_OP_COMPOSITE: sy_lower_composite(c, node); break;
+  default:
+    if (!sy_is_view(node)) sy_compiler_fail(c, sy_errorf(SY_UNIMPLEMENTED, "the host plugin has no %s", name_of(node)));
+    sy_lower_move(c, node);
+  }
+}
+
+static void settle(sy_compiler *c, const sy_node *node, const sy_view *view) {
+  sy_value *value = sy_value_of(c, node);
+  sy_store(c, view, value->expr);
+  // A plain view goes on reading what it read before, unless that is about to be overwritten.
+  bool plain = value->expr->kind == SY_EXPR_LOAD && value->expr->dtype == view->dtype;
+  if (!value->expr->uniform && (!plain || value->expr->view->at.region->twin)) sy_set_loaded(c, node, view);
+}
+
+void sy_lower(sy_compiler *c, const sy_func *func, const sy_view *params, const sy_view *results) {
+  // The results that each node is, as linked lists of their numbers plus one.
+  int *first_result = SY_NEW(c, int, func->nnodes);
+  int *next_result = SY_NEW(c, int, func->nresults);
+  for (int i = func->nresults - 1; i >= 0; i--) {
+    next_result[i] = first_result[func->results[i]->id];
+    first_result[func->results[i]->id] = i + 1;
+  }
+  for (int id = 0; id < func->nnodes; id++) c->facts[id].value.type = func->nodes[id]->type;
+  for (int id = 0; id < func->nnodes; id++) {
+    const sy_node *node = func->nodes[id];
+    sy_fact *fact = &c->facts[id];
+    if (!fact->live || fact->absorbed || sy_type_count(&node->type) == 0) continue;
+    lower_node(c, node, params);
+    for (int i = first_result[id]; i; i = next_result[i - 1]) settle(c, node, &results[i - 1]);
+    if (fact->shared && fact->value.expr->kind == SY_EXPR_CALL && !fact->value.expr->uniform) {
+      sy_view view = sy_dense_home(c, node);
+      settle(c, node, &view);
+    }
+  }
+}

@@ -1,0 +1,267 @@
+#include "host/compiler/nest.h"
+
+#include <stdlib.h>
+
+// A row of LONG_ROW elements pays for the calls of its own block. Tiles across layouts are TILE_SIDE wide, and a
+// reduction goes along rows if they have SHORT_ROW elements.
+enum { LONG_ROW = 256, TILE_SIDE = 32, SHORT_ROW = 16, LINE = 64 };
+
+typedef struct axis {
+  int64_t size, extent;
+  int64_t *strides; // for each port
+  bool reduced;
+} axis;
+
+typedef struct planner {
+  sy_compiler *c;
+  sy_nest *nest;
+  sy_view *views;
+  int rank;
+  axis axes[SY_MAX_RANK];
+  int grid_order[SY_MAX_RANK];
+} planner;
+
+// Finds axes along which every port has one stride. A load that shares none with the rest goes through a dense copy.
+static void find_axes(planner *p, const sy_exprs *inputs) {
+  sy_nest *nest = p->nest;
+  int64_t count = sy_product(p->views[0].layout.n, p->views[0].layout.sizes);
+  int64_t sizes[SY_MAX_RANK] = {count};
+  p->rank = 1;
+  for (int i = 0; i < nest->nports; i++) {
+    if (nest->ports[i].kind == SY_PORT_UNIFORM || sy_layout_refine(&p->views[i].layout, &p->rank, sizes)) continue;
+    if (i < nest->nstores) sy_compiler_fail(p->c, sy_errorf(SY_INTERNAL, "the stores of a loop share no axes"));
+    sy_expr *leaf = inputs->v[i - nest->nstores];
+    p->views[i] = sy_temporary(p->c, leaf->dtype, count);
+    sy_store(p->c, &p->views[i], leaf);
+    nest->ports[i].kind = SY_PORT_COPIED;
+  }
+  for (int d = 0; d < p->rank; d++) p->axes[d] = (axis){sizes[d], 1, SY_NEW(p->c, int64_t, nest->nports), false};
+  for (int i = 0; i < nest->nports; i++) {
+    int64_t strides[SY_MAX_RANK] = {0};
+    if (nest->ports[i].kind != SY_PORT_UNIFORM) sy_layout_fit(&p->views[i].layout, (sy_ints){p->rank, sizes}, strides);
+    for (int d = 0; d < p->rank; d++) p->axes[d].strides[i] = strides[d];
+  }
+  for (int d = 0; d < p->rank; d++) p->axes[d].reduced = p->axes[d].strides[0] == 0;
+}
+
+static int64_t elements_of(const planner *p, int port) {
+  int64_t count = 1;
+  for (int d = 0; d < p->rank; d++) count *= p->axes[d].strides[port] ? p->axes[d].size : 1;
+  return count;
+}
+
+// The axis along which a port moves least, or -1.
+static int fastest_axis(const planner *p, int port) {
+  int best = -1;
+  for (int d = 0; d < p->rank; d++) {
+    int64_t stride = llabs(p->axes[d].strides[port]);
+    if (stride && (best < 0 || stride <= llabs(p->axes[best].strides[port]))) best = d;
+  }
+  return best;
+}
+
+// The port whose order the loop follows: the store, or the largest load of a reduction.
+static int choose_leader(planner *p) {
+  sy_nest *nest = p->nest;
+  int64_t kept = elements_of(p, 0), reduced = 1;
+  for (int d = 0; d < p->rank; d++) reduced *= p->axes[d].reduced ? p->axes[d].size : 1;
+  int leader = 0;
+  for (int i = 1; i < nest->nports && reduced > 1; i++) {
+    if (nest->ports[i].kind == SY_PORT_COPIED && elements_of(p, i) > elements_of(p, leader)) leader = i;
+  }
+  int fastest = fastest_axis(p, leader);
+  nest->along_rows = kept == 1 || (fastest >= 0 && p->axes[fastest].reduced && reduced >= SHORT_ROW);
+  return leader;
+}
+
+static bool lies_outside(const planner *p, const axis *a, const axis *b, int leader) {
+  if (a->reduced != b->reduced) return a->reduced != p->nest->along_rows;
+  return b->strides[leader] && (!a->strides[leader] || llabs(a->strides[leader]) > llabs(b->strides[leader]));
+}
+
+static bool can_merge(const planner *p, const axis *outer, const axis *inner) {
+  for (int i = 0; i < p->nest->nports; i++) {
+    if (outer->strides[i] != inner->strides[i] * inner->size) return false;
+  }
+  return true;
+}
+
+static void order_axes(planner *p) {
+  int leader = choose_leader(p);
+  for (int d = 1; d < p->rank; d++) {
+    axis moving = p->axes[d];
+    int place = d;
+    for (; place > 0 && lies_outside(p, &moving, &p->axes[place - 1], leader); place--) {
+      p->axes[place] = p->axes[place - 1];
+    }
+    p->axes[place] = moving;
+  }
+  int rank = 0;
+  for (int d = 0; d < p->rank; d++) {
+    axis next = p->axes[d];
+    if (rank && can_merge(p, &p->axes[rank - 1], &next)) next.size *= p->axes[--rank].size;
+    p->axes[rank++] = next;
+  }
+  p->rank = rank;
+}
+
+// An axis that a block must span too, because some load would otherwise use one element of each cache line. Or -1.
+static int crossing_axis(const planner *p) {
+  for (int i = 1; i < p->nest->nports; i++) {
+    int fastest = fastest_axis(p, i);
+    if (p->nest->ports[i].kind != SY_PORT_COPIED || fastest < 0 || fastest == p->rank - 1) continue;
+    bool scattered = llabs(p->axes[p->rank - 1].strides[i]) > 1;
+    if (scattered && llabs(p->axes[fastest].strides[i]) * p->nest->ports[i].width < LINE) return fastest;
+  }
+  return -1;
+}
+
+static void choose_extents(planner *p) {
+  int64_t room = p->nest->routine.block;
+  int crossing = crossing_axis(p);
+  if (crossing >= 0) {
+    p->axes[crossing].extent = sy_min64(sy_min64(p->axes[crossing].size, TILE_SIDE), room);
+    room /= p->axes[crossing].extent;
+  }
+  for (int d = p->rank - 1; d >= 0; d--) {
+    axis *a = &p->axes[d];
+    room *= a->extent;
+    if (a->size > room) {
+      // Even pieces, in whole vectors where there is room for that.
+      int64_t unit = room >= TILE_SIDE ? TILE_SIDE : 1;
+      a->extent = sy_round_up(sy_ceil_div(a->size, sy_ceil_div(a->size, room / unit * unit)), unit);
+      return;
+    }
+    a->extent = a->size;
+    room /= a->size;
+    if (a->size >= LONG_ROW && d == p->rank - 1) return;
+  }
+}
+
+static void make_grid(planner *p) {
+  sy_nest *nest = p->nest;
+  for (int pass = 0; pass < 2; pass++) {
+    nest->nkept = nest->rank;
+    for (int d = 0; d < p->rank; d++) {
+      if (p->axes[d].reduced == pass && p->axes[d].extent < p->axes[d].size) p->grid_order[nest->rank++] = d;
+    }
+  }
+  nest->ragged[0] = nest->ragged[1] = -1;
+  for (int g = 0; g < nest->rank; g++) {
+    const axis *a = &p->axes[p->grid_order[g]];
+    nest->grid[g] = sy_ceil_div(a->size, a->extent);
+    if (a->size % a->extent) nest->ragged[nest->ragged[0] >= 0] = g;
+  }
+}
+
+static bool shape_exists(const sy_nest *nest, int shape) {
+  return (!(shape & 1) || nest->ragged[0] >= 0) && (!(shape & 2) || nest->ragged[1] >= 0);
+}
+
+static int64_t extent_in(const planner *p, int d, int shape) {
+  for (int k = 0; k < 2; k++) {
+    if ((shape >> k & 1) && p->grid_order[p->nest->ragged[k]] == d) return p->axes[d].size % p->axes[d].extent;
+  }
+  return p->axes[d].extent;
+}
+
+// Describes the copy of a port's part of a block, from memory to a register. True if no copy is needed.
+static bool describe_block(const planner *p, int port, int shape, sy_copy *copy) {
+  copy->element_bytes = p->nest->ports[port].width;
+  copy->rank = 0;
+  for (int d = 0; d < p->rank; d++) {
+    int64_t extent = extent_in(p, d, shape);
+    if (extent == 1 || (port == 0 && p->axes[d].reduced)) continue;
+    copy->sizes[copy->rank] = extent;
+    copy->from_strides[copy->rank++] = p->axes[d].strides[port];
+  }
+  bool contiguous = true;
+  int64_t stride = 1;
+  for (int d = copy->rank - 1; d >= 0; d--) {
+    copy->to_strides[d] = stride;
+    contiguous &= copy->from_strides[d] == stride;
+    stride *= copy->sizes[d];
+  }
+  return contiguous;
+}
+
+static void plan_port(planner *p, int i) {
+  sy_nest *nest = p->nest;
+  sy_port *port = &nest->ports[i];
+  if (port->kind == SY_PORT_UNIFORM) return;
+  port->jumps = SY_KEEP(p->c, int64_t, nest->rank);
+  for (int g = 0; g < nest->rank; g++) {
+    const axis *a = &p->axes[p->grid_order[g]];
+    port->jumps[g] = a->strides[i] * a->extent * (port->kind == SY_PORT_IOTA ? 1 : port->width);
+  }
+  sy_copy copies[SY_BLOCK_SHAPES] = {0};
+  bool contiguous = port->kind == SY_PORT_COPIED;
+  for (int shape = 0; shape < SY_BLOCK_SHAPES; shape++) {
+    if (shape_exists(nest, shape)) contiguous &= describe_block(p, i, shape, &copies[shape]);
+  }
+  if (contiguous) port->kind = SY_PORT_DIRECT;
+  for (int shape = 0; shape < SY_BLOCK_SHAPES && !contiguous; shape++) {
+    if (!shape_exists(nest, shape)) continue;
+    sy_copy *copy = SY_KEEP(p->c, sy_copy, 1);
+    *copy = copies[shape];
+    if (i < nest->nstores) sy_copy_turn_around(copy);
+    if (port->kind == SY_PORT_COPIED) sy_copy_simplify(copy);
+    port->copies[shape] = copy;
+  }
+}
+
+static void measure(planner *p) {
+  sy_nest *nest = p->nest;
+  for (int shape = 0; shape < SY_BLOCK_SHAPES; shape++) {
+    nest->counts[shape] = nest->kept_counts[shape] = 1;
+    for (int d = 0; d < p->rank && shape_exists(nest, shape); d++) {
+      nest->counts[shape] *= extent_in(p, d, shape);
+      if (!p->axes[d].reduced) nest->kept_counts[shape] *= extent_in(p, d, shape);
+    }
+  }
+  double each = 0.03 * nest->routine.cost;
+  for (const sy_port *port = nest->ports; port < nest->ports + nest->nports; port++) {
+    if (port->kind != SY_PORT_UNIFORM) each += 0.01 * port->width + (port->kind == SY_PORT_DIRECT ? 0 : 0.1);
+  }
+  nest->nanoseconds = each * (double)nest->counts[0] * (double)sy_product(nest->rank, nest->grid);
+}
+
+static void list_ports(planner *p, const sy_view *to, const sy_exprs *inputs) {
+  sy_nest *nest = p->nest;
+  nest->nports = nest->nstores + inputs->n;
+  nest->ports = SY_KEEP(p->c, sy_port, nest->nports);
+  p->views = SY_NEW(p->c, sy_view, nest->nports);
+  for (int i = 0; i < nest->nstores; i++) {
+    p->views[i] = to[i];
+    nest->ports[i] = (sy_port){SY_PORT_COPIED, nest->routine.results[i], .width = sy_dtype_bytes(to[i].dtype)};
+  }
+  for (int i = 0; i < inputs->n; i++) {
+    const sy_expr *leaf = inputs->v[i];
+    sy_port_kind kind = leaf->uniform ? SY_PORT_UNIFORM : leaf->kind == SY_EXPR_IOTA ? SY_PORT_IOTA : SY_PORT_COPIED;
+    p->views[nest->nstores + i] = *leaf->view;
+    nest->ports[nest->nstores + i] = (sy_port){kind, i, sy_dtype_bytes(leaf->dtype), .start = leaf->view->at.offset};
+  }
+}
+
+sy_step *sy_nest_emit(sy_compiler *c, sy_nest *nest, int nstores, const sy_view *to, sy_expr *const *roots,
+                      sy_step_fn run) {
+  sy_exprs inputs = {0};
+  nest->routine = sy_routine_build(c, nstores, roots, &inputs);
+  nest->nstores = nstores;
+  planner p = {.c = c, .nest = nest};
+  list_ports(&p, to, &inputs);
+  find_axes(&p, &inputs);
+  order_axes(&p);
+  choose_extents(&p);
+  make_grid(&p);
+  for (int i = 0; i < nest->nports; i++) plan_port(&p, i);
+  measure(&p);
+  sy_step *step = sy_emit(c, run, nest, nstores, nest->nports, nest->nanoseconds);
+  sy_layout *layouts = SY_NEW(c, sy_layout, nest->nports);
+  for (int i = 0; i < nest->nports; i++) {
+    step->operands[i] = p.views[i].at;
+    layouts[i] = p.views[i].layout;
+  }
+  if (nest->nkept == nest->rank && nest->counts[0] == nest->kept_counts[0]) step->layouts = layouts;
+  return step;
+}

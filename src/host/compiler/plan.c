@@ -1,0 +1,81 @@
+// Running the compiler's passes, and running a plan.
+#include <stdlib.h>
+
+#include "host/compiler/lower.h"
+
+static sy_view *open_slots(sy_compiler *c, int count, sy_node *const *nodes, int first_slot, sy_type **types) {
+  sy_view *views = SY_NEW(c, sy_view, count);
+  sy_region *regions = SY_KEEP(c, sy_region, count);
+  *types = SY_KEEP(c, sy_type, count);
+  for (int i = 0; i < count; i++) {
+    const sy_type *type = &nodes[i]->type;
+    (*types)[i] = *type;
+    regions[i] = (sy_region){.slot = first_slot + i, .bytes = sy_type_bytes(type)};
+    views[i] = (sy_view){{.region = &regions[i]}, type->dtype, sy_layout_line(sy_type_count(type), 1)};
+  }
+  return views;
+}
+
+static void run_passes(sy_compiler *c, const sy_func *func) {
+  sy_plan *plan = c->plan;
+  plan->nparams = func->nparams;
+  plan->nresults = func->nresults;
+  plan->donations = SY_KEEP(c, int, plan->nparams);
+  plan->reuses = SY_KEEP(c, int, plan->nresults);
+  sy_view *params = open_slots(c, plan->nparams, func->params, 0, &plan->params);
+  sy_view *results = open_slots(c, plan->nresults, func->results, plan->nparams, &plan->results);
+  for (int i = 0; i < plan->nparams; i++) {
+    int result = plan->donations[i] = func->aliases[i];
+    if (result < 0 || results[result].at.region->twin) continue;
+    params[i].at.region->twin = results[result].at.region;
+    results[result].at.region->twin = params[i].at.region;
+  }
+  func = sy_inline_composites(c, func);
+  sy_analyze(c, func, results);
+  sy_lower(c, func, params, results);
+  sy_plan_memory(c, results);
+}
+
+static sy_error *compile(sy_compiler *c, const sy_func *func) {
+  if (setjmp(c->failure)) return c->error;
+  run_passes(c, func);
+  return NULL;
+}
+
+sy_error *sy_plan_create(const sy_machine *machine, sy_module *module, sy_plan **out) {
+  SY_TRY(sy_module_check(module));
+  sy_compiler c = {.machine = machine, .plan = calloc(1, sizeof(sy_plan))};
+  if (!c.plan) return sy_out_of_memory();
+  sy_error *error = compile(&c, sy_module_main(module));
+  sy_arena_destroy(&c.arena);
+  if (error) {
+    sy_plan_destroy(c.plan);
+    return error;
+  }
+  *out = c.plan;
+  return NULL;
+}
+
+void sy_plan_destroy(sy_plan *plan) {
+  if (!plan) return;
+  sy_arena_destroy(&plan->arena);
+  free(plan);
+}
+
+static char *resolve(const sy_address *at, char *const *slots) {
+  const sy_region *region = at->region;
+  if (!region || !region->bytes) return NULL;
+  int64_t offset = at->offset;
+  for (const sy_shift *shift = at->shifts; shift; shift = shift->next) {
+    offset += sy_clamp_index(sy_load_index(shift->dtype, resolve(&shift->index, slots)), shift->limit) * shift->bytes;
+  }
+  return (region->constant ? (char *)region->constant : slots[region->slot] + region->offset) + offset;
+}
+
+void sy_plan_run(const sy_plan *plan, const sy_machine *machine, char *const *slots) {
+  char *operands[SY_MAX_OPERANDS];
+  for (const sy_step *step = plan->steps; step; step = step->next) {
+    for (int i = 0; i < step->noperands; i++) operands[i] = resolve(&step->operands[i], slots);
+    step->run(machine, step->params, operands);
+  }
+}

@@ -1,0 +1,25 @@
+// A compiled program: a list of steps over its arguments, its results and one scratch slab.
+#pragma once
+
+#include "host/kernels/kernels.h"
+#include "ir/ir.h"
+
+typedef struct sy_plan {
+  int nparams, nresults;
+  sy_type *params, *results;
+  int *donations; // for each parameter, the result that it is donated to, or -1
+  int *reuses;    // for each result, the donated parameter whose memory it may take over, or -1
+  int64_t slab_bytes;
+  double nanoseconds; // a rough guess at one run on one core
+  int nsteps;
+  const struct sy_step *steps;
+  sy_arena arena;
+} sy_plan;
+
+// Compiles the module's main function, and may add functions to the module. The plan does not refer to the module.
+sy_error *sy_plan_create(const sy_machine *machine, sy_module *module, sy_plan **out);
+void sy_plan_destroy(sy_plan *plan);
+
+// `slots` holds the arguments, then the results, then the slab, which is aligned to SY_SCRATCH_ALIGNMENT. They do not
+// overlap, except that a result may be the argument that `reuses` names. The machine is the one compiled for.
+void sy_plan_run(const sy_plan *plan, const sy_machine *machine, char *const *slots);

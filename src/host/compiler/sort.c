@@ -1,0 +1,183 @@
+// sort: a stable merge sort of each row's positions. A comparator of the form f(a) < f(b) is turned into integer keys
+// beforehand; any other is run for each comparison.
+#include "host/compiler/lower.h"
+#include "host/compiler/routine.h"
+
+enum { DEEPEST_KEY = 12, INSERTION_RUN = 8 };
+
+typedef struct entry {
+  int64_t key, position;
+} entry;
+
+// Its step's operands are the scratch, the n results, the n inputs and the keys; all are [rows, length].
+typedef struct sorter {
+  int n;
+  int *widths;
+  int64_t rows, rows_per_tile, length;
+  bool keyed;
+  sy_routine routine;
+  const char *const *constants;
+} sorter;
+
+typedef struct sort_call {
+  const sorter *sorter;
+  char *const *operands;
+} sort_call;
+
+typedef struct judge {
+  const sorter *sorter;
+  char *const *inputs;
+  sy_frame frame;
+} judge;
+
+static bool run_comparator(judge *j, const entry *a, const entry *b) {
+  const sorter *s = j->sorter;
+  for (int64_t i = 0; i < s->n; i++) {
+    j->frame.cells[2 * i] = j->inputs[i] + a->position * s->widths[i];
+    j->frame.cells[2 * i + 1] = j->inputs[i] + b->position * s->widths[i];
+  }
+  sy_routine_run(&s->routine, &j->frame, 1);
+  return *j->frame.cells[s->routine.results[0]];
+}
+
+// There is no judge when there are keys.
+static inline bool precedes(judge *j, const entry *a, const entry *b) {
+  return j ? run_comparator(j, a, b) : a->key < b->key;
+}
+
+static void insertion_sort(judge *j, entry *entries, int64_t count) {
+  for (int64_t i = 1; i < count; i++) {
+    entry moving = entries[i];
+    int64_t place = i;
+    for (; place > 0 && precedes(j, &moving, &entries[place - 1]); place--) entries[place] = entries[place - 1];
+    entries[place] = moving;
+  }
+}
+
+static void merge(judge *j, const entry *left, const entry *middle, const entry *end, entry *out) {
+  const entry *right = middle;
+  while (left < middle && right < end) {
+    bool takes_right = precedes(j, right, left);
+    *out++ = *(takes_right ? right : left);
+    right += takes_right;
+    left += !takes_right;
+  }
+  while (left < middle) *out++ = *left++;
+  while (right < end) *out++ = *right++;
+}
+
+// Gives whichever of the two arrays ends up sorted.
+static entry *merge_sort(judge *j, entry *entries, entry *spare, int64_t count) {
+  for (int64_t i = 0; i < count; i += INSERTION_RUN) insertion_sort(j, entries + i, sy_min64(INSERTION_RUN, count - i));
+  for (int64_t run = INSERTION_RUN; run < count; run *= 2) {
+    for (int64_t i = 0; i < count; i += 2 * run) {
+      merge(j, entries + i, entries + sy_min64(i + run, count), entries + sy_min64(i + 2 * run, count), spare + i);
+    }
+    entry *merged = spare;
+    spare = entries;
+    entries = merged;
+  }
+  return entries;
+}
+
+static void sort_tile(const void *context, int64_t tile, int worker) {
+  const sort_call *call = context;
+  const sorter *s = call->sorter;
+  char *const *results = call->operands + 1;
+  judge j;
+  j.sorter = s;
+  j.inputs = results + s->n;
+  if (!s->keyed) sy_routine_open_region(&s->routine, s->constants, &j.frame, 1);
+  const int64_t *keys = (const int64_t *)j.inputs[s->n];
+  entry *entries = (entry *)call->operands[0] + (s->rows_per_tile < s->rows ? 2 * s->length * worker : 0);
+  for (int64_t row = tile * s->rows_per_tile; row < sy_min64(s->rows, (tile + 1) * s->rows_per_tile); row++) {
+    int64_t first = row * s->length;
+    for (int64_t i = 0; i < s->length; i++) entries[i] = (entry){keys ? keys[first + i] : 0, first + i};
+    const entry *sorted = merge_sort(s->keyed ? NULL : &j, entries, entries + s->length, s->length);
+    for (int k = 0; k < s->n; k++) {
+      int64_t width = s->widths[k];
+      for (int64_t i = 0; i < s->length; i++) {
+        memcpy(results[k] + (first + i) * width, j.inputs[k] + sorted[i].position * width, (size_t)width);
+      }
+    }
+  }
+}
+
+static void run_sort(const sy_machine *machine, const void *params, char *const *operands) {
+  sort_call call = {params, operands};
+  sy_pool_run(machine->pool, sort_tile, &call, sy_ceil_div(call.sorter->rows, call.sorter->rows_per_tile));
+}
+
+// Whether b is what a would be if it read the right-hand parameters in place of the left-hand ones.
+static bool mirrors(const sy_node *a, const sy_node *b, int depth) {
+  if (a->op != b->op || a->type.dtype != b->type.dtype || depth > DEEPEST_KEY) return false;
+  if (a->op == SY_OP_CONSTANT) return a == b;
+  if (a->op == SY_OP_PARAMETER)
+    return sy_attr(a, SY_INDEX) % 2 == 0 && sy_attr(b, SY_INDEX) == sy_attr(a, SY_INDEX) + 1;
+  if (!(sy_ops[a->op].traits & SY_POINTWISE)) return false;
+  for (int i = 0; i < SY_MAX_ATTRS; i++) {
+    if (a->attrs[i].n && sy_attr(a, i) != sy_attr(b, i)) return false;
+  }
+  for (int i = 0; i < a->nargs; i++) {
+    if (!mirrors(a->args[i], b->args[i], depth + 1)) return false;
+  }
+  return true;
+}
+
+// Signed 64-bit keys that rise in the comparator's order, or NULL.
+static sy_expr *keys_of(sy_compiler *c, const sy_func *body, sy_expr *const *sides) {
+  const sy_node *test = body->results[0];
+  if (test->op != SY_OP_COMPARE) return NULL;
+  int64_t direction = sy_attr(test, SY_COMPARE_DIRECTION);
+  bool swapped = !mirrors(test->args[0], test->args[1], 0);
+  if ((direction != SY_LT && direction != SY_GT) || (swapped && !mirrors(test->args[1], test->args[0], 0))) return NULL;
+  sy_expr *key = sy_expr_region(c, body, sides)[test->args[0]->id];
+  if (sy_is_float(key->dtype)) {
+    // Adding zero makes the two zeros one key.
+    if (!sy_attr(test, SY_COMPARE_TOTAL)) key = sy_expr_arithmetic(c, SY_OP_ADD, key, sy_expr_int(c, key->dtype, 0));
+    key = sy_expr_total_order(c, key);
+  }
+  if (key->dtype == SY_U64) key = sy_expr_arithmetic(c, SY_OP_XOR, key, sy_expr_int(c, SY_U64, INT64_MIN));
+  key = sy_expr_as(c, key, SY_I64);
+  return (direction == SY_GT) != swapped ? sy_expr_arithmetic(c, SY_OP_NOT, key, NULL) : key;
+}
+
+void sy_lower_sort(sy_compiler *c, const sy_node *node) {
+  int n = node->nresults, rank = node->type.rank, dim = (int)sy_attr(node, SY_DIM);
+  if (dim < 0) dim += rank;
+  int64_t count = sy_type_count(&node->type), swap[SY_MAX_RANK];
+  for (int d = 0; d < rank; d++) swap[d] = d == dim ? rank - 1 : d == rank - 1 ? dim : d;
+  sorter *s = SY_KEEP(c, sorter, 1);
+  *s = (sorter){n, SY_KEEP(c, int, n), count / node->type.dims[dim], .length = node->type.dims[dim]};
+  sy_address *operands = SY_NEW(c, sy_address, 2 * n + 2);
+  sy_expr **sides = SY_NEW(c, sy_expr *, 2 * n);
+  sy_dtype *dtypes = SY_NEW(c, sy_dtype, 2 * n);
+  for (int64_t i = 0; i < n; i++) {
+    sy_dtype dtype = node->args[i]->type.dtype;
+    sy_move move = sy_move_transpose(&node->type, (sy_ints){rank, swap});
+    sy_value rows = sy_value_move(c, sy_value_of(c, node->args[i]), &move);
+    sy_view in = sy_dense_view_of(c, &rows, dtype);
+    sy_view out = dim == rank - 1 ? sy_dense_home(c, node->results[i]) : sy_temporary(c, dtype, count);
+    operands[1 + i] = out.at;
+    operands[1 + n + i] = in.at;
+    sides[2 * i] = sides[2 * i + 1] = sy_expr_load(c, &in);
+    dtypes[2 * i] = dtypes[2 * i + 1] = dtype;
+    s->widths[i] = sy_dtype_bytes(dtype);
+    move = sy_move_transpose(&rows.type, (sy_ints){rank, swap});
+    sy_view_move(c, &out, &move);
+    sy_set_loaded(c, node->results[i], &out);
+  }
+  sy_value keys = {sy_type_of(SY_I64, SY_INTS(count)), keys_of(c, node->body, sides)};
+  s->keyed = keys.expr != NULL;
+  if (s->keyed) {
+    operands[1 + n + n] = sy_dense_view_of(c, &keys, SY_I64).at;
+  } else {
+    s->routine = sy_routine_of_region(c, node->body, dtypes, (sy_dtype[]){SY_BOOL}, &s->constants);
+  }
+  double nanoseconds = (double)count * (s->keyed ? 40 : 300);
+  s->rows_per_tile = sy_items_per_tile(s->rows, nanoseconds);
+  int64_t workers = s->rows_per_tile < s->rows ? sy_pool_threads(c->machine->pool) : 1;
+  operands[0] = sy_scratch(c, (size_t)(workers * 2 * s->length) * sizeof(entry));
+  sy_step *step = sy_emit(c, run_sort, s, 1 + n, 2 * n + 2, nanoseconds);
+  memcpy(step->operands, operands, (size_t)step->noperands * sizeof *operands);
+}

@@ -1,0 +1,159 @@
+// The table of calls, errors and events.
+#include "host/pjrt/api.h"
+
+#include <stdlib.h>
+
+#include "host/pjrt/objects.h"
+
+#define REFUSED_CALLS(X)                                  \
+  X(PJRT_AsyncHostToDeviceTransferManager_AddMetadata)    \
+  X(PJRT_AsyncHostToDeviceTransferManager_BufferCount)    \
+  X(PJRT_AsyncHostToDeviceTransferManager_BufferSize)     \
+  X(PJRT_AsyncHostToDeviceTransferManager_Destroy)        \
+  X(PJRT_AsyncHostToDeviceTransferManager_Device)         \
+  X(PJRT_AsyncHostToDeviceTransferManager_RetrieveBuffer) \
+  X(PJRT_AsyncHostToDeviceTransferManager_SetBufferError) \
+  X(PJRT_AsyncHostToDeviceTransferManager_TransferData)   \
+  X(PJRT_Buffer_CopyRawToHost)                            \
+  X(PJRT_Buffer_DecreaseExternalReferenceCount)           \
+  X(PJRT_Buffer_IncreaseExternalReferenceCount)           \
+  X(PJRT_Buffer_OpaqueDeviceMemoryDataPointer)            \
+  X(PJRT_Buffer_UnsafePointer)                            \
+  X(PJRT_Client_CreateAliasBuffer)                        \
+  X(PJRT_Client_CreateBuffersForAsyncHostToDevice)        \
+  X(PJRT_Client_CreateUninitializedBuffer)                \
+  X(PJRT_Client_CreateViewOfDeviceBuffer)                 \
+  X(PJRT_Client_DmaMap)                                   \
+  X(PJRT_Client_DmaUnmap)                                 \
+  X(PJRT_Client_FulfillAliasBuffer)                       \
+  X(PJRT_Client_TopologyDescription)                      \
+  X(PJRT_Client_UpdateGlobalProcessInfo)                  \
+  X(PJRT_Compile)                                         \
+  X(PJRT_CopyToDeviceStream_AddChunk)                     \
+  X(PJRT_CopyToDeviceStream_CurrentBytes)                 \
+  X(PJRT_CopyToDeviceStream_Destroy)                      \
+  X(PJRT_CopyToDeviceStream_GranuleSize)                  \
+  X(PJRT_CopyToDeviceStream_TotalBytes)                   \
+  X(PJRT_Executable_DeserializeAndLoad)                   \
+  X(PJRT_Executable_GetCostAnalysis)                      \
+  X(PJRT_Executable_OptimizedProgram)                     \
+  X(PJRT_Executable_Serialize)                            \
+  X(PJRT_ExecuteContext_Create)                           \
+  X(PJRT_ExecuteContext_Destroy)                          \
+  X(PJRT_LoadedExecutable_Fingerprint)                    \
+  X(PJRT_LoadedExecutable_GetDeviceAssignment)            \
+  X(PJRT_TopologyDescription_Attributes)                  \
+  X(PJRT_TopologyDescription_Create)                      \
+  X(PJRT_TopologyDescription_Deserialize)                 \
+  X(PJRT_TopologyDescription_Destroy)                     \
+  X(PJRT_TopologyDescription_GetDeviceDescriptions)       \
+  X(PJRT_TopologyDescription_PlatformName)                \
+  X(PJRT_TopologyDescription_PlatformVersion)             \
+  X(PJRT_TopologyDescription_Serialize)
+
+static void destroy_error(PJRT_Error_Destroy_Args *args) { sy_error_release((sy_error *)args->error); }
+
+static void describe_error(PJRT_Error_Message_Args *args) {
+  sy_answer_text(sy_error_message((const sy_error *)args->error), &args->message, &args->message_size);
+}
+
+sy_error *sy_host_error_code(PJRT_Error_GetCode_Args *args) {
+  args->code = (PJRT_Error_Code)sy_error_code((const sy_error *)args->error);
+  return NULL;
+}
+
+sy_error *sy_host_initialize(PJRT_Plugin_Initialize_Args *args) {
+  (void)args;
+  return NULL;
+}
+
+sy_error *sy_host_plugin_attributes(PJRT_Plugin_Attributes_Args *args) {
+  args->attributes = NULL;
+  args->num_attributes = 0;
+  return NULL;
+}
+
+PJRT_Event sy_ready_event;
+
+PJRT_Event *sy_event_for(sy_stream *stream, uint64_t job) {
+  PJRT_Event *event = sy_stream_completed(stream) < job ? malloc(sizeof *event) : NULL;
+  if (!event) {
+    sy_stream_wait(stream, job);
+    return &sy_ready_event;
+  }
+  *event = (PJRT_Event){stream, job};
+  return event;
+}
+
+static bool is_ready(const PJRT_Event *event) {
+  return !event->stream || sy_stream_completed(event->stream) >= event->job;
+}
+
+sy_error *sy_host_event_destroy(PJRT_Event_Destroy_Args *args) {
+  if (args->event != &sy_ready_event) free(args->event);
+  return NULL;
+}
+
+sy_error *sy_host_event_is_ready(PJRT_Event_IsReady_Args *args) {
+  args->is_ready = is_ready(args->event);
+  return NULL;
+}
+
+sy_error *sy_host_event_error(PJRT_Event_Error_Args *args) {
+  return is_ready(args->event) ? NULL : sy_errorf(SY_FAILED_PRECONDITION, "PJRT_Event_Error: the event is not ready");
+}
+
+sy_error *sy_host_event_await(PJRT_Event_Await_Args *args) {
+  if (is_ready(args->event)) return NULL;
+  SY_TRY(sy_stream_enter(args->event->stream));
+  sy_stream_wait(args->event->stream, args->event->job);
+  sy_stream_leave(args->event->stream);
+  return NULL;
+}
+
+sy_error *sy_host_event_on_ready(PJRT_Event_OnReady_Args *args) {
+  bool ready = is_ready(args->event);
+  if (!ready) {
+    sy_stream *stream = args->event->stream;
+    SY_TRY(sy_stream_enter(stream));
+    sy_error *error = sy_stream_listen(stream, args->event->job, args->callback, args->user_arg, &ready);
+    sy_stream_leave(stream);
+    if (error) return error;
+  }
+  if (ready) args->callback(NULL, args->user_arg);
+  return NULL;
+}
+
+static PJRT_Error *too_short(const char *call, size_t given, size_t needed) {
+  return (PJRT_Error *)sy_errorf(SY_INVALID, "%s: its arguments have a struct_size of %zu, and API %d.%d needs %zu",
+                                 call, given, PJRT_API_MAJOR, PJRT_API_MINOR, needed);
+}
+
+#define DEFINE_OFFERED(call, function)                                     \
+  static PJRT_Error *entry_##call(call##_Args *args) {                     \
+    if (args->struct_size < call##_Args_STRUCT_SIZE)                       \
+      return too_short(#call, args->struct_size, call##_Args_STRUCT_SIZE); \
+    return (PJRT_Error *)function(args);                                   \
+  }
+SY_OFFERED_CALLS(DEFINE_OFFERED)
+
+#define DEFINE_REFUSED(call)                                                                         \
+  static PJRT_Error *entry_##call(call##_Args *args) {                                               \
+    (void)args;                                                                                      \
+    return (PJRT_Error *)sy_errorf(SY_UNIMPLEMENTED, "%s is not offered by the host plugin", #call); \
+  }
+REFUSED_CALLS(DEFINE_REFUSED)
+
+#define OFFERED_SLOT(call, function) .call = entry_##call,
+#define REFUSED_SLOT(call) .call = entry_##call,
+
+const PJRT_Api *sy_host_api(void) {
+  static sy_pjrt_trim_extension trim = {{sizeof trim, SY_PJRT_EXTENSION_TRIM, NULL}, sy_host_trim};
+  static const PJRT_Api api = {.struct_size = PJRT_Api_STRUCT_SIZE,
+                               .extension_start = &trim.base,
+                               .pjrt_api_version = {PJRT_Api_Version_STRUCT_SIZE, NULL, PJRT_API_MAJOR, PJRT_API_MINOR},
+                               .PJRT_Error_Destroy = destroy_error,
+                               .PJRT_Error_Message = describe_error,
+                               SY_OFFERED_CALLS(OFFERED_SLOT) REFUSED_CALLS(REFUSED_SLOT)};
+  return &api;
+}

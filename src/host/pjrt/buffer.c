@@ -1,0 +1,131 @@
+// Buffers: their memory and what they say about themselves. All are dense and row-major.
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "host/pjrt/objects.h"
+
+PJRT_Buffer *sy_host_buffer_new(PJRT_Device *device, const sy_type *type, int64_t bytes) {
+  PJRT_Buffer *buffer = malloc(sizeof *buffer);
+  if (buffer) *buffer = (PJRT_Buffer){.device = device, .bytes = bytes, .type = *type};
+  return buffer;
+}
+
+bool sy_host_buffer_allocate(PJRT_Buffer *buffer) {
+  PJRT_Device *device = buffer->device;
+  sy_stream *stream = sy_stream_of(device);
+  buffer->extent = sy_heap_allocate(&stream->heap, buffer->bytes, sy_stream_completed(stream));
+  if (!buffer->extent) return false;
+  device->in_use += buffer->bytes;
+  device->peak_in_use = sy_max64(device->peak_in_use, device->in_use);
+  device->largest_allocation = sy_max64(device->largest_allocation, buffer->bytes);
+  device->allocations++;
+  return true;
+}
+
+void sy_host_buffer_vacate(PJRT_Buffer *buffer) {
+  if (!buffer->extent) return;
+  sy_stream *stream = sy_stream_of(buffer->device);
+  sy_heap_free(&stream->heap, buffer->extent, sy_stream_completed(stream));
+  buffer->device->in_use -= buffer->bytes;
+  buffer->extent = NULL;
+}
+
+sy_error *sy_host_exhausted(sy_stream *stream, const char *what, int64_t bytes) {
+  return sy_errorf(SY_EXHAUSTED,
+                   "out of memory: cannot allocate %" PRId64 " bytes for %s, with %" PRId64 " of %" PRId64 " in use",
+                   bytes, what, stream->heap.in_use, stream->heap.limit);
+}
+
+// In a forked child the memory is the parent's business.
+static void delete_buffer(PJRT_Buffer *buffer) {
+  sy_error *error = sy_stream_enter(sy_stream_of(buffer->device));
+  if (error) {
+    sy_error_release(error);
+    return;
+  }
+  sy_host_buffer_vacate(buffer);
+  sy_stream_leave(sy_stream_of(buffer->device));
+}
+
+sy_error *sy_host_buffer_destroy(PJRT_Buffer_Destroy_Args *args) {
+  if (args->buffer) delete_buffer(args->buffer);
+  free(args->buffer);
+  return NULL;
+}
+
+sy_error *sy_host_buffer_delete(PJRT_Buffer_Delete_Args *args) {
+  delete_buffer(args->buffer);
+  return NULL;
+}
+
+sy_error *sy_host_buffer_is_deleted(PJRT_Buffer_IsDeleted_Args *args) {
+  SY_TRY(sy_stream_enter(sy_stream_of(args->buffer->device)));
+  args->is_deleted = !args->buffer->extent;
+  sy_stream_leave(sy_stream_of(args->buffer->device));
+  return NULL;
+}
+
+sy_error *sy_host_buffer_ready_event(PJRT_Buffer_ReadyEvent_Args *args) {
+  sy_stream *stream = sy_stream_of(args->buffer->device);
+  SY_TRY(sy_stream_enter(stream));
+  bool gone = !args->buffer->extent;
+  if (!gone) args->event = sy_event_for(stream, args->buffer->job);
+  sy_stream_leave(stream);
+  return gone ? sy_errorf(SY_INVALID, "the buffer has been deleted or donated") : NULL;
+}
+
+sy_error *sy_host_buffer_element_type(PJRT_Buffer_ElementType_Args *args) {
+  args->type = sy_dtype_to_pjrt(args->buffer->type.dtype);
+  return NULL;
+}
+
+sy_error *sy_host_buffer_dimensions(PJRT_Buffer_Dimensions_Args *args) {
+  args->dims = args->buffer->type.dims;
+  args->num_dims = (size_t)args->buffer->type.rank;
+  return NULL;
+}
+
+sy_error *sy_host_buffer_unpadded_dimensions(PJRT_Buffer_UnpaddedDimensions_Args *args) {
+  args->unpadded_dims = args->buffer->type.dims;
+  args->num_dims = (size_t)args->buffer->type.rank;
+  return NULL;
+}
+
+sy_error *sy_host_buffer_dynamic_dimensions(PJRT_Buffer_DynamicDimensionIndices_Args *args) {
+  args->dynamic_dim_indices = NULL;
+  args->num_dynamic_dims = 0;
+  return NULL;
+}
+
+sy_error *sy_host_buffer_layout(PJRT_Buffer_GetMemoryLayout_Args *args) {
+  static const int64_t descending[] = {15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0};
+  _Static_assert(SY_COUNT(descending) == SY_MAX_RANK, "one entry for each dimension");
+  int rank = args->buffer->type.rank;
+  args->layout = (PJRT_Buffer_MemoryLayout){.struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
+                                            .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
+                                                      .minor_to_major = descending + SY_MAX_RANK - rank,
+                                                      .minor_to_major_size = (size_t)rank},
+                                            .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
+  return NULL;
+}
+
+sy_error *sy_host_buffer_size(PJRT_Buffer_OnDeviceSizeInBytes_Args *args) {
+  args->on_device_size_in_bytes = (size_t)args->buffer->bytes;
+  return NULL;
+}
+
+sy_error *sy_host_buffer_device(PJRT_Buffer_Device_Args *args) {
+  args->device = args->buffer->device;
+  return NULL;
+}
+
+sy_error *sy_host_buffer_memory(PJRT_Buffer_Memory_Args *args) {
+  args->memory = &args->buffer->device->memory;
+  return NULL;
+}
+
+// A client that hears yes goes on to ask for the buffer's address, which is not offered.
+sy_error *sy_host_buffer_is_on_cpu(PJRT_Buffer_IsOnCpu_Args *args) {
+  args->is_on_cpu = false;
+  return NULL;
+}

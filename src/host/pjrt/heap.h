@@ -1,0 +1,42 @@
+// Memory for arrays: best fit, with splitting and joining, in large mappings backed by huge pages. Not thread-safe.
+//
+// Work runs in the order in which it was queued, so memory may be freed, and handed out again, while earlier work still
+// uses it. An extent's fence is the number of the last job that does. Only the host has to wait for it.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct sy_extent {
+  char *data; // aligned to a cache line
+  int64_t bytes;
+  uint64_t fence;
+  bool free;
+  struct sy_zone *zone;
+  struct sy_extent *before, *after;  // its neighbours in the zone
+  struct sy_extent *previous, *next; // in its bin
+} sy_extent;
+
+enum { SY_HEAP_BINS = 64 };
+
+typedef struct sy_bins {
+  uint64_t filled;
+  sy_extent *lists[SY_HEAP_BINS]; // free extents, by the logarithm of their size
+} sy_bins;
+
+// A zeroed heap with a limit is ready. Small arrays have zones of their own, so that they do not split large gaps.
+typedef struct sy_heap {
+  int64_t limit;
+  int64_t in_use, peak_in_use;
+  int64_t resident, peak_resident; // the pages that have been handed out and not given back to the system
+  sy_bins small, large;
+  struct sy_zone *zones;
+  sy_extent *spare;
+} sy_heap;
+
+// `completed` is the number of the last job that has finished. Allocation gives NULL if there is no room.
+sy_extent *sy_heap_allocate(sy_heap *heap, int64_t bytes, uint64_t completed);
+void sy_heap_free(sy_heap *heap, sy_extent *extent, uint64_t completed);
+void sy_heap_settle(sy_heap *heap, uint64_t completed); // gives back the free pages beyond the cache's bound
+void sy_heap_trim(sy_heap *heap, uint64_t completed);   // gives back all free pages
+void sy_heap_destroy(sy_heap *heap);

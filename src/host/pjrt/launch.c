@@ -1,0 +1,177 @@
+// Launching a program: check the arguments, allocate, and only then donate and run or queue.
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "host/pjrt/objects.h"
+
+// Handing a program to the stream's thread and hearing back costs tens of microseconds, so shorter ones run at once.
+enum { INLINE_NANOSECONDS = 100000, INLINE_SLOTS = 64 };
+
+typedef struct launch {
+  PJRT_Executable *executable;
+  const sy_plan *plan;
+  PJRT_Device *device;
+  sy_stream *stream;
+  PJRT_Buffer *const *arguments;
+  PJRT_Buffer **results;
+  sy_extent *slab;
+} launch;
+
+typedef struct queued_launch {
+  sy_job job;
+  PJRT_Executable *executable;
+  char *slots[];
+} queued_launch;
+
+static void run_queued(sy_job *job, const sy_machine *machine) {
+  queued_launch *queued = (queued_launch *)job;
+  sy_plan_run(queued->executable->plan, machine, queued->slots);
+  sy_host_executable_release(queued->executable);
+}
+
+static sy_error *check_arguments(const launch *l) {
+  for (int i = 0; i < l->plan->nparams; i++) {
+    const PJRT_Buffer *buffer = l->arguments[i];
+    if (!buffer || !buffer->extent) return sy_errorf(SY_INVALID, "argument %d has been deleted or donated", i);
+    if (buffer->device != l->device) {
+      return sy_errorf(SY_INVALID, "argument %d is on device %d, and the program runs on device %d", i,
+                       buffer->device->description.id, l->device->description.id);
+    }
+    if (buffer->type.dtype != l->plan->params[i].dtype || buffer->bytes != l->executable->bytes[i]) {
+      return sy_errorf(SY_INVALID,
+                       "argument %d has %" PRId64 " elements of %s, and the program takes %" PRId64 " of %s", i,
+                       sy_type_count(&buffer->type), sy_dtypes[buffer->type.dtype].name,
+                       sy_type_count(&l->plan->params[i]), sy_dtypes[l->plan->params[i].dtype].name);
+    }
+  }
+  return NULL;
+}
+
+static bool is_withheld(const PJRT_ExecuteOptions *options, int argument) {
+  if (!options || options->struct_size < PJRT_STRUCT_SIZE(PJRT_ExecuteOptions, num_non_donatable_input_indices)) {
+    return false;
+  }
+  for (size_t i = 0; i < options->num_non_donatable_input_indices; i++) {
+    if (options->non_donatable_input_indices[i] == argument) return true;
+  }
+  return false;
+}
+
+static sy_error *mark_donations(const launch *l, const PJRT_ExecuteOptions *options) {
+  uint64_t number = ++l->device->client->launches;
+  for (int i = 0; i < l->plan->nparams; i++) {
+    PJRT_Buffer *buffer = l->arguments[i];
+    bool donated = l->plan->donations[i] >= 0 && !is_withheld(options, i);
+    if (buffer->launch == number && (donated || buffer->donated)) {
+      return sy_errorf(SY_INVALID, "argument %d is passed twice, and donated", i);
+    }
+    buffer->launch = number;
+    buffer->donated = donated;
+  }
+  return NULL;
+}
+
+// The argument whose memory the result takes over, or NULL.
+static PJRT_Buffer *donor_of(const launch *l, int result) {
+  int argument = l->plan->reuses[result];
+  return argument >= 0 && l->arguments[argument]->donated ? l->arguments[argument] : NULL;
+}
+
+static sy_error *abandon(const launch *l, int nresults, bool exhausted) {
+  for (int i = 0; i < nresults; i++) {
+    sy_host_buffer_vacate(l->results[i]);
+    free(l->results[i]);
+    l->results[i] = NULL;
+  }
+  if (!exhausted) return sy_out_of_memory();
+  int64_t bytes = l->plan->slab_bytes;
+  for (int i = 0; i < l->plan->nresults; i++) {
+    int64_t more = donor_of(l, i) ? 0 : l->executable->bytes[l->plan->nparams + i];
+    bytes += sy_min64(more, INT64_MAX - bytes);
+  }
+  return sy_host_exhausted(l->stream, l->plan->slab_bytes ? "a program's results and scratch" : "a program's results",
+                           bytes);
+}
+
+static sy_error *allocate(launch *l) {
+  const sy_plan *plan = l->plan;
+  for (int i = 0; i < plan->nresults; i++) {
+    l->results[i] = sy_host_buffer_new(l->device, &plan->results[i], l->executable->bytes[plan->nparams + i]);
+    if (!l->results[i]) return abandon(l, i, false);
+    if (!donor_of(l, i) && !sy_host_buffer_allocate(l->results[i])) return abandon(l, i + 1, true);
+  }
+  if (plan->slab_bytes == 0) return NULL;
+  l->slab = sy_heap_allocate(&l->stream->heap, plan->slab_bytes, sy_stream_completed(l->stream));
+  return l->slab ? NULL : abandon(l, plan->nresults, true);
+}
+
+// Lists the memory that job `number` is about to use, and hands donated memory on.
+static void bind(const launch *l, uint64_t number, char **slots) {
+  for (int i = 0; i < l->plan->nparams; i++) {
+    l->arguments[i]->extent->fence = number;
+    *slots++ = l->arguments[i]->extent->data;
+  }
+  for (int i = 0; i < l->plan->nresults; i++) {
+    PJRT_Buffer *result = l->results[i], *donor = donor_of(l, i);
+    if (donor) {
+      result->extent = donor->extent;
+      donor->extent = NULL;
+    }
+    result->job = result->extent->fence = number;
+    *slots++ = result->extent->data;
+  }
+  *slots = l->slab ? l->slab->data : NULL;
+  if (l->slab) l->slab->fence = number;
+}
+
+static sy_error *start(launch *l, const PJRT_ExecuteOptions *options, PJRT_Event **event) {
+  sy_stream *stream = l->stream;
+  SY_TRY(check_arguments(l));
+  if (l->executable->donates) SY_TRY(mark_donations(l, options));
+  int nslots = l->plan->nparams + l->plan->nresults + 1;
+  bool at_once = l->plan->nanoseconds < INLINE_NANOSECONDS && nslots <= INLINE_SLOTS && sy_stream_idle(stream);
+  queued_launch *queued = at_once ? NULL : malloc(sizeof *queued + (size_t)nslots * sizeof(char *));
+  sy_error *error = at_once || queued ? allocate(l) : sy_out_of_memory();
+  if (error) {
+    free(queued);
+    return error;
+  }
+  if (queued) {
+    *queued = (queued_launch){{run_queued, NULL}, l->executable};
+    atomic_fetch_add(&l->executable->references, 1);
+    bind(l, stream->submitted + 1, queued->slots);
+    sy_stream_submit(stream, &queued->job);
+  } else {
+    char *slots[INLINE_SLOTS];
+    bind(l, stream->submitted, slots);
+    sy_plan_run(l->plan, &stream->machine, slots);
+  }
+  if (l->slab) sy_heap_free(&stream->heap, l->slab, sy_stream_completed(stream));
+  for (int i = 0; i < l->plan->nparams && l->executable->donates; i++) {
+    if (l->arguments[i]->donated) sy_host_buffer_vacate(l->arguments[i]);
+  }
+  if (event) *event = at_once ? &sy_ready_event : sy_event_for(stream, stream->submitted);
+  return NULL;
+}
+
+sy_error *sy_host_execute(PJRT_LoadedExecutable_Execute_Args *args) {
+  PJRT_LoadedExecutable *loaded = args->executable;
+  const sy_plan *plan = loaded->executable->plan;
+  PJRT_Device *device = args->execute_device ? args->execute_device : loaded->device;
+  if (atomic_load(&loaded->deleted)) return sy_errorf(SY_FAILED_PRECONDITION, "the executable has been deleted");
+  if (device->client != loaded->device->client) return sy_errorf(SY_INVALID, "the device belongs to another client");
+  if (args->num_devices != 1 || args->num_args != (size_t)plan->nparams) {
+    return sy_errorf(SY_INVALID, "the program takes %d arguments on one device, not %zu on %zu", plan->nparams,
+                     args->num_args, args->num_devices);
+  }
+  launch l = {.executable = loaded->executable,
+              .plan = plan,
+              .device = device,
+              .stream = sy_stream_of(device),
+              .arguments = plan->nparams ? args->argument_lists[0] : NULL,
+              .results = plan->nresults ? args->output_lists[0] : NULL};
+  SY_TRY(sy_stream_enter(l.stream));
+  sy_error *error = start(&l, args->options, args->device_complete_events);
+  sy_stream_leave(l.stream);
+  return error;
+}

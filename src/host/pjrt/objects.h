@@ -1,0 +1,169 @@
+// The objects behind PJRT's handles, and the calls that the plugin offers. A PJRT_Error is an sy_error.
+#pragma once
+
+#include "host/compiler/plan.h"
+#include "host/pjrt/settings.h"
+#include "host/pjrt/stream.h"
+
+struct PJRT_DeviceDescription {
+  int id;
+  const char *kind;
+  char text[160];
+  PJRT_NamedValue attributes[2];
+};
+
+struct PJRT_Memory {
+  PJRT_Device *device;
+  char text[32];
+};
+
+struct PJRT_Device {
+  PJRT_Client *client;
+  PJRT_DeviceDescription description;
+  PJRT_Memory memory;
+  int64_t in_use, peak_in_use, allocations, largest_allocation;
+};
+
+struct PJRT_Client {
+  sy_settings settings;
+  sy_stream stream;
+  uint64_t launches;
+  PJRT_Device **devices;
+  PJRT_Memory **memories;
+  PJRT_Device chips[];
+};
+
+struct PJRT_Event {
+  sy_stream *stream; // NULL for the one event that is always ready
+  uint64_t job;
+};
+
+struct PJRT_Buffer {
+  PJRT_Device *device;
+  sy_extent *extent; // NULL once deleted or donated
+  uint64_t job;      // the one that fills it
+  uint64_t launch;   // the last that took it as an argument, and whether that one is to consume it
+  bool donated;
+  int64_t bytes;
+  sy_type type;
+};
+
+#define SY_MEMORY_KIND "device"
+
+static inline sy_stream *sy_stream_of(const PJRT_Device *device) { return &device->client->stream; }
+
+extern PJRT_Event sy_ready_event;
+// These need the stream's lock. An event that cannot be allocated is waited for instead, so making one cannot fail.
+PJRT_Event *sy_event_for(sy_stream *stream, uint64_t job);
+PJRT_Buffer *sy_host_buffer_new(PJRT_Device *device, const sy_type *type, int64_t bytes); // with no memory yet
+bool sy_host_buffer_allocate(PJRT_Buffer *buffer);
+void sy_host_buffer_vacate(PJRT_Buffer *buffer);
+sy_error *sy_host_exhausted(sy_stream *stream, const char *what, int64_t bytes);
+
+sy_error *sy_host_device_by_id(PJRT_Client *client, int64_t id, PJRT_Device **out);
+void sy_host_trim(PJRT_Client *client);
+
+#define SY_OFFERED_CALLS(X)                                                   \
+  X(PJRT_Error_GetCode, sy_host_error_code)                                   \
+  X(PJRT_Plugin_Initialize, sy_host_initialize)                               \
+  X(PJRT_Plugin_Attributes, sy_host_plugin_attributes)                        \
+  X(PJRT_Event_Destroy, sy_host_event_destroy)                                \
+  X(PJRT_Event_IsReady, sy_host_event_is_ready)                               \
+  X(PJRT_Event_Error, sy_host_event_error)                                    \
+  X(PJRT_Event_Await, sy_host_event_await)                                    \
+  X(PJRT_Event_OnReady, sy_host_event_on_ready)                               \
+  X(PJRT_Client_Create, sy_host_client_create)                                \
+  X(PJRT_Client_Destroy, sy_host_client_destroy)                              \
+  X(PJRT_Client_PlatformName, sy_host_platform_name)                          \
+  X(PJRT_Client_ProcessIndex, sy_host_process_index)                          \
+  X(PJRT_Client_PlatformVersion, sy_host_platform_version)                    \
+  X(PJRT_Client_Devices, sy_host_devices)                                     \
+  X(PJRT_Client_AddressableDevices, sy_host_addressable_devices)              \
+  X(PJRT_Client_LookupDevice, sy_host_lookup_device)                          \
+  X(PJRT_Client_LookupAddressableDevice, sy_host_lookup_addressable_device)   \
+  X(PJRT_Client_AddressableMemories, sy_host_memories)                        \
+  X(PJRT_Client_DefaultDeviceAssignment, sy_host_default_assignment)          \
+  X(PJRT_DeviceDescription_Id, sy_host_description_id)                        \
+  X(PJRT_DeviceDescription_ProcessIndex, sy_host_description_process)         \
+  X(PJRT_DeviceDescription_Attributes, sy_host_description_attributes)        \
+  X(PJRT_DeviceDescription_Kind, sy_host_description_kind)                    \
+  X(PJRT_DeviceDescription_DebugString, sy_host_description_debug_string)     \
+  X(PJRT_DeviceDescription_ToString, sy_host_description_string)              \
+  X(PJRT_Device_GetDescription, sy_host_device_description)                   \
+  X(PJRT_Device_IsAddressable, sy_host_device_is_addressable)                 \
+  X(PJRT_Device_LocalHardwareId, sy_host_device_hardware_id)                  \
+  X(PJRT_Device_AddressableMemories, sy_host_device_memories)                 \
+  X(PJRT_Device_DefaultMemory, sy_host_device_default_memory)                 \
+  X(PJRT_Device_MemoryStats, sy_host_device_memory_stats)                     \
+  X(PJRT_Memory_Id, sy_host_memory_id)                                        \
+  X(PJRT_Memory_Kind, sy_host_memory_kind)                                    \
+  X(PJRT_Memory_Kind_Id, sy_host_memory_kind_id)                              \
+  X(PJRT_Memory_DebugString, sy_host_memory_debug_string)                     \
+  X(PJRT_Memory_ToString, sy_host_memory_string)                              \
+  X(PJRT_Memory_AddressableByDevices, sy_host_memory_devices)                 \
+  X(PJRT_Client_BufferFromHostBuffer, sy_host_upload)                         \
+  X(PJRT_Buffer_ToHostBuffer, sy_host_download)                               \
+  X(PJRT_Buffer_CopyToDevice, sy_host_copy_to_device)                         \
+  X(PJRT_Buffer_CopyToMemory, sy_host_copy_to_memory)                         \
+  X(PJRT_Buffer_Destroy, sy_host_buffer_destroy)                              \
+  X(PJRT_Buffer_Delete, sy_host_buffer_delete)                                \
+  X(PJRT_Buffer_IsDeleted, sy_host_buffer_is_deleted)                         \
+  X(PJRT_Buffer_ReadyEvent, sy_host_buffer_ready_event)                       \
+  X(PJRT_Buffer_ElementType, sy_host_buffer_element_type)                     \
+  X(PJRT_Buffer_Dimensions, sy_host_buffer_dimensions)                        \
+  X(PJRT_Buffer_UnpaddedDimensions, sy_host_buffer_unpadded_dimensions)       \
+  X(PJRT_Buffer_DynamicDimensionIndices, sy_host_buffer_dynamic_dimensions)   \
+  X(PJRT_Buffer_GetMemoryLayout, sy_host_buffer_layout)                       \
+  X(PJRT_Buffer_OnDeviceSizeInBytes, sy_host_buffer_size)                     \
+  X(PJRT_Buffer_Device, sy_host_buffer_device)                                \
+  X(PJRT_Buffer_Memory, sy_host_buffer_memory)                                \
+  X(PJRT_Buffer_IsOnCpu, sy_host_buffer_is_on_cpu)                            \
+  X(PJRT_Client_Compile, sy_host_compile)                                     \
+  X(PJRT_Executable_Destroy, sy_host_executable_destroy)                      \
+  X(PJRT_Executable_Name, sy_host_executable_name)                            \
+  X(PJRT_Executable_NumReplicas, sy_host_executable_replicas)                 \
+  X(PJRT_Executable_NumPartitions, sy_host_executable_partitions)             \
+  X(PJRT_Executable_NumOutputs, sy_host_executable_outputs)                   \
+  X(PJRT_Executable_SizeOfGeneratedCodeInBytes, sy_host_executable_code_size) \
+  X(PJRT_Executable_OutputElementTypes, sy_host_executable_output_types)      \
+  X(PJRT_Executable_OutputDimensions, sy_host_executable_output_dimensions)   \
+  X(PJRT_Executable_OutputMemoryKinds, sy_host_executable_output_memories)    \
+  X(PJRT_Executable_Fingerprint, sy_host_executable_fingerprint)              \
+  X(PJRT_Executable_GetCompiledMemoryStats, sy_host_executable_memory_stats)  \
+  X(PJRT_LoadedExecutable_Destroy, sy_host_loaded_destroy)                    \
+  X(PJRT_LoadedExecutable_GetExecutable, sy_host_loaded_executable)           \
+  X(PJRT_LoadedExecutable_AddressableDevices, sy_host_loaded_devices)         \
+  X(PJRT_LoadedExecutable_Delete, sy_host_loaded_delete)                      \
+  X(PJRT_LoadedExecutable_IsDeleted, sy_host_loaded_is_deleted)               \
+  X(PJRT_LoadedExecutable_Execute, sy_host_execute)
+
+#define SY_DECLARE_CALL(call, function) sy_error *function(call##_Args *args);
+SY_OFFERED_CALLS(SY_DECLARE_CALL)
+#undef SY_DECLARE_CALL
+
+// Counted, since queued launches and several handles share one.
+struct PJRT_Executable {
+  atomic_int references;
+  sy_plan *plan;
+  bool donates;
+  int64_t *bytes; // of each parameter, then of each result
+  PJRT_Buffer_Type *types;
+  int64_t *dims;
+  size_t *ranks, *kind_sizes;
+  const char **kinds;
+  char fingerprint[17];
+};
+
+struct PJRT_LoadedExecutable {
+  PJRT_Executable *executable;
+  PJRT_Device *device;
+  atomic_bool deleted;
+};
+
+void sy_host_executable_release(PJRT_Executable *executable);
+
+static inline sy_error *sy_answer_text(const char *text, const char **out, size_t *size) {
+  *out = text;
+  *size = strlen(text);
+  return NULL;
+}

@@ -1,4 +1,6 @@
 // The PJRT client: devices, buffers, compiled programs and launches. Every call is thread-safe.
+//
+// In a forked child, and once the process is exiting, calls on an existing client fail and releases do no harm.
 #pragma once
 
 #include "base/error.h"
@@ -44,6 +46,7 @@ typedef struct sy_buffer {
   struct PJRT_Buffer *handle;
   int64_t bytes;
   sy_type type;
+  bool donated; // a launch took its memory
 } sy_buffer;
 
 // The elements are dense and row-major. They are free for reuse on return.
@@ -63,9 +66,10 @@ void sy_program_release(sy_program *program);
 // that the program donates may only be released afterwards. On failure nothing was donated.
 sy_error *sy_program_launch(sy_program *program, sy_buffer *const *arguments, sy_buffer **results);
 
-// Takes a bool scalar that a launch produced. If it turns out true, the next read or synchronize fails with
-// SY_OUT_OF_RANGE and a copy of `message`. Flags that are ready are settled on the way, so few are ever held.
-sy_error *sy_device_watch(sy_device *device, sy_buffer *flag, const char *message);
+// Takes a bool scalar that a launch produced. If it turns out true, the next read or synchronize fails with `code` and
+// a copy of `message`. Flags that are ready are settled on the way, so few are ever held. The flag is taken even when
+// this call fails.
+sy_error *sy_device_watch(sy_device *device, sy_buffer *flag, sy_code code, const char *message);
 
 // Counters of the whole process. The runtime keeps compiles, launches and the transfers.
 typedef enum sy_counter {

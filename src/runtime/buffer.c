@@ -1,0 +1,130 @@
+// Buffers, and copies to and from the host.
+#include <stdlib.h>
+
+#include "ir/ir.h"
+#include "runtime/client.h"
+
+// Up to this size the plugin copies the elements aside and the caller goes on. Beyond it, the plugin reads them where
+// they are and the caller waits.
+enum { STAGED_BYTES = 64 << 10 };
+
+struct sy_transfer {
+  sy_device *device;
+  PJRT_Event *done;
+  int64_t ticket; // the work that came before
+};
+
+sy_buffer *sy_buffer_create(sy_device *device, const sy_type *type, int64_t bytes) {
+  sy_buffer *buffer = malloc(sizeof *buffer);
+  if (!buffer) return NULL;
+  buffer->device = device;
+  buffer->handle = NULL;
+  buffer->bytes = bytes;
+  buffer->type = *type;
+  buffer->donated = false;
+  return buffer;
+}
+
+static void destroy_handle(const sy_buffer *buffer) {
+  sy_error_release(SY_DO(buffer->device->api, PJRT_Buffer_Destroy, .buffer = buffer->handle));
+}
+
+void sy_buffer_release(sy_buffer *buffer) {
+  if (!buffer) return;
+  if (buffer->handle && sy_client_alive(buffer->device->client)) {
+    destroy_handle(buffer);
+    if (!buffer->donated) buffer->device->allocated -= buffer->bytes;
+  }
+  free(buffer);
+}
+
+static sy_error *fill(sy_buffer *buffer, const void *elements) {
+  const sy_device *device = buffer->device;
+  bool staged = buffer->bytes <= STAGED_BYTES;
+  PJRT_Client_BufferFromHostBuffer_Args args = {
+      .struct_size = PJRT_Client_BufferFromHostBuffer_Args_STRUCT_SIZE,
+      .client = device->client->handle,
+      .data = buffer->bytes ? elements : "",
+      .type = sy_dtype_to_pjrt(buffer->type.dtype),
+      .dims = buffer->type.dims,
+      .num_dims = (size_t)buffer->type.rank,
+      .host_buffer_semantics = staged ? PJRT_HostBufferSemantics_kImmutableOnlyDuringCall
+                                      : PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes,
+      .device = device->handle,
+  };
+  SY_TRY(SY_CALL(device->api, PJRT_Client_BufferFromHostBuffer, &args));
+  buffer->handle = args.buffer;
+  sy_error *error = sy_event_finish(device->api, args.done_with_host_buffer);
+  if (error) destroy_handle(buffer);
+  return error;
+}
+
+sy_error *sy_buffer_upload(sy_device *device, const sy_type *type, const void *elements, sy_buffer **out) {
+  SY_TRY(sy_device_check(device));
+  SY_TRY(sy_type_check(type));
+  int64_t bytes = sy_type_bytes(type);
+  if (bytes && !elements) return sy_errorf(SY_INVALID, "there are no elements to upload");
+  sy_buffer *buffer = sy_buffer_create(device, type, bytes);
+  if (!buffer) return sy_out_of_memory();
+  sy_error *error = fill(buffer, elements);
+  if (sy_device_recover(device, error)) error = fill(buffer, elements);
+  if (error) {
+    free(buffer);
+    return error;
+  }
+  sy_device_account(device, bytes);
+  if (bytes > SY_QUEUE_ENTRY_BYTES) device->uploaded += bytes;
+  sy_counter_bump(SY_COUNT_UPLOADS);
+  *out = buffer;
+  return NULL;
+}
+
+sy_error *sy_buffer_start_copy(const sy_buffer *buffer, void *elements, PJRT_Event **done) {
+  *done = NULL;
+  if (buffer->donated) return sy_errorf(SY_FAILED_PRECONDITION, "the buffer was donated, so it cannot be read");
+  if (!buffer->bytes) return NULL;
+  if (!elements) return sy_errorf(SY_INVALID, "there is no memory to download to");
+  // Without a layout the copy would keep the device's own order.
+  int64_t minor_to_major[SY_MAX_RANK];
+  for (int i = 0; i < buffer->type.rank; i++) minor_to_major[i] = buffer->type.rank - 1 - i;
+  PJRT_Buffer_MemoryLayout row_major = {
+      .struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
+      .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
+                .minor_to_major = minor_to_major,
+                .minor_to_major_size = (size_t)buffer->type.rank},
+      .type = PJRT_Buffer_MemoryLayout_Type_Tiled,
+  };
+  PJRT_Buffer_ToHostBuffer_Args args =
+      SY_ARGS(PJRT_Buffer_ToHostBuffer, .src = buffer->handle, .host_layout = &row_major, .dst = elements,
+              .dst_size = (size_t)buffer->bytes);
+  SY_TRY(SY_CALL(buffer->device->api, PJRT_Buffer_ToHostBuffer, &args));
+  *done = args.event;
+  return NULL;
+}
+
+sy_error *sy_buffer_download(const sy_buffer *buffer, void *elements, sy_transfer **out) {
+  SY_TRY(sy_device_check(buffer->device));
+  sy_transfer *transfer = malloc(sizeof *transfer);
+  if (!transfer) return sy_out_of_memory();
+  *transfer = (sy_transfer){.device = buffer->device, .ticket = sy_queue_ticket(&buffer->device->queue)};
+  sy_error *error = sy_buffer_start_copy(buffer, elements, &transfer->done);
+  if (error) {
+    free(transfer);
+    return error;
+  }
+  sy_counter_bump(SY_COUNT_DOWNLOADS);
+  *out = transfer;
+  return NULL;
+}
+
+sy_error *sy_transfer_finish(sy_transfer *transfer) {
+  sy_transfer copy = *transfer;
+  free(transfer);
+  SY_TRY(sy_device_check(copy.device));
+  sy_error *error = sy_event_finish(copy.device->api, copy.done);
+  sy_queue_wait(&copy.device->queue, copy.ticket);
+  sy_error *earlier = sy_queue_take_failure(&copy.device->queue);
+  if (!earlier) return error;
+  sy_error_release(error); // most likely a consequence
+  return earlier;
+}

@@ -1,0 +1,15 @@
+// Looking for files, and writing programs out.
+#pragma once
+
+#include <stddef.h>
+
+#include "runtime/plugin.h"
+
+bool sy_format_path(char path[SY_PATH_BYTES], const char *format, ...) SY_PRINTF(2); // false if it does not fit
+bool sy_is_file(const char *path);
+// Finds an entry whose name is `prefix`, a digit, and anything else.
+bool sy_find_in_folder(const char *folder, const char *prefix, char path[SY_PATH_BYTES]);
+const char *sy_variable(const char *name); // NULL when unset or empty
+
+// Writes the text to a new file in the folder that SYSTOLIC_DUMP names, if it is set.
+sy_error *sy_dump_program(const char *label, const char *text, size_t length);

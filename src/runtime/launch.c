@@ -1,0 +1,100 @@
+// Running a program. Every eager op comes through here.
+#include <stdlib.h>
+
+#include "ir/text.h"
+#include "runtime/program.h"
+
+enum { HANDLES_ON_STACK = 128 };
+
+static bool has_type(const sy_buffer *buffer, const sy_type *type) {
+  bool same = buffer->type.dtype == type->dtype && buffer->type.rank == type->rank;
+  for (int i = 0; same && i < type->rank; i++) same = buffer->type.dims[i] == type->dims[i];
+  return same;
+}
+
+__attribute__((cold)) static sy_error *refuse(const sy_program *program, const sy_buffer *buffer, int index) {
+  if (!buffer) return sy_errorf(SY_INVALID, "argument %d is missing", index);
+  if (buffer->donated) return sy_errorf(SY_FAILED_PRECONDITION, "argument %d was donated to an earlier launch", index);
+  if (buffer->device != program->device) return sy_errorf(SY_INVALID, "argument %d is on another device", index);
+  char given[SY_TYPE_TEXT], wanted[SY_TYPE_TEXT];
+  sy_type_text(&buffer->type, given);
+  sy_type_text(&program->values[index].type, wanted);
+  return sy_errorf(SY_INVALID, "argument %d is %s, but the program takes %s", index, given, wanted);
+}
+
+// PJRT checks only an argument's size in bytes.
+static sy_error *take_arguments(const sy_program *program, sy_buffer *const *arguments, PJRT_Buffer **handles) {
+  for (int i = 0; i < program->nparams; i++) {
+    const sy_buffer *buffer = arguments[i];
+    if (!buffer || buffer->donated || buffer->device != program->device ||
+        !has_type(buffer, &program->values[i].type)) {
+      return refuse(program, buffer, i);
+    }
+    handles[i] = buffer->handle;
+  }
+  return NULL;
+}
+
+// `handles` has the arguments, then room for the results.
+static sy_error *execute(const sy_program *program, PJRT_Buffer **handles, PJRT_Event **done) {
+  PJRT_ExecuteOptions options = {.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE};
+  PJRT_Buffer *const *inputs = handles;
+  PJRT_Buffer **outputs = handles + program->nparams;
+  return SY_DO(program->device->api, PJRT_LoadedExecutable_Execute, .executable = program->handle, .options = &options,
+               .argument_lists = &inputs, .num_devices = 1, .num_args = (size_t)program->nparams,
+               .output_lists = &outputs, .device_complete_events = done, .execute_device = program->device->handle);
+}
+
+// Whatever can fail is done before the plugin is called, since that may donate. The new buffers wait in `made`,
+// so a failure leaves `results` as it was.
+static sy_error *launch(const sy_program *program, sy_buffer *const *arguments, sy_buffer **results,
+                        PJRT_Buffer **handles, sy_buffer **made) {
+  sy_device *device = program->device;
+  SY_TRY(take_arguments(program, arguments, handles));
+  int64_t bytes = program->new_bytes + (device->uploaded ? atomic_exchange(&device->uploaded, 0) : 0);
+  if (!sy_queue_empty(&device->queue)) sy_queue_make_room(&device->queue, bytes);
+
+  sy_error *error = NULL;
+  for (int i = 0; i < program->nresults; i++) {
+    const sy_program_value *value = &program->values[program->nparams + i];
+    made[i] = sy_buffer_create(device, &value->type, value->bytes);
+    if (!made[i]) error = sy_out_of_memory();
+  }
+  PJRT_Event *done = NULL;
+  if (!error) {
+    error = execute(program, handles, &done);
+    if (error && sy_device_recover(device, error)) error = execute(program, handles, &done);
+  }
+  if (error) {
+    for (int i = 0; i < program->nresults; i++) free(made[i]);
+    return error;
+  }
+
+  for (int i = 0; i < program->nparams; i++) {
+    if (program->values[i].donated) arguments[i]->donated = true;
+  }
+  for (int i = 0; i < program->nresults; i++) {
+    results[i] = made[i];
+    results[i]->handle = handles[program->nparams + i];
+  }
+  sy_device_account(device, program->new_bytes);
+  sy_queue_add_event(&device->queue, done, bytes);
+  sy_counter_bump(SY_COUNT_LAUNCHES);
+  return NULL;
+}
+
+sy_error *sy_program_launch(sy_program *program, sy_buffer *const *arguments, sy_buffer **results) {
+  SY_TRY(sy_device_check(program->device));
+  size_t count = (size_t)program->nparams + (size_t)program->nresults;
+  if (count <= HANDLES_ON_STACK) {
+    PJRT_Buffer *handles[HANDLES_ON_STACK];
+    sy_buffer *made[HANDLES_ON_STACK];
+    return launch(program, arguments, results, handles, made);
+  }
+  PJRT_Buffer **handles = malloc(count * sizeof(PJRT_Buffer *));
+  sy_buffer **made = malloc(count * sizeof(sy_buffer *));
+  sy_error *error = handles && made ? launch(program, arguments, results, handles, made) : sy_out_of_memory();
+  free(handles);
+  free(made);
+  return error;
+}

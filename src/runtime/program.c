@@ -1,0 +1,140 @@
+// Compiling programs, and sharing equal ones.
+#include "runtime/program.h"
+
+#include <stdlib.h>
+
+#include "ir/text.h"
+#include "runtime/files.h"
+
+// Enough of the protocol buffer format for a few small fields.
+typedef struct message {
+  size_t length;
+  char bytes[64];
+} message;
+
+static void put_varint(message *to, uint64_t value) {
+  for (; value >= 0x80; value >>= 7) to->bytes[to->length++] = (char)(value | 0x80);
+  to->bytes[to->length++] = (char)value;
+}
+
+static void put_int(message *to, unsigned field, int64_t value) {
+  put_varint(to, field << 3);
+  put_varint(to, (uint64_t)value);
+}
+
+static void put_message(message *to, unsigned field, const message *inner) {
+  put_varint(to, field << 3 | 2);
+  put_varint(to, inner->length);
+  memcpy(to->bytes + to->length, inner->bytes, inner->length);
+  to->length += inner->length;
+}
+
+// XLA's CompileOptionsProto for one replica and one partition on one device.
+static message compile_options(int device_id) {
+  enum { BUILD_OPTIONS = 3 };
+  enum { DEVICE_ORDINAL = 1, NUM_REPLICAS = 4, NUM_PARTITIONS = 5, DEVICE_ASSIGNMENT = 9 };
+  enum { REPLICA_COUNT = 1, COMPUTATION_COUNT = 2, COMPUTATION_DEVICES = 3 };
+  enum { REPLICA_DEVICE_IDS = 1 };
+  message ids = {0}, devices = {0}, assignment = {0}, build = {0}, options = {0};
+  put_varint(&ids, (uint64_t)device_id);
+  put_message(&devices, REPLICA_DEVICE_IDS, &ids);
+  put_int(&assignment, REPLICA_COUNT, 1);
+  put_int(&assignment, COMPUTATION_COUNT, 1);
+  put_message(&assignment, COMPUTATION_DEVICES, &devices);
+  put_int(&build, DEVICE_ORDINAL, -1); // left out, it would mean device 0 rather than "see the assignment"
+  put_int(&build, NUM_REPLICAS, 1);
+  put_int(&build, NUM_PARTITIONS, 1);
+  put_message(&build, DEVICE_ASSIGNMENT, &assignment);
+  put_message(&options, BUILD_OPTIONS, &build);
+  return options;
+}
+
+static sy_error *compile(sy_program *program) {
+  const sy_device *device = program->device;
+  message options = compile_options(device->id);
+  PJRT_Program source = {.struct_size = PJRT_Program_STRUCT_SIZE,
+                         .code = program->text,
+                         .code_size = program->length,
+                         .format = "mlir",
+                         .format_size = strlen("mlir")};
+  PJRT_Client_Compile_Args args = SY_ARGS(PJRT_Client_Compile, .client = device->client->handle, .program = &source,
+                                          .compile_options = options.bytes, .compile_options_size = options.length);
+  SY_TRY(SY_CALL(device->api, PJRT_Client_Compile, &args));
+  program->handle = args.executable;
+  sy_counter_bump(SY_COUNT_COMPILES);
+  return NULL;
+}
+
+static sy_program *describe(sy_device *device, const sy_func *func) {
+  int count = func->nparams + func->nresults;
+  sy_program *program = malloc(sizeof *program + (size_t)count * sizeof(sy_program_value));
+  if (!program) return NULL;
+  *program = (sy_program){.device = device, .references = 1, .nparams = func->nparams, .nresults = func->nresults};
+  for (int i = 0; i < count; i++) {
+    bool is_param = i < func->nparams;
+    const sy_type *type = is_param ? &func->params[i]->type : &func->results[i - func->nparams]->type;
+    sy_program_value *value = &program->values[i];
+    *value = (sy_program_value){*type, sy_type_bytes(type), is_param && func->aliases[i] >= 0};
+    program->new_bytes += is_param ? -value->bytes * value->donated : value->bytes;
+  }
+  return program;
+}
+
+static void destroy(sy_program *program) {
+  if (program->handle) {
+    sy_error_release(SY_DO(program->device->api, PJRT_LoadedExecutable_Destroy, .executable = program->handle));
+  }
+  free(program->text);
+  free(program);
+}
+
+// Gives a reference to the live program with the same text, if there is one. Otherwise a program that has been compiled
+// is listed for sharing. One that cannot be listed works all the same.
+static sy_program *share(sy_program *program) {
+  sy_device *device = program->device;
+  pthread_mutex_lock(&device->programs_lock);
+  sy_program *live = sy_map_find(&device->programs, &program->hash, sizeof program->hash);
+  if (!live && program->handle)
+    sy_error_release(sy_map_put(&device->programs, &program->hash, sizeof program->hash, program));
+  if (live && (live->length != program->length || memcmp(live->text, program->text, live->length) != 0)) live = NULL;
+  if (live) live->references++;
+  pthread_mutex_unlock(&device->programs_lock);
+  return live;
+}
+
+// No lock is held while compiling, so another thread may get there first.
+static sy_error *find_or_compile(sy_program *program, const sy_module *module, const char *label, sy_program **live) {
+  SY_TRY(sy_print(module, &program->text, &program->length));
+  program->hash = sy_hash(program->text, program->length, 0);
+  *live = share(program);
+  if (*live) return NULL;
+  SY_TRY(sy_dump_program(label, program->text, program->length));
+  sy_error *error = compile(program);
+  if (sy_device_recover(program->device, error)) error = compile(program);
+  SY_TRY(sy_error_context(error, "compiling %s", label ? label : "a program"));
+  *live = share(program);
+  return NULL;
+}
+
+sy_error *sy_program_create(sy_device *device, const sy_module *module, const char *label, sy_program **out) {
+  SY_TRY(sy_device_check(device));
+  SY_TRY(sy_module_check(module));
+  sy_program *program = describe(device, sy_module_main(module)), *live = NULL;
+  if (!program) return sy_out_of_memory();
+  sy_error *error = find_or_compile(program, module, label, &live);
+  if (!error) *out = live ? live : program;
+  if (error || live) destroy(program);
+  return error;
+}
+
+void sy_program_release(sy_program *program) {
+  if (!program || !sy_client_alive(program->device->client)) return;
+  sy_device *device = program->device;
+  pthread_mutex_lock(&device->programs_lock);
+  bool last = --program->references == 0;
+  if (last && sy_map_find(&device->programs, &program->hash, sizeof program->hash) == program) {
+    sy_map_remove(&device->programs, &program->hash, sizeof program->hash);
+  }
+  pthread_mutex_unlock(&device->programs_lock);
+  if (last) destroy(program);
+}

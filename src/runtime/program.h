@@ -1,0 +1,22 @@
+// What a compiled program holds.
+#pragma once
+
+#include "runtime/client.h"
+
+typedef struct sy_program_value {
+  sy_type type;
+  int64_t bytes;
+  bool donated;
+} sy_program_value;
+
+struct sy_program {
+  sy_device *device;
+  PJRT_LoadedExecutable *handle;
+  int references; // guarded by the device's programs_lock
+  char *text;
+  size_t length;
+  uint64_t hash;
+  int64_t new_bytes; // of the results, less what is donated to them
+  int nparams, nresults;
+  sy_program_value values[]; // the parameters, then the results
+};

@@ -1,0 +1,45 @@
+// A device's unfinished work, oldest first. It bounds how far the caller runs ahead, and holds failures until they are
+// reported. Work that is done by the time that it is added takes no lock and no memory.
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "runtime/api.h"
+
+enum {
+  SY_QUEUE_BYTES = 64 << 20,
+  SY_QUEUE_ENTRY_BYTES = 4 << 10, // what each entry counts for beyond its own bytes
+  SY_QUEUE_ALWAYS = 2,            // entries that may be in flight whatever their size
+};
+
+typedef struct sy_pending {
+  struct sy_pending *next;
+  PJRT_Event *event;
+  int64_t bytes;
+  sy_code code;
+  unsigned char raised; // a watched flag is copied here, and fails the entry with its code and message
+  char message[];
+} sy_pending;
+
+typedef struct sy_queue {
+  const PJRT_Api *api;
+  pthread_mutex_t retiring; // held by the one thread that takes entries off, also while it waits for them
+  pthread_mutex_t lock;     // guards the list and `failure`, and is never held for long
+  sy_pending *first, *last;
+  _Atomic int64_t added, retired, bytes;
+  sy_error *failure;
+} sy_queue;
+
+void sy_queue_init(sy_queue *queue, const PJRT_Api *api);
+void sy_queue_destroy(sy_queue *queue); // waits for what is left
+
+static inline bool sy_queue_empty(sy_queue *queue) { return queue->retired == queue->added; }
+static inline int64_t sy_queue_ticket(sy_queue *queue) { return queue->added; } // stands for everything added so far
+
+void sy_queue_add_event(sy_queue *queue, PJRT_Event *event, int64_t bytes); // takes the event
+void sy_queue_add(sy_queue *queue, sy_pending *entry);                      // takes the entry, which is from malloc
+void sy_queue_poll(sy_queue *queue);                                        // retires what is done, without waiting
+void sy_queue_make_room(sy_queue *queue, int64_t bytes);
+void sy_queue_wait(sy_queue *queue, int64_t ticket);
+sy_error *sy_queue_take_failure(sy_queue *queue);

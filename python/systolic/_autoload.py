@@ -1,0 +1,63 @@
+"""Registers the device with PyTorch. That opens no plugin and starts no thread."""
+
+import importlib.util
+import os
+import sys
+import warnings
+from pathlib import Path
+
+NAME = "tpu"
+_UNNAMED = "privateuseone"
+
+
+def _native_folder() -> Path:
+    """Where the compiled parts are. In an editable install that is not beside this file."""
+    spec = importlib.util.find_spec("systolic._C")
+    if spec is None or spec.origin is None:
+        raise ImportError("Systolic's compiled parts are missing; install it with pip")
+    return Path(spec.origin).parent
+
+
+def _check_release(folder: Path, running: str) -> None:
+    built = (folder / "torch-version.txt").read_text().strip()
+    if built.partition("+")[0] != running.partition("+")[0]:
+        raise ImportError(
+            f"Systolic was built for PyTorch {built}, but this is {running}. Rebuild it from its source folder with "
+            "'pip install scikit-build-core xla-cpu-pjrt && pip install --no-build-isolation --no-deps .'"
+        )
+
+
+def register(*, defer_to_gpu: bool = False) -> None:
+    """Make "tpu" a device, once. With `defer_to_gpu`, do nothing on a machine that has a GPU and no TPU."""
+    import torch
+
+    taken_by = torch._C._get_privateuse1_backend_name()
+    if taken_by == NAME and sys.modules.get(f"torch.{NAME}") is sys.modules.get("systolic.device", False):
+        return
+    if taken_by != _UNNAMED:
+        raise ImportError(f"PyTorch has room for one added device, and another package has registered {taken_by!r}")
+    folder = _native_folder()
+    _check_release(folder, torch.__version__)
+
+    from systolic import _C, device
+
+    _C.configure(os.fsencode(folder / "libsystolic_host.so"), *(os.fsencode(entry) for entry in sys.path if entry))
+    # The added device becomes PyTorch's accelerator, which would take that role away from the GPU.
+    if defer_to_gpu and not _C.tpu_chip_count() and (torch.cuda.device_count() or torch.xpu.device_count()):
+        return
+    torch.utils.rename_privateuse1_backend(NAME)
+    _C.register()
+    torch._register_device_module(NAME, device)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+
+
+def autoload() -> None:
+    """The entry point that `import torch` calls. It must not raise, or PyTorch could not be imported at all."""
+    try:
+        register(defer_to_gpu=not os.environ.get("SYSTOLIC_PLUGIN"))
+    except Exception as error:
+        message = f'The "{NAME}" device is not available: {error}'
+        try:
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        except RuntimeWarning:  # warnings are errors in this process
+            print(message, file=sys.stderr)

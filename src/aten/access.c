@@ -1,0 +1,174 @@
+// Reading and writing strided views: strides become slices, reshapes, transposes and broadcasts of the cell's buffer.
+#include "aten/cell.h"
+#include "aten/nodes.h"
+#include "aten/state.h"
+#include "aten/view.h"
+
+typedef struct access {
+  sy_lowering *l;
+  const sy_arg *arg;
+  sy_view view;
+  sy_dtype index_dtype;
+} access;
+
+static bool begin(sy_lowering *l, const sy_arg *arg, access *out) {
+  *out = (access){.l = l, .arg = arg};
+  sy_error *error = sy_view_plan(&arg->tensor, &out->view);
+  if (error) sy_module_fail(l->module, error);
+  out->index_dtype = sy_index_dtype(out->view.length);
+  return !sy_failed(l);
+}
+
+// The same bytes as a vector of another type. Their number must be a multiple of its width.
+static sy_node *reinterpret(sy_node *x, sy_dtype dtype) {
+  if (x->type.dtype == dtype) return sy_flatten(x);
+  if (x->type.dtype == SY_BOOL) return reinterpret(sy_convert(x, SY_U8), dtype);
+  if (dtype == SY_BOOL) return sy_cast(reinterpret(x, SY_U8), SY_BOOL);
+  int64_t group = sy_dtype_bytes(dtype) / sy_dtype_bytes(x->type.dtype);
+  x = group > 1 ? sy_reshape(x, SY_INTS(sy_type_count(&x->type) / group, group)) : sy_flatten(x);
+  return sy_flatten(sy_bitcast(x, dtype));
+}
+
+// The whole cell as a vector of `dtype`, whose width must divide its size.
+static sy_node *contents(sy_lowering *l, const sy_cell *cell, sy_dtype dtype) {
+  sy_base *base = &l->bases[cell->first_place];
+  if (base->written) return reinterpret(base->written, dtype);
+  if (!cell->buffer) return sy_splat_int(sy_main(l), dtype, SY_INTS(cell->bytes / sy_dtype_bytes(dtype)), 0);
+  base->parameter =
+      sy_add_input(l, &(sy_input){.source = SY_FROM_CELL, .place = cell->first_place}, &cell->buffer->type);
+  return reinterpret(base->parameter, dtype);
+}
+
+static int64_t used_bytes(const access *a) { return a->view.length * sy_dtype_bytes(a->arg->tensor.dtype); }
+
+// The cell's whole elements, which leave out its last bytes if its size is ragged.
+static sy_node *load(const access *a) {
+  const sy_tensor *tensor = &a->arg->tensor;
+  if (used_bytes(a) == tensor->cell->bytes) return contents(a->l, tensor->cell, tensor->dtype);
+  return reinterpret(sy_narrow(contents(a->l, tensor->cell, SY_U8), 0, 0, used_bytes(a)), tensor->dtype);
+}
+
+static void store(const access *a, sy_node *elements) {
+  const sy_cell *cell = a->arg->tensor.cell;
+  if (used_bytes(a) != cell->bytes) {
+    sy_node *tail = sy_narrow(contents(a->l, cell, SY_U8), 0, used_bytes(a), cell->bytes - used_bytes(a));
+    elements = sy_concatenate(2, (sy_node *[]){reinterpret(elements, SY_U8), tail}, 0);
+  }
+  a->l->bases[cell->first_place].written = elements;
+}
+
+static bool offset_varies(const access *a) { return a->l->recipe->offsets[a->arg->place] == SY_OFFSET_VARIES; }
+
+// One digit of the view's offset, as a scalar.
+static sy_node *offset_digit(const access *a, int64_t unit, int64_t extent) {
+  if (!offset_varies(a))
+    return sy_splat_int(sy_main(a->l), a->index_dtype, SY_NO_INTS, a->arg->tensor.offset / unit % extent);
+  sy_input input = {SY_FROM_OFFSET, a->arg->place, a->index_dtype, unit, extent};
+  return sy_add_input(a->l, &input, &(sy_type){.dtype = a->index_dtype});
+}
+
+// Where a view lies in its grid.
+typedef struct region {
+  sy_list extents, spans, steps;
+  sy_node *starts[SY_MAX_RANK];
+  bool stepped;
+} region;
+
+static region locate(const access *a) {
+  region r = {0};
+  for (int i = 0; i < a->view.naxes; i++) {
+    const sy_axis *axis = &a->view.axes[i];
+    int64_t step = axis->stride / axis->unit, span = (axis->size - 1) * step + 1;
+    sy_push(&r.extents, axis->extent);
+    sy_push(&r.spans, span);
+    sy_push(&r.steps, step);
+    r.stepped = r.stepped || step > 1;
+    bool at_zero = a->view.kind == SY_VIEW_WINDOW || span == axis->extent;
+    r.starts[i] = at_zero ? sy_splat_int(sy_main(a->l), a->index_dtype, SY_NO_INTS, 0)
+                          : offset_digit(a, axis->unit, axis->extent);
+  }
+  return r;
+}
+
+// A dynamic_slice, or a plain one when every start is known.
+static sy_node *cut(sy_node *x, sy_node *const *starts, sy_ints sizes) {
+  sy_list first = {0}, limit = {0};
+  for (int i = 0; i < sizes.n; i++) {
+    if (starts[i]->op != SY_OP_CONSTANT) return sy_dynamic_slice(x, starts, sizes);
+    sy_push(&first, sy_load_int(starts[i]->type.dtype, starts[i]->data));
+    sy_push(&limit, first.v[i] + sizes.v[i]);
+  }
+  return sy_slice(x, SY_VIEW(first), SY_VIEW(limit), SY_NO_INTS);
+}
+
+// The place in the cell of each of the view's elements, in storage order.
+static sy_node *positions(const access *a) {
+  sy_list sizes = {0};
+  for (int i = 0; i < a->view.naxes; i++) sy_push(&sizes, a->view.axes[i].size);
+  sy_node *sum = sy_expand(offset_digit(a, 1, a->view.length), SY_VIEW(sizes));
+  for (int i = 0; i < sizes.n; i++) {
+    sy_node *index = sy_iota(sy_main(a->l), a->index_dtype, SY_VIEW(sizes), i);
+    sum = sy_add(sum, sy_mul(index, sy_like_int(index, a->view.axes[i].stride)));
+  }
+  return sy_flatten(sum);
+}
+
+// The view's distinct elements in storage order, in any shape.
+static sy_node *extract(const access *a) {
+  sy_node *all = load(a);
+  if (a->view.kind == SY_VIEW_WHOLE) return all;
+  if (a->view.kind == SY_VIEW_SCATTERED) return sy_take(all, 0, positions(a));
+  if (a->view.kind == SY_VIEW_WINDOW) {
+    all = cut(all, (sy_node *[]){offset_digit(a, 1, a->view.length)}, SY_INTS(a->view.window));
+  }
+  region r = locate(a);
+  sy_node *block = cut(sy_reshape(all, SY_VIEW(r.extents)), r.starts, SY_VIEW(r.spans));
+  sy_list zeros = sy_repeated(r.spans.n, 0);
+  return sy_slice(block, SY_VIEW(zeros), SY_VIEW(r.spans), SY_VIEW(r.steps));
+}
+
+sy_node *sy_read_view(sy_lowering *l, const sy_arg *arg) {
+  const sy_tensor *tensor = &arg->tensor;
+  access a;
+  if (!begin(l, arg, &a)) return sy_func_placeholder(sy_main(l));
+  if (a.view.kind == SY_VIEW_EMPTY || (!tensor->cell->buffer && !l->bases[tensor->cell->first_place].written)) {
+    return sy_splat_int(sy_main(l), tensor->dtype, sy_sizes(tensor), 0);
+  }
+  sy_list order = sy_storage_order(tensor), distinct = sy_distinct_sizes(tensor), stored = {0};
+  for (int i = 0; i < order.n; i++) sy_push(&stored, distinct.v[order.v[i]]);
+  sy_list back = sy_inverse(SY_VIEW(order));
+  return sy_expand(sy_permute(sy_reshape(extract(&a), SY_VIEW(stored)), SY_VIEW(back)), sy_sizes(tensor));
+}
+
+// The cell's elements with those of a partial view replaced.
+static sy_node *insert(const access *a, sy_node *stored) {
+  sy_node *all = load(a);
+  region r = a->view.kind == SY_VIEW_SCATTERED ? (region){.stepped = true} : locate(a);
+  if (r.stepped) return sy_put(all, 0, positions(a), sy_flatten(stored), SY_OP_PARAMETER);
+  stored = sy_reshape(stored, SY_VIEW(r.spans));
+  if (a->view.kind == SY_VIEW_GRID)
+    return sy_dynamic_update_slice(sy_reshape(all, SY_VIEW(r.extents)), stored, r.starts);
+
+  sy_node *start = offset_digit(a, 1, a->view.length);
+  if (a->view.count != a->view.window) {
+    sy_node *window = sy_reshape(cut(all, &start, SY_INTS(a->view.window)), SY_VIEW(r.extents));
+    stored = sy_dynamic_update_slice(window, stored, r.starts);
+  }
+  return sy_dynamic_update_slice(all, sy_flatten(stored), &start);
+}
+
+void sy_write(sy_lowering *l, const sy_arg *arg, sy_node *value) {
+  SY_EXPECT(l, arg->kind == SY_ARG_TENSOR && arg->written, "cannot write to a tensor that is not on the tpu");
+  const sy_tensor *tensor = &arg->tensor;
+  SY_SUPPORT(l, !sy_is_complex(tensor->dtype), "complex numbers are not lowered");
+  SY_EXPECT(l, sy_ints_equal(sy_dims(value), sy_sizes(tensor)),
+            "output with shape %s doesn't match the broadcast shape %s", sy_show(sy_sizes(tensor)).text,
+            sy_show(sy_dims(value)).text);
+  access a;
+  if (!begin(l, arg, &a) || a.view.kind == SY_VIEW_EMPTY) return;
+  SY_EXPECT_OR(SY_FAILED_PRECONDITION, l, a.view.count == sy_numel(tensor),
+               "more than one element of the written-to tensor refers to a single memory location; clone() it first");
+  sy_list order = sy_storage_order(tensor);
+  sy_node *stored = sy_permute(sy_cast(value, tensor->dtype), SY_VIEW(order));
+  store(&a, a.view.kind == SY_VIEW_WHOLE ? stored : insert(&a, stored));
+}

@@ -1,0 +1,94 @@
+// One ATen call from end to end: cut out small views, measure if the op needs it, then find the recipe and run it.
+#include "aten/cell.h"
+#include "aten/context.h"
+#include "aten/lowering.h"
+#include "aten/view.h"
+
+// A partial view up to this size is packed by a program of its own. Its consumer's program then does not depend on
+// what it was taken from, such as a scheduler's table with one entry for each step.
+enum { SMALL_VIEW = 1024 };
+// Past this many in one call, such as a long list to concatenate, views are read in place.
+enum { MAX_PACKED = 8 };
+
+typedef struct packed_views {
+  int count;
+  sy_cell *cells[MAX_PACKED];
+  int64_t strides[MAX_PACKED][SY_MAX_RANK];
+} packed_views;
+
+static sy_error *pack_small_views(sy_context *context, const sy_call *call, packed_views *packed) {
+  for (int i = 0; i < call->nargs; i++) {
+    if (call->args[i].kind != SY_ARG_TENSOR) continue;
+    sy_tensor *tensor = &call->args[i].tensor;
+    if (tensor->rank > SY_MAX_TENSOR_RANK) {
+      return sy_errorf(SY_FAILED_PRECONDITION, "a tensor on the tpu has at most %d dimensions", SY_MAX_TENSOR_RANK);
+    }
+    if (call->args[i].written || !tensor->cell->buffer || sy_is_complex(tensor->dtype) || packed->count == MAX_PACKED)
+      continue;
+    sy_view view;
+    SY_TRY(sy_view_plan(tensor, &view));
+    if (!sy_view_is_partial(view.kind) || view.count > SMALL_VIEW) continue;
+    SY_TRY(sy_pack_view(context, tensor, &packed->cells[packed->count]));
+    sy_packed_strides(tensor, packed->strides[packed->count]);
+    tensor->cell = packed->cells[packed->count];
+    tensor->strides = packed->strides[packed->count++];
+    tensor->offset = 0;
+  }
+  return NULL;
+}
+
+static void apply_signature(const sy_call *call) {
+  const char *signature = call->op->signature;
+  for (int i = 0; signature && signature[i] && i < call->ninputs; i++) {
+    sy_arg *arg = &call->args[i];
+    if (signature[i] == 'w') arg->written = true;
+    if (arg->kind != SY_ARG_SCALAR) continue;
+    if (signature[i] == 's' || signature[i] == 'k') arg->fixed = signature[i] == 's';
+    if (signature[i] == 'u') arg->fixed = sy_fixed_or(arg, 0) == 0 || sy_fixed_or(arg, 0) == 1;
+  }
+}
+
+// Runs the op's `measure` and waits for its counts.
+static sy_error *measure(sy_context *context, const sy_call *call, sy_list *counts) {
+  const sy_recipe *recipe = NULL;
+  sy_results results;
+  SY_TRY(sy_find_recipe(context, &(sy_request){.call = call, .lower = call->op->measure}, false, &recipe));
+  SY_TRY(sy_run_recipe(context, recipe, call, &results));
+  if (results.count == 0) return NULL;
+  const sy_buffer *buffer = results.items[0].cell->buffer;
+  char elements[sizeof counts->v];
+  sy_transfer *transfer = NULL;
+  sy_error *error = sy_buffer_download(buffer, elements, &transfer);
+  if (!error) error = sy_transfer_finish(transfer);
+  for (int64_t at = 0; !error && at < buffer->bytes; at += sy_dtype_bytes(buffer->type.dtype)) {
+    sy_push(counts, sy_load_int(buffer->type.dtype, elements + at));
+  }
+  sy_cell_release(results.items[0].cell);
+  return error;
+}
+
+static sy_error *run(sy_context *context, const sy_call *call, packed_views *packed, sy_results *out) {
+  SY_TRY(pack_small_views(context, call, packed));
+  sy_request request = {.call = call, .lower = call->op->lower, .to_targets = true};
+  sy_list counts;
+  if (call->op->measure) {
+    counts.n = 0;
+    SY_TRY(measure(context, call, &counts));
+    request.measured = SY_VIEW(counts);
+  }
+  const sy_recipe *recipe = NULL;
+  SY_TRY(sy_find_recipe(context, &request, false, &recipe));
+  return sy_run_recipe(context, recipe, call, out);
+}
+
+sy_error *sy_aten_call(sy_context *context, const sy_call *call, sy_results *out) {
+  if (call->ninputs > SY_MAX_INPUTS) return sy_errorf(SY_UNIMPLEMENTED, "too many arguments");
+  apply_signature(call);
+  packed_views packed;
+  packed.count = 0;
+  pthread_mutex_lock(&context->lock);
+  sy_error *error = run(context, call, &packed, out);
+  pthread_mutex_unlock(&context->lock);
+  while (packed.count) sy_cell_release(packed.cells[--packed.count]);
+  return error;
+}

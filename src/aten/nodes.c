@@ -1,0 +1,132 @@
+#include "aten/nodes.h"
+
+#include <math.h>
+
+sy_node *sy_abs(sy_node *x) {
+  return x->type.dtype == SY_BOOL || sy_is_unsigned(x->type.dtype) ? x : sy_unary(SY_OP_ABS, x);
+}
+
+sy_node *sy_cast(sy_node *x, sy_dtype dtype) {
+  sy_dtype from = x->type.dtype;
+  if (from == dtype) return x;
+  if (dtype == SY_BOOL) return sy_is(sy_convert(x, sy_compute_dtype(from)), SY_NE, 0);
+  // PyTorch takes the narrow floats through f32, and wraps a float into a narrow integer where StableHLO saturates.
+  if (sy_compute_dtype(from) != from || sy_compute_dtype(dtype) != dtype) x = sy_convert(x, SY_F32);
+  if (sy_is_float(from) && sy_is_integer(dtype) && sy_dtype_bytes(dtype) < 4) x = sy_convert(x, SY_I32);
+  return sy_convert(x, dtype);
+}
+
+sy_node *sy_expand(sy_node *x, sy_ints sizes) {
+  sy_list dims = sy_range(sizes.n - x->type.rank, sizes.n);
+  return sy_broadcast(x, sizes, SY_VIEW(dims));
+}
+
+sy_node *sy_spread(sy_node *x, sy_ints sizes, int dim) { return sy_broadcast(x, sizes, SY_INTS(dim)); }
+
+sy_node *sy_permute(sy_node *x, sy_ints permutation) {
+  if (x->op != SY_OP_TRANSPOSE || permutation.n != x->type.rank) return sy_transpose(x, permutation);
+  sy_list both = {0};
+  for (int i = 0; i < permutation.n; i++) sy_push(&both, x->attrs[SY_DIMS].v[permutation.v[i]]);
+  return sy_transpose(x->args[0], SY_VIEW(both));
+}
+
+sy_node *sy_move_dim(sy_node *x, int from, int to) {
+  if (from >= x->type.rank || to >= x->type.rank) return x;
+  sy_list others = sy_all_but(x->type.rank, from), order = {0};
+  sy_extend(&order, to, others.v);
+  sy_push(&order, from);
+  sy_extend(&order, others.n - to, others.v + to);
+  return sy_permute(x, SY_VIEW(order));
+}
+
+sy_node *sy_flatten(sy_node *x) { return sy_reshape(x, SY_INTS(sy_type_count(&x->type))); }
+
+sy_node *sy_at_least_1d(sy_node *x) { return x->type.rank ? x : sy_flatten(x); }
+
+// The sizes of x with `inserted` in place of `removed` dimensions from `dim` on.
+static sy_list spliced(const sy_node *x, int dim, int removed, sy_ints inserted) {
+  sy_list sizes = {0};
+  sy_extend(&sizes, dim, x->type.dims);
+  sy_extend(&sizes, inserted.n, inserted.v);
+  sy_extend(&sizes, x->type.rank - dim - removed, x->type.dims + dim + removed);
+  return sizes;
+}
+
+sy_node *sy_unsqueeze(sy_node *x, int dim) {
+  sy_list sizes = spliced(x, dim, 0, SY_INTS(1));
+  return sy_reshape(x, SY_VIEW(sizes));
+}
+
+sy_node *sy_narrow(sy_node *x, int dim, int64_t start, int64_t length) {
+  sy_list first = sy_repeated(x->type.rank, 0), limit = sy_list_of(sy_dims(x));
+  first.v[dim] = start;
+  limit.v[dim] = start + length;
+  return sy_slice(x, SY_VIEW(first), SY_VIEW(limit), SY_NO_INTS);
+}
+
+sy_node *sy_repeat_each(sy_node *x, int dim, int64_t times) {
+  if (times == 1) return x;
+  sy_list apart = spliced(x, dim + 1, 0, SY_INTS(times)), kept = sy_all_but(x->type.rank + 1, dim + 1);
+  sy_list joined = spliced(x, dim, 1, SY_INTS(x->type.dims[dim] * times));
+  return sy_reshape(sy_broadcast(x, SY_VIEW(apart), SY_VIEW(kept)), SY_VIEW(joined));
+}
+
+sy_node *sy_take(sy_node *x, int dim, sy_node *indices) {
+  if (sy_type_count(&x->type) == 0 || sy_type_count(&indices->type) == 0) {
+    sy_list sizes = spliced(x, dim, 1, sy_dims(indices));
+    return sy_splat_int(x->func, x->type.dtype, SY_VIEW(sizes), 0);
+  }
+  sy_list window = sy_range(0, dim), slice = spliced(x, dim, 1, SY_INTS(1));
+  for (int d = dim + 1; d < x->type.rank; d++) sy_push(&window, d - 1 + indices->type.rank);
+  sy_indexing indexing = {SY_VIEW(window), SY_INTS(dim), SY_INTS(dim), indices->type.rank};
+  return sy_gather(x, indices, &indexing, SY_VIEW(slice));
+}
+
+sy_node *sy_put(sy_node *x, int dim, sy_node *indices, sy_node *updates, sy_op op) {
+  if (sy_type_count(&x->type) == 0 || sy_type_count(&updates->type) == 0) return x;
+  sy_list window = sy_all_but(x->type.rank, dim);
+  sy_indexing indexing = {SY_VIEW(window), SY_INTS(dim), SY_INTS(dim), 1};
+  return sy_scatter(x, indices, updates, &indexing, sy_combiner(x->func->module, op, x->type.dtype));
+}
+
+sy_node *sy_identity(sy_func *func, sy_op op, sy_dtype dtype) {
+  if (op != SY_OP_MAXIMUM && op != SY_OP_MINIMUM) {
+    return sy_splat_int(func, dtype, SY_NO_INTS, op == SY_OP_MULTIPLY || op == SY_OP_AND);
+  }
+  if (dtype == SY_BOOL) return sy_splat_int(func, dtype, SY_NO_INTS, op == SY_OP_MINIMUM);
+  return sy_splat(func, dtype, SY_NO_INTS, op == SY_OP_MAXIMUM ? -INFINITY : INFINITY); // saturates for integers
+}
+
+sy_node *sy_fold(sy_op op, sy_node *x, sy_ints dims) {
+  if (dims.n == 0) return x;
+  sy_node *initial = sy_identity(x->func, op, x->type.dtype);
+  return sy_reduce(1, &x, &initial, dims, sy_combiner(x->func->module, op, x->type.dtype));
+}
+
+sy_node *sy_fold_all(sy_op op, sy_node *x) {
+  sy_list dims = sy_range(0, x->type.rank);
+  return sy_fold(op, x, SY_VIEW(dims));
+}
+
+sy_node *sy_mean(sy_node *x, sy_ints dims) {
+  int64_t count = 1;
+  for (int i = 0; i < dims.n; i++) count *= x->type.dims[dims.v[i]];
+  return sy_over(sy_fold(SY_OP_ADD, x, dims), (double)count);
+}
+
+sy_node *sy_unfold_like(sy_node *folded, const sy_node *x, sy_ints dims) {
+  sy_list kept = {0};
+  for (int d = 0; d < x->type.rank; d++) {
+    if (!sy_contains(dims, d)) sy_push(&kept, d);
+  }
+  return sy_broadcast(folded, sy_dims(x), SY_VIEW(kept));
+}
+
+sy_node *sy_scan(sy_op op, sy_node *x, int dim) {
+  if (dim >= x->type.rank || sy_type_count(&x->type) == 0 || x->type.dims[dim] == 1) return x;
+  sy_list sizes = sy_repeated(x->type.rank, 1), padding = sy_repeated(2 * x->type.rank, 0);
+  sizes.v[dim] = x->type.dims[dim];
+  padding.v[2 * (size_t)dim] = sizes.v[dim] - 1;
+  return sy_reduce_window(x, sy_identity(x->func, op, x->type.dtype), SY_VIEW(sizes),
+                          &(sy_window){.padding = SY_VIEW(padding)}, sy_combiner(x->func->module, op, x->type.dtype));
+}

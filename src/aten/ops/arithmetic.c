@@ -1,0 +1,173 @@
+// Sums, products, quotients, powers, rounding and clamping.
+#include <math.h>
+
+#include "aten/ops/pointwise.h"
+
+// x times the coefficient that is argument `place`.
+static sy_node *scaled(const sy_operands *o, sy_node *x, int place) {
+  return !o->x[place] || sy_is_fixed_at(&o->args[place], 1) ? x : sy_mul(x, o->x[place]);
+}
+
+static sy_node *add(const sy_operands *o) {
+  return sy_binary(o->dtype == SY_BOOL ? SY_OP_OR : SY_OP_ADD, o->x[0], scaled(o, o->x[1], 2));
+}
+
+static sy_node *subtract(const sy_operands *o) { return sy_sub(o->x[0], scaled(o, o->x[1], 2)); }
+
+static sy_node *subtract_from(const sy_operands *o) { return sy_sub(o->x[1], scaled(o, o->x[0], 2)); }
+
+static sy_node *add_combined(const sy_operands *o) {
+  return sy_add(o->x[0], sy_binary((sy_op)o->variant, scaled(o, o->x[1], 3), o->x[2]));
+}
+
+// From the nearer end, so that both ends are exact.
+static sy_node *lerp(const sy_operands *o) {
+  sy_node *weight = o->x[2], *span = sy_sub(o->x[1], o->x[0]), *near_start = sy_is(sy_abs(weight), SY_LT, 0.5);
+  return sy_add(sy_select(near_start, o->x[0], o->x[1]),
+                sy_mul(span, sy_select(near_start, weight, sy_plus(weight, -1))));
+}
+
+static sy_node *truncated(sy_node *x) {
+  return sy_select(sy_is(x, SY_LT, 0), sy_unary(SY_OP_CEIL, x), sy_unary(SY_OP_FLOOR, x));
+}
+
+static sy_node *checked_divisor(const sy_operands *o) {
+  if (!sy_is_float(o->dtype)) sy_fail_if(o->l, sy_is(o->x[1], SY_EQ, 0), SY_INVALID, "ZeroDivisionError");
+  return o->x[1];
+}
+
+static sy_node *truncated_remainder(const sy_operands *o) {
+  return sy_binary(SY_OP_REMAINDER, o->x[0], checked_divisor(o));
+}
+
+// Where truncating division and flooring division differ.
+static sy_node *opposes(sy_node *rest, sy_node *divisor) {
+  return sy_and(sy_is(rest, SY_NE, 0), sy_binary(SY_OP_XOR, sy_is(rest, SY_LT, 0), sy_is(divisor, SY_LT, 0)));
+}
+
+static sy_node *floored_remainder(const sy_operands *o) {
+  sy_node *rest = truncated_remainder(o);
+  return sy_select(opposes(rest, o->x[1]), sy_add(rest, o->x[1]), rest);
+}
+
+static sy_node *floored_quotient(const sy_operands *o) {
+  sy_node *a = o->x[0], *b = o->x[1], *rest = truncated_remainder(o);
+  sy_node *whole = sy_sub(sy_div(sy_sub(a, rest), b), sy_convert(opposes(rest, b), a->type.dtype));
+  if (!sy_is_float(o->dtype)) return whole;
+  return sy_select(sy_is(b, SY_EQ, 0), sy_div(a, b), sy_unary(SY_OP_ROUND_EVEN, whole));
+}
+
+static sy_node *rounded_quotient(const sy_operands *o) {
+  if (sy_text_is(&o->args[2], "floor")) return floored_quotient(o);
+  sy_node *quotient = sy_div(o->x[0], sy_given(&o->args[2]) ? checked_divisor(o) : o->x[1]);
+  return sy_given(&o->args[2]) && sy_is_float(o->dtype) ? truncated(quotient) : quotient;
+}
+
+static void lower_divide_with_mode(sy_lowering *l, const sy_arg *a) {
+  SY_EXPECT(l, !sy_given(&a[2]) || sy_text_is(&a[2], "floor") || sy_text_is(&a[2], "trunc"),
+            "expected rounding_mode to be one of None, 'trunc', or 'floor'");
+  (sy_given(&a[2]) ? sy_pointwise_number : sy_pointwise_to_float)(l, a);
+}
+
+static sy_node *reciprocal_of(sy_node *x) { return sy_div(sy_like(x, 1), x); }
+
+static sy_node *reciprocal(const sy_operands *o) { return reciprocal_of(o->x[0]); }
+
+static sy_node *power(const sy_operands *o) {
+  sy_node *x = o->x[0];
+  double exponent = o->args[1].fixed ? sy_fixed_or(&o->args[1], NAN) : NAN;
+  if (exponent == 0) return sy_like(x, 1);
+  if (exponent == 1) return x;
+  if (exponent == 2) return sy_square(x);
+  if (exponent == 3) return sy_mul(sy_square(x), x);
+  if (exponent < 0 && !sy_is_float(o->dtype)) {
+    return sy_fail(o->l, SY_INVALID, "Integers to negative integer powers are not allowed.");
+  }
+  if (exponent == 0.5) return sy_unary(SY_OP_SQRT, x);
+  if (exponent == -0.5) return sy_unary(SY_OP_RSQRT, x);
+  if (exponent == -1) return reciprocal_of(x);
+  if (exponent == -2) return reciprocal_of(sy_square(x));
+  if (o->dtype == SY_BOOL) return sy_or(x, sy_not(o->x[1]));
+  return sy_binary(SY_OP_POWER, x, o->x[1]);
+}
+
+static sy_node *absolute(const sy_operands *o) { return sy_abs(o->x[0]); }
+
+// NaN gives 0, unlike in StableHLO.
+static sy_node *sign(const sy_operands *o) {
+  sy_node *x = o->x[0];
+  if (o->dtype == SY_BOOL) return x;
+  return sy_sub(sy_convert(sy_is(x, SY_GT, 0), x->type.dtype), sy_convert(sy_is(x, SY_LT, 0), x->type.dtype));
+}
+
+static sy_node *to_whole(const sy_operands *o) { return sy_is_float(o->dtype) ? sy_formula_unary(o) : o->x[0]; }
+
+static sy_node *toward_zero(const sy_operands *o) { return sy_is_float(o->dtype) ? truncated(o->x[0]) : o->x[0]; }
+
+static sy_node *fraction(const sy_operands *o) { return sy_sub(o->x[0], truncated(o->x[0])); }
+
+static sy_node *round_decimals(const sy_operands *o) {
+  int64_t decimals = o->args[1].integer;
+  double unit = pow(10, fabs((double)decimals));
+  if (decimals < 0) return sy_times(sy_unary(SY_OP_ROUND_EVEN, sy_over(o->x[0], unit)), unit);
+  return sy_over(sy_unary(SY_OP_ROUND_EVEN, sy_times(o->x[0], unit)), unit);
+}
+
+static sy_node *clamp(const sy_operands *o) {
+  if (!o->x[1] && !o->x[2]) return sy_fail(o->l, SY_INVALID, "At least one of 'min' or 'max' must not be None");
+  sy_node *x = o->x[1] ? sy_max(o->x[0], o->x[1]) : o->x[0];
+  return o->x[2] ? sy_min(x, o->x[2]) : x;
+}
+
+static sy_node *extreme_ignoring_nan(const sy_operands *o) {
+  return sy_select(sy_is_nan(o->x[0]), o->x[1], sy_select(sy_is_nan(o->x[1]), o->x[0], sy_formula_binary(o)));
+}
+
+static double largest_finite(sy_dtype dtype) {
+  const sy_dtype_info *info = &sy_dtypes[dtype];
+  return ldexp(2 - ldexp(1, -info->mantissa_bits), (1 << (info->exponent_bits - 1)) - 1);
+}
+
+static sy_node *nan_to_num(const sy_operands *o) {
+  sy_node *x = o->x[0];
+  if (!sy_is_float(o->dtype)) return x;
+  double largest = largest_finite(o->dtype);
+  sy_node *y = sy_select(sy_is_nan(x), sy_like(x, sy_fixed_or(&o->args[1], 0)), x);
+  y = sy_select(sy_is(x, SY_EQ, INFINITY), sy_like(x, sy_fixed_or(&o->args[2], largest)), y);
+  return sy_select(sy_is(x, SY_EQ, -INFINITY), sy_like(x, sy_fixed_or(&o->args[3], -largest)), y);
+}
+
+const sy_aten_op sy_arithmetic_ops[] = {
+    {"add.Tensor add.Scalar", sy_pointwise, "xxu", .formula = add},
+    {"sub.Tensor sub.Scalar", sy_pointwise_number, "xxu", .formula = subtract},
+    {"rsub.Tensor rsub.Scalar", sy_pointwise_number, "xxu", .formula = subtract_from},
+    {"mul.Tensor mul.Scalar", sy_pointwise, "xx", SY_OP_MULTIPLY, .formula = sy_formula_binary},
+    {"div.Tensor div.Scalar", sy_pointwise_to_float, "xx", SY_OP_DIVIDE, .formula = sy_formula_binary},
+    {"div.Tensor_mode div.Scalar_mode", lower_divide_with_mode, "xx", .formula = rounded_quotient},
+    {"floor_divide floor_divide.Scalar", sy_pointwise_number, "xx", .formula = floored_quotient},
+    {"remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", sy_pointwise_number, "xx",
+     .formula = floored_remainder},
+    {"fmod.Tensor fmod.Scalar", sy_pointwise_number, "xx", .formula = truncated_remainder},
+    {"addcmul", sy_pointwise_number, "xxxu", SY_OP_MULTIPLY, .formula = add_combined},
+    {"addcdiv", sy_pointwise_floats, "xxxu", SY_OP_DIVIDE, .formula = add_combined},
+    {"lerp.Scalar lerp.Tensor", sy_pointwise_floats, "xxx", .formula = lerp},
+    {"reciprocal", sy_pointwise_to_float, "x", .formula = reciprocal},
+    {"pow.Tensor_Scalar", sy_pointwise, "xX", .formula = power},
+    {"pow.Tensor_Tensor pow.Scalar", sy_pointwise_number, "xx", .formula = power},
+    {"neg", sy_pointwise_number, "x", SY_OP_NEGATE, .formula = sy_formula_unary},
+    {"abs", sy_pointwise_number, "x", .formula = absolute},
+    {"sign sgn", sy_pointwise, "x", .formula = sign},
+    {"floor", sy_pointwise_number, "x", SY_OP_FLOOR, .formula = to_whole},
+    {"ceil", sy_pointwise_number, "x", SY_OP_CEIL, .formula = to_whole},
+    {"round", sy_pointwise_number, "x", SY_OP_ROUND_EVEN, .formula = to_whole},
+    {"round.decimals", sy_pointwise_floats, "x", .formula = round_decimals},
+    {"trunc", sy_pointwise_number, "x", .formula = toward_zero},
+    {"frac", sy_pointwise_floats, "x", .formula = fraction},
+    {"maximum clamp_min clamp_min.Tensor", sy_pointwise, "xx", SY_OP_MAXIMUM, .formula = sy_formula_binary},
+    {"minimum clamp_max clamp_max.Tensor", sy_pointwise, "xx", SY_OP_MINIMUM, .formula = sy_formula_binary},
+    {"fmax", sy_pointwise, "xx", SY_OP_MAXIMUM, .formula = extreme_ignoring_nan},
+    {"fmin", sy_pointwise, "xx", SY_OP_MINIMUM, .formula = extreme_ignoring_nan},
+    {"clamp clamp.Tensor", sy_pointwise, "xxx", .formula = clamp},
+    {"nan_to_num", sy_pointwise, "x", .formula = nan_to_num},
+    {0},
+};

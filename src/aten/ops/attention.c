@@ -1,0 +1,106 @@
+// Scaled dot-product attention and softmax. PyTorch's attention tensors are [B, H, L, D]; the composite's [B, L, H, D].
+#include <math.h>
+
+#include "aten/nodes.h"
+#include "aten/ops/fused.h"
+#include "aten/ops/tables.h"
+#include "aten/promote.h"
+
+#define SWAP_HEADS SY_INTS(0, 2, 1, 3)
+
+static bool operands_fit(const sy_arg *qkv) {
+  for (int i = 0; i < 3; i++) {
+    if (sy_sizes_of(&qkv[i]).n != 4 || sy_dtype_of(&qkv[i]) != sy_dtype_of(&qkv[0])) return false;
+  }
+  const int64_t *q = qkv[0].tensor.sizes, *k = qkv[1].tensor.sizes, *v = qkv[2].tensor.sizes;
+  return sy_is_float(sy_dtype_of(&qkv[0])) && q[0] == k[0] && q[3] == k[3] && k[1] > 0 && q[1] % k[1] == 0 &&
+         sy_ints_equal((sy_ints){3, k}, (sy_ints){3, v});
+}
+
+// `a` is query, key, value, bias.
+static void read_inputs(sy_lowering *l, const sy_arg *a, const sy_arg *dropout, const sy_arg *causal,
+                        const sy_arg *scale, sy_attention_inputs *out) {
+  SY_EXPECT(l, operands_fit(a), "query, key and value must be 4-D float tensors of one dtype and of matching sizes");
+  SY_EXPECT(l, sy_fixed_or(dropout, 0) == 0, "the fused kernel has no dropout");
+  const int64_t *q = a[0].tensor.sizes;
+  *out = (sy_attention_inputs){
+      .scale = sy_fixed_or(scale, 1 / sqrt((double)q[3])),
+      .causal = sy_flag(causal),
+      .precision = sy_precision_for(l, sy_dtype_of(&a[0])),
+  };
+  out->q = sy_permute(sy_read(l, &a[0]), SWAP_HEADS);
+  out->k = sy_permute(sy_read(l, &a[1]), SWAP_HEADS);
+  out->v = sy_permute(sy_read(l, &a[2]), SWAP_HEADS);
+  if (!sy_given(&a[3])) return;
+  SY_EXPECT(l, sy_is_float(sy_dtype_of(&a[3])), "the attention bias must be a float tensor");
+  out->bias = sy_expand_checked(l, sy_read(l, &a[3]), SY_INTS(q[0], q[1], q[2], a[1].tensor.sizes[2]));
+}
+
+static void lower_attention(sy_lowering *l, const sy_arg *a) {
+  sy_attention_inputs inputs = {0};
+  read_inputs(l, a, &a[4], &a[5], &a[7], &inputs);
+  if (sy_failed(l)) return;
+  sy_node *fused = sy_fused_attention(&inputs);
+  if (sy_failed(l)) return;
+  sy_yield_ordered(l, sy_permute(fused->results[0], SWAP_HEADS), SWAP_HEADS);
+  sy_yield(l, fused->results[1]);
+}
+
+// Contracts a [B, H, L, S] matrix with a [B, ., H, D] operand over dimension `over` of the matrix, adds up the query
+// heads that share a head of `like`, and yields that as the gradient of `like`.
+static void yield_gradient(sy_lowering *l, sy_node *matrix, int over, sy_node *operand, const sy_node *like,
+                           sy_precision precision) {
+  sy_dot_dims dims = {SY_INTS(0, 1), SY_INTS(0, 2), SY_INTS(over), SY_INTS(1)};
+  sy_node *y = sy_dot(sy_convert(matrix, like->type.dtype), operand, &dims, matrix->type.dtype, precision);
+  const int64_t *size = like->type.dims;
+  y = sy_reshape(y, SY_INTS(size[0], size[2], matrix->type.dims[1] / size[2], size[1], size[3]));
+  sy_yield_ordered(l, sy_convert(sy_fold(SY_OP_ADD, y, SY_INTS(2)), like->type.dtype), SWAP_HEADS);
+}
+
+static void lower_attention_backward(sy_lowering *l, const sy_arg *a) {
+  sy_attention_inputs in = {0};
+  read_inputs(l, &a[1], &a[12], &a[13], &a[16], &in);
+  if (sy_failed(l)) return;
+  sy_node *scores = sy_attention_scores(&in), *gradient = sy_permute(sy_read(l, &a[0]), SWAP_HEADS);
+  sy_node *weights = sy_fused_softmax(scores, scores->type.dtype, true);
+  sy_dot_dims dims = {SY_INTS(0, 2), SY_INTS(0, 2), SY_INTS(3), SY_INTS(3)};
+  sy_node *to_weights = sy_dot(gradient, sy_each_query_head(in.v, in.q), &dims, scores->type.dtype, in.precision);
+  sy_node *expected = sy_unfold_like(sy_fold(SY_OP_ADD, sy_mul(weights, to_weights), SY_INTS(3)), weights, SY_INTS(3));
+  sy_node *to_scores = sy_mul(weights, sy_sub(to_weights, expected)), *to_products = sy_times(to_scores, in.scale);
+  if (sy_failed(l)) return;
+  yield_gradient(l, to_products, 3, sy_each_query_head(in.k, in.q), in.q, in.precision);
+  yield_gradient(l, to_products, 2, in.q, in.k, in.precision);
+  yield_gradient(l, weights, 2, gradient, in.v, in.precision);
+  sy_yield(l, in.bias && a[5].ints[3] ? sy_convert(to_scores, in.bias->type.dtype) : NULL);
+}
+
+enum { PLAIN, SAFE, LOGARITHM };
+
+static sy_node *log_softmax(sy_node *x) {
+  sy_ints last = SY_INTS(x->type.rank - 1);
+  x = sy_sub(x, sy_unfold_like(sy_fold(SY_OP_MAXIMUM, x, last), x, last));
+  return sy_sub(x, sy_unfold_like(sy_log(sy_fold(SY_OP_ADD, sy_exp(x), last)), x, last));
+}
+
+static void lower_softmax(sy_lowering *l, const sy_arg *a) {
+  int kind = sy_current_op(l)->variant;
+  sy_dtype dtype = kind == SAFE ? sy_dtype_or(&a[2], sy_dtype_of(&a[0])) : sy_dtype_of(&a[0]);
+  sy_node *x = sy_at_least_1d(sy_read_as(l, &a[0], dtype));
+  SY_EXPECT(l, sy_is_float(dtype), "not implemented for '%s'", sy_dtype_name(dtype));
+  if (kind != SAFE && sy_flag(&a[2])) dtype = SY_F32;
+  int dim = sy_wrap_dim(l, a[1].integer, x->type.rank), last = x->type.rank - 1;
+  if (sy_failed(l)) return;
+  x = sy_move_dim(x, dim, last);
+  sy_node *y = kind == LOGARITHM ? sy_convert(log_softmax(sy_convert(x, sy_compute_dtype(dtype))), dtype)
+                                 : sy_fused_softmax(x, dtype, kind == SAFE);
+  sy_yield(l, sy_reshape(sy_move_dim(y, last, dim), sy_sizes_of(&a[0])));
+}
+
+const sy_aten_op sy_attention_ops[] = {
+    {"_scaled_dot_product_fused_attention_overrideable", lower_attention, .contracts = true},
+    {"_scaled_dot_product_fused_attention_overrideable_backward", lower_attention_backward, .contracts = true},
+    {"_softmax", lower_softmax, .variant = PLAIN},
+    {"_safe_softmax", lower_softmax, .variant = SAFE},
+    {"_log_softmax", lower_softmax, .variant = LOGARITHM},
+    {0},
+};

@@ -1,0 +1,33 @@
+// Builders for the composites of ir/composites.h, each with its decomposition. Absent operands are NULL.
+#pragma once
+
+#include "ir/build.h"
+
+// x is f32 or f64.
+sy_node *sy_fused_erf(sy_node *x);
+sy_node *sy_fused_gelu(sy_node *x, bool approximate);
+
+sy_node *sy_fused_softmax(sy_node *x, sy_dtype result, bool safe);
+
+typedef struct sy_affine {
+  sy_node *weight, *bias;
+  double epsilon;
+} sy_affine;
+
+// Take the values of these three from ->results. Without `centred` the first is rms_norm.
+sy_node *sy_fused_layer_norm(sy_node *x, const sy_affine *affine, bool centred);
+sy_node *sy_fused_group_norm(sy_node *x, const sy_affine *affine, int64_t groups, bool channels_last);
+
+typedef struct sy_attention_inputs {
+  sy_node *q, *k, *v, *bias;
+  double scale;
+  bool causal;
+  sy_precision precision;
+} sy_attention_inputs;
+
+sy_node *sy_fused_attention(const sy_attention_inputs *inputs);
+
+// Pieces of the decompositions that other lowerings need too.
+sy_node *sy_attention_scores(const sy_attention_inputs *inputs); // [B, H, L, S] in the compute type, masked
+sy_node *sy_each_query_head(sy_node *keys_or_values, const sy_node *q);
+sy_node *sy_erf_series(sy_node *x);

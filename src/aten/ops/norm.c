@@ -1,0 +1,142 @@
+// Layer, RMS, group and batch normalisation. Statistics are in the compute type.
+#include <float.h>
+
+#include "aten/nodes.h"
+#include "aten/ops/fused.h"
+#include "aten/ops/tables.h"
+#include "aten/promote.h"
+
+static sy_node *read_floats(sy_lowering *l, const sy_arg *arg) {
+  sy_node *x = sy_read(l, arg);
+  return sy_is_float(x->type.dtype) ? x
+                                    : sy_fail(l, SY_INVALID, "not implemented for '%s'", sy_dtype_name(x->type.dtype));
+}
+
+// An optional weight or bias of the given sizes, as a vector.
+static sy_node *read_parameter(sy_lowering *l, const sy_arg *arg, sy_ints sizes) {
+  if (!sy_given(arg)) return NULL;
+  if (sy_ints_equal(sy_sizes_of(arg), sizes)) return sy_flatten(read_floats(l, arg));
+  return sy_fail(l, SY_INVALID, "expected a weight, bias or statistic of shape %s, but got %s", sy_show(sizes).text,
+                 sy_show(sy_sizes_of(arg)).text);
+}
+
+// The argument with its last dimensions, which must be `shape`, merged into one.
+static sy_node *read_rows(sy_lowering *l, const sy_arg *arg, sy_ints shape) {
+  sy_ints sizes = sy_sizes_of(arg);
+  int outer = sizes.n - shape.n;
+  if (shape.n == 0 || outer < 0 || !sy_ints_equal((sy_ints){shape.n, sizes.v + outer}, shape)) {
+    return sy_fail(l, SY_INVALID,
+                   "Given normalized_shape=%s, expected an input that ends in it, but got one of size %s",
+                   sy_show(shape).text, sy_show(sizes).text);
+  }
+  sy_list rows = sy_list_of((sy_ints){outer, sizes.v});
+  sy_push(&rows, sy_product(shape.n, shape.v));
+  return sy_reshape(read_floats(l, arg), SY_VIEW(rows));
+}
+
+enum { RMS, CENTRED };
+
+static void lower_layer_norm(sy_lowering *l, const sy_arg *a) {
+  bool centred = sy_current_op(l)->variant == CENTRED;
+  sy_ints shape = sy_ints_of(&a[1]), sizes = sy_sizes_of(&a[0]);
+  sy_node *x = read_rows(l, &a[0], shape);
+  sy_affine affine = {.weight = read_parameter(l, &a[2], shape)};
+  if (centred) affine.bias = read_parameter(l, &a[3], shape);
+  affine.epsilon = sy_fixed_or(&a[centred ? 4 : 3], x->type.dtype == SY_F64 ? DBL_EPSILON : FLT_EPSILON);
+  if (sy_failed(l)) return;
+  sy_node *fused = sy_fused_layer_norm(x, &affine, centred);
+  sy_yield(l, sy_reshape(fused->results[0], sizes));
+  sy_list statistics = sy_list_of(sizes);
+  for (int d = sizes.n - shape.n; d < sizes.n; d++) statistics.v[d] = 1;
+  for (int i = 1; i < fused->nresults; i++) sy_yield(l, sy_reshape(fused->results[i], SY_VIEW(statistics)));
+}
+
+// The arguments are the gradient, input, shape, [mean,] rstd, weight, [bias,] and which results are wanted.
+static void lower_layer_norm_backward(sy_lowering *l, const sy_arg *a) {
+  int centred = sy_current_op(l)->variant == CENTRED;
+  const sy_arg *weight = &a[4 + centred], *bias = &a[6];
+  const int64_t *wanted = a[5 + 2 * centred].ints;
+  sy_ints shape = sy_ints_of(&a[2]);
+  sy_dtype dtype = sy_dtype_of(&a[1]), wide = sy_compute_dtype(dtype);
+  sy_node *x = sy_convert(read_rows(l, &a[1], shape), wide), *gradient = sy_convert(read_rows(l, &a[0], shape), wide);
+  if (sy_failed(l)) return;
+  sy_list rows = sy_range(0, x->type.rank - 1);
+  sy_ints last = SY_INTS(rows.n), outer = {rows.n, x->type.dims};
+  sy_node *rstd = sy_unfold_like(sy_reshape(sy_read_as(l, &a[3 + centred], wide), outer), x, last);
+  if (centred) x = sy_sub(x, sy_unfold_like(sy_reshape(sy_read_as(l, &a[3], wide), outer), x, last));
+  sy_node *normal = sy_mul(x, rstd), *scale = read_parameter(l, weight, shape);
+  sy_node *to_normal = scale ? sy_mul(gradient, sy_expand(sy_convert(scale, wide), sy_dims(x))) : gradient;
+  sy_node *to_x = sy_sub(to_normal, sy_mul(normal, sy_unfold_like(sy_mean(sy_mul(to_normal, normal), last), x, last)));
+  if (centred) to_x = sy_sub(to_x, sy_unfold_like(sy_mean(to_normal, last), x, last));
+  sy_yield(l, wanted[0] ? sy_reshape(sy_convert(sy_mul(to_x, rstd), dtype), sy_sizes_of(&a[1])) : NULL);
+  sy_node *to_weight = sy_reshape(sy_fold(SY_OP_ADD, sy_mul(gradient, normal), SY_VIEW(rows)), shape);
+  sy_yield(l, wanted[1] && scale ? sy_convert(to_weight, sy_dtype_of(weight)) : NULL);
+  if (!centred) return;
+  sy_node *to_bias = sy_reshape(sy_fold(SY_OP_ADD, gradient, SY_VIEW(rows)), shape);
+  sy_yield(l, wanted[2] && sy_given(bias) ? sy_convert(to_bias, sy_dtype_of(bias)) : NULL);
+}
+
+static void lower_group_norm(sy_lowering *l, const sy_arg *a) {
+  int64_t batch = a[3].integer, channels = a[4].integer, positions = a[5].integer, groups = a[6].integer;
+  sy_node *x = read_floats(l, &a[0]);
+  SY_EXPECT(l, x->type.rank >= 2 && groups > 0 && channels % groups == 0,
+            "Expected number of channels in input to be divisible by num_groups, but got input of shape %s and "
+            "num_groups=%" PRId64,
+            sy_show(sy_dims(x)).text, groups);
+  sy_affine affine = {.epsilon = sy_fixed_or(&a[7], 0), .weight = read_parameter(l, &a[1], SY_INTS(channels))};
+  affine.bias = read_parameter(l, &a[2], SY_INTS(channels));
+  bool channels_last = sy_is_channels_last(&a[0].tensor);
+  int place = channels_last ? x->type.rank - 1 : 1;
+  x = sy_move_dim(x, 1, place);
+  sy_node *flat =
+      sy_reshape(x, channels_last ? SY_INTS(batch, positions, channels) : SY_INTS(batch, channels, positions));
+  if (sy_failed(l)) return;
+  sy_node *fused = sy_fused_group_norm(flat, &affine, groups, channels_last);
+  sy_yield_formatted(l, sy_move_dim(sy_reshape(fused->results[0], sy_dims(x)), place, 1), channels_last);
+  for (int i = 1; i < fused->nresults; i++) sy_yield(l, fused->results[i]);
+}
+
+static void update_running(sy_lowering *l, const sy_arg *running, sy_node *observed, double momentum) {
+  if (!sy_given(running)) return;
+  sy_node *old = sy_convert(read_parameter(l, running, sy_dims(observed)), observed->type.dtype);
+  sy_write(l, running, sy_add(sy_times(old, 1 - momentum), sy_times(observed, momentum)));
+}
+
+static void lower_batch_norm(sy_lowering *l, const sy_arg *a) {
+  bool training = sy_flag(&a[5]);
+  sy_dtype dtype = sy_dtype_of(&a[0]), wide = sy_compute_dtype(dtype);
+  sy_node *x = sy_convert(read_floats(l, &a[0]), wide), *mean = NULL, *variance = NULL;
+  SY_EXPECT(l, x->type.rank >= 2, "expected an input with a batch and channels");
+  SY_EXPECT(l, training || (sy_given(&a[3]) && sy_given(&a[4])),
+            "the running statistics must be defined in evaluation mode");
+  sy_ints sizes = sy_dims(x), channels = SY_INTS(sizes.v[1]);
+  if (training) {
+    sy_list others = sy_all_but(sizes.n, 1);
+    double count = (double)sy_type_count(&x->type) / (double)sizes.v[1], momentum = sy_fixed_or(&a[6], 0);
+    mean = sy_mean(x, SY_VIEW(others));
+    variance = sy_mean(sy_square(sy_sub(x, sy_spread(mean, sizes, 1))), SY_VIEW(others));
+    update_running(l, &a[3], mean, momentum);
+    update_running(l, &a[4], sy_times(variance, count / (count - 1)), momentum);
+  } else {
+    mean = sy_convert(read_parameter(l, &a[3], channels), wide);
+    variance = sy_convert(read_parameter(l, &a[4], channels), wide);
+  }
+  sy_node *rstd = sy_unary(SY_OP_RSQRT, sy_plus(variance, sy_fixed_or(&a[7], 0)));
+  sy_node *weight = read_parameter(l, &a[1], channels), *bias = read_parameter(l, &a[2], channels);
+  sy_node *scale = weight ? sy_mul(rstd, sy_convert(weight, wide)) : rstd;
+  sy_node *y = sy_mul(sy_sub(x, sy_spread(mean, sizes, 1)), sy_spread(scale, sizes, 1));
+  if (bias) y = sy_add(y, sy_spread(sy_convert(bias, wide), sizes, 1));
+  sy_yield_formatted(l, sy_convert(y, dtype), sy_is_channels_last(&a[0].tensor));
+  sy_yield(l, training ? mean : sy_narrow(mean, 0, 0, 0));
+  sy_yield(l, training ? rstd : sy_narrow(rstd, 0, 0, 0));
+}
+
+const sy_aten_op sy_norm_ops[] = {
+    {"native_layer_norm", lower_layer_norm, .variant = CENTRED},
+    {"native_layer_norm_backward", lower_layer_norm_backward, .variant = CENTRED},
+    {"_fused_rms_norm", lower_layer_norm, .variant = RMS},
+    {"_fused_rms_norm_backward", lower_layer_norm_backward, .variant = RMS},
+    {"native_group_norm", .lower = lower_group_norm},
+    {"native_batch_norm", lower_batch_norm, .signature = "...ww"},
+    {0},
+};

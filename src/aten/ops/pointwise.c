@@ -1,0 +1,71 @@
+#include "aten/ops/pointwise.h"
+
+#include "aten/promote.h"
+
+typedef enum family { ANY, NUMBER, BITS, FLOATS, TO_FLOAT, TEST, LOGICAL, CHOICE, INTO_SELF } family;
+
+static bool is_operand(char letter) { return letter == 'x' || letter == 'X'; }
+
+static sy_dtype promoted_dtype(sy_lowering *l, const sy_arg *args, family kind) {
+  if (kind == LOGICAL) return SY_BOOL;
+  if (kind == INTO_SELF) return sy_dtype_of(&args[0]);
+  const char *signature = sy_current_op(l)->signature;
+  const sy_arg *operands[SY_MAX_OPERANDS];
+  int count = 0;
+  for (int i = 0; signature[i]; i++) {
+    if (is_operand(signature[i])) operands[count++] = &args[i];
+  }
+  sy_dtype dtype = sy_result_dtype(l, count, operands);
+  bool refused = (kind == NUMBER && dtype == SY_BOOL) || (kind == BITS && sy_is_float(dtype)) ||
+                 (kind == FLOATS && !sy_is_float(dtype) && !sy_is_complex(dtype));
+  if (refused) sy_fail(l, SY_INVALID, "not implemented for '%s'", sy_dtype_name(dtype));
+  return kind == TO_FLOAT ? sy_float_dtype(l, dtype) : dtype;
+}
+
+static sy_node *read_operand(sy_lowering *l, const sy_arg *arg, char letter, sy_dtype dtype, family kind) {
+  if (letter == 'c') {
+    if (sy_dtype_of(arg) == SY_BOOL) return sy_read(l, arg);
+    return sy_fail(l, SY_INVALID, "expected a boolean mask, but got one of type %s", sy_dtype_name(sy_dtype_of(arg)));
+  }
+  if (kind == CHOICE || kind == INTO_SELF) return sy_read_as(l, arg, dtype);
+  if (!is_operand(letter) && sy_is_float(sy_dtype_of(arg)) && !sy_is_float(dtype)) {
+    return sy_fail(l, SY_INVALID, "for integral input tensors, a coefficient must not be a floating point number");
+  }
+  // An array is rounded to the promoted type as PyTorch would round it. A single number keeps its precision.
+  sy_dtype compute = sy_compute_dtype(dtype);
+  return sy_convert(sy_read_as(l, arg, kind == TEST || sy_sizes_of(arg).n ? dtype : compute), compute);
+}
+
+static void lower(sy_lowering *l, const sy_arg *args, family kind) {
+  const sy_aten_op *op = sy_current_op(l);
+  sy_operands o = {.l = l, .args = args, .dtype = promoted_dtype(l, args, kind), .variant = op->variant};
+  const sy_tensor *tensors[SY_MAX_OPERANDS];
+  int ntensors = 0;
+  sy_list sizes = {0};
+  for (int i = 0; op->signature[i]; i++) {
+    if (args[i].kind != SY_ARG_TENSOR) continue;
+    tensors[ntensors++] = &args[i].tensor;
+    sizes = sy_broadcast_sizes(l, SY_VIEW(sizes), sy_sizes_of(&args[i]));
+  }
+  for (int i = 0; op->signature[i] && !sy_failed(l); i++) {
+    if (op->signature[i] == 's' || !sy_given(&args[i])) continue;
+    o.x[i] = sy_expand(read_operand(l, &args[i], op->signature[i], o.dtype, kind), SY_VIEW(sizes));
+  }
+  if (sy_failed(l)) return;
+  sy_list order = sy_pointwise_order(SY_VIEW(sizes), ntensors, tensors);
+  sy_yield_ordered(l, sy_cast(op->formula(&o), kind == TEST ? SY_BOOL : o.dtype), SY_VIEW(order));
+}
+
+void sy_pointwise(sy_lowering *l, const sy_arg *args) { lower(l, args, ANY); }
+void sy_pointwise_number(sy_lowering *l, const sy_arg *args) { lower(l, args, NUMBER); }
+void sy_pointwise_bits(sy_lowering *l, const sy_arg *args) { lower(l, args, BITS); }
+void sy_pointwise_floats(sy_lowering *l, const sy_arg *args) { lower(l, args, FLOATS); }
+void sy_pointwise_to_float(sy_lowering *l, const sy_arg *args) { lower(l, args, TO_FLOAT); }
+void sy_pointwise_test(sy_lowering *l, const sy_arg *args) { lower(l, args, TEST); }
+void sy_pointwise_logical(sy_lowering *l, const sy_arg *args) { lower(l, args, LOGICAL); }
+void sy_pointwise_choice(sy_lowering *l, const sy_arg *args) { lower(l, args, CHOICE); }
+void sy_pointwise_into_self(sy_lowering *l, const sy_arg *args) { lower(l, args, INTO_SELF); }
+
+sy_node *sy_formula_unary(const sy_operands *o) { return sy_unary((sy_op)o->variant, o->x[0]); }
+
+sy_node *sy_formula_binary(const sy_operands *o) { return sy_binary((sy_op)o->variant, o->x[0], o->x[1]); }

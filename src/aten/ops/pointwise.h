@@ -1,0 +1,34 @@
+// The frame that all pointwise ops share: type promotion, broadcasting, widening and the result's strides.
+//
+// In a pointwise op's signature, 'x' is an operand, which takes part in promotion, 'X' one that is fixed if it is a
+// scalar, and 'c' a condition. A 'k' or 'u' is a coefficient: converted to the compute type, with no say in it.
+#pragma once
+
+#include "aten/lowering.h"
+#include "aten/nodes.h"
+#include "aten/ops/tables.h"
+
+enum { SY_MAX_OPERANDS = 4 };
+
+struct sy_operands {
+  sy_lowering *l;
+  const sy_arg *args;
+  sy_node *x[SY_MAX_OPERANDS]; // by argument, broadcast and in the compute type; NULL where the argument is absent
+  sy_dtype dtype;              // the promoted type
+  int variant;
+};
+
+// These differ in the types that they take and compute in.
+void sy_pointwise(sy_lowering *l, const sy_arg *args);
+void sy_pointwise_number(sy_lowering *l, const sy_arg *args);    // no bool
+void sy_pointwise_bits(sy_lowering *l, const sy_arg *args);      // no float
+void sy_pointwise_floats(sy_lowering *l, const sy_arg *args);    // only float
+void sy_pointwise_to_float(sy_lowering *l, const sy_arg *args);  // integers become the default float
+void sy_pointwise_test(sy_lowering *l, const sy_arg *args);      // rounds to the promoted type first; gives bool
+void sy_pointwise_logical(sy_lowering *l, const sy_arg *args);   // on truth values; gives bool
+void sy_pointwise_choice(sy_lowering *l, const sy_arg *args);    // only selects, so nothing is widened
+void sy_pointwise_into_self(sy_lowering *l, const sy_arg *args); // the same, in the type of the first argument
+
+// Formulas that apply the sy_op in `variant`.
+sy_node *sy_formula_unary(const sy_operands *o);
+sy_node *sy_formula_binary(const sy_operands *o);

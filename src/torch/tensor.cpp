@@ -1,0 +1,68 @@
+#include "torch/tensor.h"
+
+#include <array>
+
+namespace systolic {
+namespace {
+
+// In the order of SY_DTYPES.
+constexpr std::array<c10::ScalarType, SY_DTYPE_COUNT> kScalarTypes = {
+    at::kBool,     at::kChar,   at::kShort,  at::kInt,           at::kLong,          at::kByte,
+    at::kUInt16,   at::kUInt32, at::kUInt64, at::kFloat8_e4m3fn, at::kFloat8_e5m2,   at::kHalf,
+    at::kBFloat16, at::kFloat,  at::kDouble, at::kComplexFloat,  at::kComplexDouble,
+};
+
+constexpr auto kDtypes = [] {
+  std::array<sy_dtype, static_cast<size_t>(c10::ScalarType::NumOptions)> dtypes{};
+  dtypes.fill(SY_DTYPE_COUNT);
+  for (size_t i = 0; i < kScalarTypes.size(); i++)
+    dtypes[static_cast<size_t>(kScalarTypes[i])] = static_cast<sy_dtype>(i);
+  return dtypes;
+}();
+
+void release_cell(void *cell) { sy_cell_release(static_cast<sy_cell *>(cell)); }
+
+} // namespace
+
+std::optional<sy_dtype> find_dtype(c10::ScalarType type) {
+  const sy_dtype dtype = kDtypes[static_cast<size_t>(type)];
+  return dtype == SY_DTYPE_COUNT ? std::nullopt : std::optional(dtype);
+}
+
+sy_dtype to_dtype(c10::ScalarType type) {
+  const std::optional<sy_dtype> dtype = find_dtype(type);
+  if (!dtype) C10_THROW_ERROR(TypeError, c10::str("the tpu device has no dtype ", type));
+  return *dtype;
+}
+
+c10::DataPtr own_cell(sy_cell *cell) {
+  const uintptr_t address = sy_cell_bytes(cell) ? sy_cell_address(cell) : 0;
+  return {reinterpret_cast<void *>(address), cell, release_cell, our_device()}; // NOLINT(performance-no-int-to-ptr)
+}
+
+sy_cell *cell_of(const c10::Storage &storage) {
+  auto *cell = storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().cast_context<sy_cell>(release_cell);
+  TORCH_CHECK(cell, "this storage was not allocated by the tpu device, whose memory cannot be reached by address");
+  return cell;
+}
+
+sy_tensor describe(const at::Tensor &tensor) {
+  const c10::IntArrayRef sizes = tensor.sizes();
+  return {cell_of(tensor.storage()),      sizes.data(),
+          tensor.strides().data(),        tensor.storage_offset(),
+          static_cast<int>(sizes.size()), to_dtype(tensor.scalar_type())};
+}
+
+at::Tensor make_tensor(const sy_result &result) {
+  c10::Storage storage(c10::Storage::use_byte_size_t(), sy_cell_bytes(result.cell), own_cell(result.cell), allocator(),
+                       /*resizable=*/true);
+  at::Tensor tensor =
+      at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
+                                               c10::scalarTypeToTypeMeta(kScalarTypes[result.dtype]));
+  const auto rank = static_cast<size_t>(result.rank);
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(c10::IntArrayRef(result.sizes, rank),
+                                                      c10::IntArrayRef(result.strides, rank));
+  return tensor;
+}
+
+} // namespace systolic

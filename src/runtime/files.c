@@ -42,8 +42,8 @@ const char *sy_variable(const char *name) {
   return value && *value ? value : NULL;
 }
 
-// Makes the folders above a file. Whatever goes wrong shows when the file is opened.
-static void make_parents(char *path) {
+// Whatever goes wrong shows when the file is opened.
+void sy_make_parents(char *path) {
   for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
     *slash = 0;
     mkdir(path, 0777);
@@ -52,7 +52,7 @@ static void make_parents(char *path) {
 }
 
 static bool write_file(char *path, const char *text, size_t length) {
-  make_parents(path);
+  sy_make_parents(path);
   FILE *file = fopen(path, "we");
   if (!file) return false;
   bool whole = fwrite(text, 1, length, file) == length;

@@ -9,6 +9,7 @@ bool sy_format_path(char path[SY_PATH_BYTES], const char *format, ...) SY_PRINTF
 bool sy_is_file(const char *path);
 // Finds an entry whose name is `prefix`, a digit, and anything else.
 bool sy_find_in_folder(const char *folder, const char *prefix, char path[SY_PATH_BYTES]);
+void sy_make_parents(char *path);          // the folders above a file
 const char *sy_variable(const char *name); // NULL when unset or empty
 
 // Writes the text to a new file in the folder that SYSTOLIC_DUMP names, if it is set.

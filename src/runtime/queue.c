@@ -81,6 +81,7 @@ void sy_queue_wait(sy_queue *queue, int64_t ticket) {
 
 void sy_queue_make_room(sy_queue *queue, int64_t bytes) {
   sy_queue_poll(queue);
+  bytes += SY_QUEUE_ENTRY_BYTES;
   for (;;) {
     int64_t retired = queue->retired;
     if (queue->added - retired < SY_QUEUE_ALWAYS || queue->bytes + bytes <= SY_QUEUE_BYTES) return;

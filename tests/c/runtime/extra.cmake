@@ -1,0 +1,15 @@
+# One library poses as a plugin whose functions a test chooses, and its twin as one of NVIDIA's libraries.
+foreach(library stand_in_plugin stand_in_library)
+  add_library(${library} MODULE runtime/stand_in/stand_in.c)
+endforeach()
+
+foreach(source ${tests})
+  get_filename_component(stem ${source} NAME_WE)
+  set(name runtime_${stem})
+  target_sources(${name} PRIVATE ir/samples.c)
+  add_dependencies(${name} systolic_host stand_in_plugin stand_in_library)
+  target_compile_definitions(
+    ${name}
+    PRIVATE HOST_PLUGIN="$<TARGET_FILE:systolic_host>" XLA_CPU_FOLDER="${SYSTOLIC_XLA_CPU_FOLDER}"
+            STAND_IN_PLUGIN="$<TARGET_FILE:stand_in_plugin>" STAND_IN_LIBRARY="$<TARGET_FILE:stand_in_library>")
+endforeach()

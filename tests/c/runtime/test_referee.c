@@ -1,0 +1,44 @@
+// XLA compiles and runs everything that we print, and agrees on the types and the constants.
+#include "support.h"
+
+static sy_device *device;
+
+static void check_result(const sy_buffer *buffer, const sy_node *node) {
+  static char elements[4096];
+  if (!CHECK(buffer->bytes <= (int64_t)sizeof elements) || !CHECK_OK(download(buffer, elements))) return;
+  size_t width = (size_t)sy_dtype_bytes(node->type.dtype);
+  for (size_t at = 0; node->op == SY_OP_CONSTANT && at < (size_t)buffer->bytes; at += width) {
+    CHECK(memcmp(elements + at, (const char *)node->data + (node->splat ? 0 : at), width) == 0);
+  }
+}
+
+static void run_sample(const sy_func *func, sy_program *program) {
+  static const char zeros[4096];
+  sy_buffer *arguments[16] = {0}, *results[128] = {0};
+  for (int i = 0; i < func->nparams; i++) arguments[i] = upload(device, &func->params[i]->type, zeros);
+  bool launched = CHECK_OK(sy_program_launch(program, arguments, results));
+  for (int i = 0; launched && i < func->nresults; i++) {
+    check_result(results[i], func->results[i]);
+    sy_buffer_release(results[i]);
+  }
+  for (int i = 0; i < func->nparams; i++) sy_buffer_release(arguments[i]);
+}
+
+static void xla_runs_every_sample(void) {
+  for (int i = 0; i < sample_count(); i++) {
+    sy_module *module = sample_module(i);
+    sy_program *program = NULL;
+    if (CHECK_OK(sy_program_create(device, module, sample_name(i), &program)))
+      run_sample(sy_module_main(module), program);
+    sy_program_release(program);
+    sy_module_destroy(module);
+  }
+}
+
+int main(void) {
+  sy_client *client = open_client("xla-cpu");
+  device = sy_client_device(client, 0);
+  RUN(xla_runs_every_sample);
+  sy_client_destroy(client);
+  return check_summary();
+}

@@ -7,7 +7,7 @@
 
 typedef struct sy_draft {
   sy_node node;
-  int64_t scratch[SY_MAX_RANK]; // holds an attribute that the rule rewrote
+  int64_t scratch[2 * SY_MAX_RANK]; // holds attributes that the rule rewrote
 } sy_draft;
 
 // Makes the checked, canonical form of `key`, which still points into the key's memory.

@@ -32,7 +32,7 @@ sy_error *sy_rule_transpose(sy_draft *draft) {
   return NULL;
 }
 
-// A stride that is never taken becomes 1, so no stride is longer than its dimension.
+// A stride that is never taken becomes 1, with the limit to match, so no stride is longer than its dimension.
 sy_error *sy_rule_slice(sy_draft *draft) {
   sy_node *node = &draft->node;
   sy_ints *start = &node->attrs[SY_SLICE_START], *limit = &node->attrs[SY_SLICE_LIMIT];
@@ -45,9 +45,12 @@ sy_error *sy_rule_slice(sy_draft *draft) {
             "%" PRId64 " to %" PRId64 " does not lie within dimension %d", start->v[i], limit->v[i], i);
     SY_NEED(strides->v[i] > 0, "strides must be positive");
     node->type.dims[i] = sy_ceil_div(limit->v[i] - start->v[i], strides->v[i]);
-    draft->scratch[i] = node->type.dims[i] > 1 ? strides->v[i] : 1;
+    bool steps = node->type.dims[i] > 1;
+    draft->scratch[i] = steps ? strides->v[i] : 1;
+    draft->scratch[SY_MAX_RANK + i] = steps ? limit->v[i] : start->v[i] + node->type.dims[i];
   }
   strides->v = draft->scratch;
+  limit->v = draft->scratch + SY_MAX_RANK;
   return NULL;
 }
 

@@ -68,6 +68,7 @@ static void moves(sy_func *f) {
   sy_transpose(x, SY_INTS(2, 0, 1));
   sy_slice(x, SY_INTS(1, 0, 1), SY_INTS(4, 1, 6), SY_INTS(1, 5, 2));
   sy_slice(x, SY_INTS(2, 0, 0), SY_INTS(2, 1, 6), SY_NO_INTS);
+  sy_slice(x, SY_INTS(0, 0, 1), SY_INTS(2, 1, 6), SY_INTS(2, 1, 9));
   sy_reverse(x, SY_INTS(2, 0));
   sy_pad(x, value, SY_INTS(1, 0, -2), SY_INTS(-1, 2, 3), SY_INTS(0, 4, 2));
   sy_concatenate(3, NODES(x, F32(f, 4, 2, 6), x), 1);

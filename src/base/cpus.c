@@ -49,7 +49,8 @@ static int64_t cgroup_quota(void) {
   FILE *file = fopen("/proc/self/cgroup", "re");
   if (!file) return cpus;
   for (char line[1024]; fgets(line, sizeof line, file);) { // number:controllers:path
-    line[strcspn(line, "\n")] = 0;
+    char *newline = strchr(line, '\n');
+    if (newline) *newline = 0;
     const char *group = strstr(line, ":/");
     if (!group) continue;
     if (strncmp(line, "0::", 3) == 0) cpus = sy_min64(cpus, group_quota("/sys/fs/cgroup", group + 1));

@@ -19,8 +19,8 @@ static uint64_t fold(uint64_t a, uint64_t b) {
 uint64_t sy_hash(const void *data, size_t bytes, uint64_t seed) {
   const char *at = data;
   uint64_t hash = fold(seed, bytes), words[2];
-  for (; bytes >= sizeof words; at += sizeof words, bytes -= sizeof words) {
-    memcpy(words, at, sizeof words);
+  for (; bytes >= 16; at += 16, bytes -= 16) {
+    memcpy(words, at, 16);
     hash += fold(words[0], words[1] ^ hash);
   }
   words[0] = words[1] = 0;

@@ -21,6 +21,7 @@ static inline sy_dtype sy_dtype_from_pjrt(PJRT_Buffer_Type type) {
 
 // PJRT has no call that asks a plugin to hand its cached memory back to the system. A plugin that can do so puts this
 // in the extension chain of its PJRT_Api.
+// NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): far from the numbers that PJRT assigns
 #define SY_PJRT_EXTENSION_TRIM ((PJRT_Extension_Type)0x53790001)
 
 typedef struct sy_pjrt_trim_extension {

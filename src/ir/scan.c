@@ -3,7 +3,8 @@
 void sy_scan_fail(sy_scanner *s, sy_error *error) {
   if (!error) return;
   int line = 1;
-  for (const char *at = s->start; sy_scan_ok(s) && (at = memchr(at, '\n', (size_t)(s->at - at))); at++) line++;
+  const char *end = sy_scan_ok(s) ? s->at : s->start; // only the first failure is kept
+  for (const char *at = s->start; at < end; at++) line += *at == '\n';
   sy_module_fail(s->module, sy_error_context(error, "line %d", line));
   s->at = s->end;
 }
@@ -154,7 +155,7 @@ void sy_skip_group(sy_scanner *s) {
 }
 
 void sy_skip_value(sy_scanner *s) {
-  for (char c; (c = sy_peek(s)) && !strchr(",)]}>", c);) {
+  for (char c = sy_peek(s); c && !strchr(",)]}>", c); c = sy_peek(s)) {
     if (strchr("([{<", c)) {
       sy_skip_group(s);
     } else {

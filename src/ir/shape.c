@@ -26,7 +26,8 @@ sy_error *sy_need_dim(int64_t dim, int rank) {
 
 sy_error *sy_take_dims(sy_ints dims, int rank, sy_dim_set *set, const char *what) {
   for (int i = 0; i < dims.n; i++) {
-    SY_TRY(sy_error_context(sy_need_dim(dims.v[i], rank), "%s", what));
+    sy_error *error = sy_need_dim(dims.v[i], rank);
+    if (error) return sy_error_context(error, "%s", what);
     SY_NEED(!sy_has_dim(*set, dims.v[i]), "%s: dimension %" PRId64 " is used twice", what, dims.v[i]);
     *set |= 1U << dims.v[i];
   }

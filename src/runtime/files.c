@@ -28,7 +28,7 @@ bool sy_find_in_folder(const char *folder, const char *prefix, char path[SY_PATH
   if (!entries) return false;
   bool found = false;
   size_t length = strlen(prefix);
-  for (const struct dirent *entry; !found && (entry = readdir(entries));) {
+  for (const struct dirent *entry = readdir(entries); entry && !found; entry = readdir(entries)) {
     const char *name = entry->d_name;
     found = strncmp(name, prefix, length) == 0 && name[length] >= '0' && name[length] <= '9' &&
             sy_format_path(path, "%s/%s", folder, name);

@@ -44,7 +44,7 @@ void sy_queue_add(sy_queue *queue, sy_pending *entry) {
 void sy_queue_add_event(sy_queue *queue, PJRT_Event *event, int64_t bytes) {
   sy_pending *entry = sy_event_ready(queue->api, event) ? NULL : malloc(sizeof *entry);
   if (entry) {
-    *entry = (sy_pending){.event = event, .bytes = bytes};
+    *entry = (sy_pending){.event = event, .bytes = bytes, .code = SY_INTERNAL};
     sy_queue_add(queue, entry);
   } else { // done already, or with no memory to remember it by
     keep_failure(queue, sy_event_finish(queue->api, event));

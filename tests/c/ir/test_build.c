@@ -89,7 +89,8 @@ static void refuses_bad_types_and_arithmetic(void) {
   REFUSES(sy_unary(SY_OP_NEGATE, SCALAR(f, SY_BOOL)), "numbers");
   REFUSES(sy_binary(SY_OP_XOR, ZERO, ZERO), "integers or bools");
   REFUSES(sy_binary(SY_OP_SHIFT_LEFT, ZERO, ZERO), "integers");
-  REFUSES(sy_compare(SY_GE + 1, ZERO, ZERO), "comparison_direction");
+  REFUSES(sy_intern(f, &(sy_node){.op = SY_OP_COMPARE, .nargs = 2, .args = NODES(ZERO, ZERO), .attrs = {SY_INTS(6)}}),
+          "comparison_direction");
   REFUSES(sy_select(ZERO, ZERO, ZERO), "condition");
   REFUSES(sy_bitcast(F32(f, 3), SY_F64), "last size must be 2");
   REFUSES(sy_bitcast(SCALAR(f, SY_U8), SY_BOOL), "bool");

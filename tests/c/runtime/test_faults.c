@@ -51,7 +51,11 @@ static PJRT_Error *event_destroy(PJRT_Event_Destroy_Args *args) {
   return is_fake(args->event) ? NULL : host->PJRT_Event_Destroy(args);
 }
 
-static bool refuses(void) { return refusals > 0 && refusals--; }
+static bool refuses(void) {
+  if (!refusals) return false;
+  refusals--;
+  return true;
+}
 
 static PJRT_Error *execute(PJRT_LoadedExecutable_Execute_Args *args) {
   if (refuses()) return fail(PJRT_Error_Code_RESOURCE_EXHAUSTED);

@@ -13,3 +13,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     set_source_files_properties(isa/${isa}.c PROPERTIES COMPILE_OPTIONS "${${isa}}")
   endforeach()
 endif()
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/bench/kernels.c)
+  add_executable(kernel_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels.c)
+  target_link_libraries(kernel_bench PRIVATE sy_kernels)
+endif()

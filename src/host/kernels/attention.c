@@ -50,8 +50,9 @@ static void adjust_scores(const head *h, float *scores, sy_span keys, sy_span qu
   const sy_routines *routines = h->job->method.routines;
   const int64_t width = routines->panel_width;
   if (late_scale(at) != at->scale) {
-    const sy_affine scaling = {.scale = at->scale, .dtype = SY_F32, .out_dtype = SY_F32};
-    routines->affine(&scaling, scores, scores, keys.count * width);
+    const sy_affine scaling = {&(sy_row_map){.scale = at->scale}, .out_dtype = SY_F32};
+    routines->affine(&scaling, scores,
+                     &(sy_block){(const char *)scores, SY_F32, 1, keys.count * width, 0, SY_FLOAT_BYTES});
   }
   if (at->has_bias) {
     const int64_t bytes = sy_dtype_bytes(at->bias_dtype), *strides = at->bias_strides;
@@ -76,6 +77,7 @@ static void attend(const head *h, sy_span keys) {
   const sy_attention *at = job->attention;
   const sy_routines *routines = job->method.routines;
   const int64_t width = routines->panel_width, key_head = h->index / (at->heads / at->key_heads);
+  const sy_span next = {keys.start + keys.count, sy_min64(keys.count, at->keys - keys.start - keys.count)};
   float *scores = area(h, job->scores_at), *values = area(h, job->values_at);
 
   sy_tiles scoring = {.c = scores, .c_stride = width};
@@ -104,6 +106,10 @@ static void attend(const head *h, sy_span keys) {
     routines->softmax_step(&(sy_softmax_panel){scores, mixing.c, area(h, job->maxima_at) + first,
                                                area(h, job->sums_at) + first, seen.count,
                                                mixing.add ? at->value_depth : 0, queries.count, late_scale(at)});
+    if (first + width >= h->queries.count && next.count > 0) {
+      mixing.ahead[0] = sy_ahead_of(tokens(h, job->k, at->k_strides, key_head, next, at->depth));
+      mixing.ahead[1] = sy_ahead_of(tokens(h, job->v, at->v_strides, key_head, next, at->value_depth));
+    }
     routines->multiply(&mixing);
   }
 }

@@ -130,6 +130,34 @@ static void pack_patches(const sy_product_plan *plan, int64_t group, sy_span k, 
   }
 }
 
+// The offset of the input that the first or last tap meets at a position, or of the nearest that exists.
+static int64_t nearest_input(const sy_conv *conv, int64_t position, bool last_tap) {
+  const run r = run_at(conv, position);
+  int64_t offset = r.image * conv->in_strides[0];
+  for (int d = 0; d < DIMS; d++) {
+    int64_t index =
+        r.at[d] * conv->steps[d] + last_tap * (conv->window[d] - 1) * conv->window_dilations[d] - conv->pad_low[d];
+    offset += sy_max64(0, sy_min64(index / conv->in_dilations[d], conv->in_sizes[d] - 1)) * conv->in_strides[2 + d];
+  }
+  return offset;
+}
+
+// The stretch of the input from the first patch to the last, unless the patches read little of it.
+static sy_block patch_source(const sy_product_plan *plan, int64_t group, sy_span k, sy_span n) {
+  const conv_job *job = (const conv_job *)plan;
+  const sy_conv *conv = job->conv;
+  const int64_t bytes = sy_dtype_bytes(conv->dtype), step = conv->in_strides[2 + LAST],
+                taps = job->line_taps * job->shared_taps;
+  if (step <= 0 || k.count == 0 || sy_product(DIMS, conv->in_sizes) == 0) return (sy_block){0};
+  const int64_t first = nearest_input(conv, n.start, false), last = nearest_input(conv, n.start + n.count - 1, true);
+  const sy_span channels = job->channel_major ? (sy_span){k.start / taps, k.count / taps} : (sy_span){0, job->channels};
+  const int64_t positions = (last - first) / step + 1,
+                offset = first + (group * job->channels + channels.start) * conv->in_strides[1];
+  if (positions * channels.count > n.count * k.count) return (sy_block){0};
+  return (sy_block){job->in + offset * bytes,    conv->dtype, channels.count, positions,
+                    conv->in_strides[1] * bytes, step * bytes};
+}
+
 static sy_block weights(const sy_product_plan *plan, int64_t group) {
   const conv_job *job = (const conv_job *)plan;
   const int64_t bytes = sy_dtype_bytes(job->conv->dtype), row = job->weight_row * bytes;
@@ -190,7 +218,7 @@ static int64_t repacked_bytes(const conv_job *job) {
 }
 
 static size_t prepare(conv_job *job, const sy_machine *machine) {
-  static const sy_product_client client = {weights, pack_patches, finish};
+  static const sy_product_client client = {weights, pack_patches, patch_source, finish};
   const sy_conv *conv = job->conv;
   const int64_t taps = sy_product(DIMS, conv->window);
   sy_product_plan *plan = &job->plan;

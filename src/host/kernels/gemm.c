@@ -2,7 +2,7 @@
 #include "host/kernels/product.h"
 #include "host/kernels/wide.h"
 
-enum { FEW_ROWS = 4, FEW_STRETCH = 4096, FEW_COLUMNS = 64, FEW_LINE = 1024 };
+enum { FEW_ROWS = 4, FEW_STRETCH = 4096, FEW_COLUMNS = 64, FEW_LINE = 1024, MODEST_ROWS = 256 };
 
 typedef struct gemm_job {
   sy_product_plan plan;
@@ -10,7 +10,7 @@ typedef struct gemm_job {
   const void *a, *b, *bias;
   void *c;
   bool few;
-  bool turned; // it computes c' = b' a', because b has only a few columns
+  bool turned; // it computes c' = b' a'
   int64_t few_columns;
 } gemm_job;
 
@@ -36,8 +36,12 @@ static sy_block left_operand(const sy_product_plan *plan, int64_t batch) {
   return operand((const gemm_job *)plan, batch, true);
 }
 
+static sy_block right_part(const sy_product_plan *plan, int64_t batch, sy_span k, sy_span n) {
+  return sy_block_part(operand((const gemm_job *)plan, batch, false), k.start, k.count, n.start, n.count);
+}
+
 static void pack_right(const sy_product_plan *plan, int64_t batch, sy_span k, sy_span n, float *panels, float *spare) {
-  sy_block part = sy_block_part(operand((const gemm_job *)plan, batch, false), k.start, k.count, n.start, n.count);
+  const sy_block part = right_part(plan, batch, k, n);
   sy_pack_panels(&plan->method, panels, &part, spare);
 }
 
@@ -87,10 +91,19 @@ static size_t divide_few(gemm_job *job, sy_pool *pool, bool contiguous_columns) 
   return (size_t)(plan->worker_bytes * threads);
 }
 
+// Turning pays if b has only a few columns, or if it spares a large weight its transposition: a modest a is packed
+// instead, and the weight streams through the tile as it lies.
+static bool is_better_turned(const sy_gemm *gemm, int lanes) {
+  if (gemm->m <= FEW_ROWS || gemm->n <= FEW_ROWS) return gemm->m > gemm->n;
+  const int64_t idle_lanes = sy_round_up(gemm->m, lanes) - gemm->m;
+  return gemm->b.row_stride == 1 && gemm->m <= MODEST_ROWS && gemm->n >= 4 * gemm->m && gemm->k >= 4 * FEW_COLUMNS &&
+         idle_lanes <= sy_max64(8, gemm->m / 16);
+}
+
 static size_t prepare(gemm_job *job, const sy_machine *machine) {
-  static const sy_product_client client = {left_operand, pack_right, finish};
+  static const sy_product_client client = {left_operand, pack_right, right_part, finish};
   const sy_gemm *gemm = job->gemm;
-  job->turned = gemm->n <= FEW_ROWS && gemm->m > gemm->n;
+  job->turned = is_better_turned(gemm, machine->kernels->routines->lanes);
   const int64_t a_step = job->turned ? gemm->b.row_stride : gemm->a.column_stride;
   const int64_t b_step = job->turned ? gemm->a.column_stride : gemm->b.row_stride;
   const int64_t b_across = job->turned ? gemm->a.row_stride : gemm->b.column_stride;
@@ -102,7 +115,7 @@ static size_t prepare(gemm_job *job, const sy_machine *machine) {
   plan->n = job->turned ? gemm->m : gemm->n;
   plan->k = gemm->k;
   plan->k_unit = 2 * SY_MOST_LANES;
-  plan->finish_rows = 4 * SY_TILE_ROWS;
+  plan->finish_rows = (job->turned ? SY_MOST_LANES : 4) * SY_TILE_ROWS;
   plan->spare_bytes = SY_PACK_SPARE_BYTES;
   job->few = plan->m > 0 && plan->n > 0 && plan->m <= FEW_ROWS && (b_step == 1 || b_across == 1);
   return job->few ? divide_few(job, machine->pool, b_step == 1) : sy_product_divide(plan, machine->pool);

@@ -2,6 +2,7 @@
 
 enum {
   BLOCK_COLUMNS = 256,
+  FETCHING_STRIPS = 48,
   BLOCK_ROWS = 2046,   // keeps a task's sums within 2 MiB
   AMPLE_ROWS = 512,    // with this many rows, packing b costs little
   LONGEST_STEPS = 1024 // keeps a strip of a within the L1 cache
@@ -54,6 +55,14 @@ void sy_point_at_rows(const sy_method *method, sy_tiles *tiles, const sy_block *
   tiles->a_stride = sy_row_pitch(a->columns) * SY_FLOAT_BYTES;
 }
 
+sy_ahead sy_ahead_of(sy_block block) {
+  const int64_t bytes = sy_dtype_bytes(block.dtype);
+  if (block.column_stride != bytes) block = sy_block_transposed(block);
+  if (block.column_stride != bytes || block.rows <= 0 || block.columns <= 0) return (sy_ahead){0};
+  const int64_t skew = (int64_t)(((uintptr_t)block.data | (uintptr_t)block.row_stride) % SY_CACHE_LINE);
+  return (sy_ahead){block.data, block.rows, sy_ceil_div(skew + block.columns * bytes, SY_CACHE_LINE), block.row_stride};
+}
+
 // Equal stretches, each as long as the caches allow.
 static int64_t choose_stretch(const sy_product_plan *plan) {
   const sy_routines *routines = plan->method.routines;
@@ -63,7 +72,7 @@ static int64_t choose_stretch(const sy_product_plan *plan) {
   if (plan->k <= longest) return plan->k;
   int64_t unit = plan->k_unit <= longest + longest / 4 ? plan->k_unit : 2 * SY_MOST_LANES;
   int64_t units = sy_max64(1, (longest + longest / 4) / unit);
-  return sy_largest_part(plan->k, unit, sy_ceil_div(plan->k, units * unit));
+  return sy_min64(plan->k, sy_largest_part(plan->k, unit, sy_ceil_div(plan->k, units * unit)));
 }
 
 // Cuts the longer side until every thread has work, and on while that is nearly free: small tasks even out the end.
@@ -88,7 +97,8 @@ size_t sy_product_divide(sy_product_plan *plan, sy_pool *pool) {
   const int64_t width = plan->method.routines->panel_width;
   if (plan->batches == 0 || plan->m == 0 || plan->n == 0) return 0;
   double work = (double)plan->batches * (double)plan->m * (double)(plan->n + width) * (double)(plan->k + 1);
-  plan->pool = work < SY_SMALL_PRODUCT ? NULL : pool;
+  plan->large = work >= SY_SMALL_PRODUCT;
+  plan->pool = plan->large ? pool : NULL;
   plan->stretch = choose_stretch(plan);
   plan->m_parts = sy_ceil_div(plan->m, BLOCK_ROWS);
   plan->n_parts = sy_ceil_div(plan->n, BLOCK_COLUMNS);
@@ -107,35 +117,71 @@ size_t sy_product_divide(sy_product_plan *plan, sy_pool *pool) {
   return (size_t)(used * threads);
 }
 
+// One stretch of k in one task.
+typedef struct pass {
+  int64_t batch;
+  sy_span m, n, k;
+} pass;
+
+static pass first_pass(const sy_product_plan *plan, int64_t task) {
+  const int64_t block = task / plan->m_parts;
+  return (pass){block / plan->n_parts,
+                sy_part(plan->m, SY_TILE_ROWS, plan->m_parts, task % plan->m_parts),
+                sy_part(plan->n, plan->method.routines->panel_width, plan->n_parts, block % plan->n_parts),
+                {0, plan->stretch}};
+}
+
+static sy_block strip_of(sy_block a, const pass *p, int64_t row) {
+  return sy_block_part(a, p->m.start + row, sy_min64(SY_TILE_ROWS, p->m.count - row), p->k.start, p->k.count);
+}
+
+// While a strip is multiplied, the next one is fetched. The last strips also fetch b for the pass that is likely to
+// come next, which may be NULL; any earlier, it would only crowd the panels out of the cache.
+static void run_pass(const sy_product_plan *plan, const pass *p, const pass *next, char *scratch) {
+  const sy_product_client *client = plan->client;
+  float *panels = (float *)(scratch + plan->panels_at), *sums = (float *)(scratch + plan->sums_at);
+  const sy_block a = client->a(plan, p->batch);
+  sy_ahead next_a = {0}, next_b = {0};
+  if (next) next_a = sy_ahead_of(strip_of(client->a(plan, next->batch), next, 0));
+  if (next) next_b = sy_ahead_of(client->b_source(plan, next->batch, next->k, next->n));
+  const int64_t fetching_strips = sy_min64(FETCHING_STRIPS, sy_ceil_div(p->m.count, SY_TILE_ROWS));
+  const int64_t share = next_b.runs ? sy_ceil_div(next_b.runs, fetching_strips) : 0;
+  sy_tiles tiles = {.b = panels, .c_stride = plan->sums_stride, .columns = p->n.count, .add = p->k.start > 0};
+
+  client->pack_b(plan, p->batch, p->k, p->n, panels, (float *)(scratch + plan->spare_at));
+  for (int64_t first = 0; first < p->m.count; first += plan->finish_rows) {
+    const int64_t end = sy_min64(first + plan->finish_rows, p->m.count);
+    float *band = plan->stretch < plan->k ? sums + first * plan->sums_stride : sums;
+    for (int64_t row = first; row < end; row += SY_TILE_ROWS) {
+      const sy_block strip = strip_of(a, p, row);
+      sy_point_at_rows(&plan->method, &tiles, &strip, (float *)(scratch + plan->strip_at));
+      tiles.c = band + (row - first) * plan->sums_stride;
+      if (plan->large)
+        tiles.ahead[0] = row + SY_TILE_ROWS < p->m.count ? sy_ahead_of(strip_of(a, p, row + SY_TILE_ROWS)) : next_a;
+      if (share && p->m.count - row <= fetching_strips * SY_TILE_ROWS) {
+        if (tiles.ahead[1].runs < next_b.runs) next_b.start += tiles.ahead[1].runs * next_b.stride;
+        next_b.runs -= tiles.ahead[1].runs;
+        tiles.ahead[1] = (sy_ahead){next_b.start, sy_min64(share, next_b.runs), next_b.lines, next_b.stride};
+      }
+      plan->method.multiply(&tiles);
+    }
+    if (p->k.start + p->k.count < plan->k) continue;
+    client->finish(plan, p->batch, (sy_span){p->m.start + first, end - first}, p->n, band, plan->sums_stride);
+  }
+}
+
 static void run_task(const void *context, int64_t task, int worker) {
   const sy_product_plan *plan = context;
-  const sy_method *method = &plan->method;
-  const int64_t batch = task / plan->m_parts / plan->n_parts;
-  const sy_span m = sy_part(plan->m, SY_TILE_ROWS, plan->m_parts, task % plan->m_parts);
-  const sy_span n =
-      sy_part(plan->n, method->routines->panel_width, plan->n_parts, task / plan->m_parts % plan->n_parts);
   char *scratch = plan->scratch + worker * plan->worker_bytes;
-  float *panels = (float *)(scratch + plan->panels_at), *sums = (float *)(scratch + plan->sums_at);
-  const sy_block a = plan->client->a(plan, batch);
-  sy_tiles tiles = {.b = panels, .c_stride = plan->sums_stride, .columns = n.count};
-
-  sy_span k = {0, 0};
-  do {
-    k = (sy_span){k.start + k.count, sy_min64(plan->stretch, plan->k - k.start - k.count)};
-    plan->client->pack_b(plan, batch, k, n, panels, (float *)(scratch + plan->spare_at));
-    tiles.add = k.start > 0;
-    for (int64_t first = 0; first < m.count; first += plan->finish_rows) {
-      const sy_span band = {m.start + first, sy_min64(plan->finish_rows, m.count - first)};
-      float *band_sums = plan->stretch < plan->k ? sums + first * plan->sums_stride : sums;
-      for (int64_t row = 0; row < band.count; row += SY_TILE_ROWS) {
-        sy_block strip = sy_block_part(a, band.start + row, sy_min64(SY_TILE_ROWS, band.count - row), k.start, k.count);
-        sy_point_at_rows(method, &tiles, &strip, (float *)(scratch + plan->strip_at));
-        tiles.c = band_sums + row * plan->sums_stride;
-        method->multiply(&tiles);
-      }
-      if (k.start + k.count == plan->k) plan->client->finish(plan, batch, band, n, band_sums, plan->sums_stride);
-    }
-  } while (k.start + k.count < plan->k);
+  pass p = first_pass(plan, task), next = p;
+  for (; p.k.start + p.k.count < plan->k; p = next) {
+    next.k = (sy_span){p.k.start + p.k.count, sy_min64(plan->stretch, plan->k - p.k.start - p.k.count)};
+    run_pass(plan, &p, &next, scratch);
+  }
+  const int64_t likely = task + sy_pool_threads(plan->pool);
+  const bool more = plan->large && likely < plan->batches * plan->m_parts * plan->n_parts;
+  if (more) next = first_pass(plan, likely);
+  run_pass(plan, &p, more ? &next : NULL, scratch);
 }
 
 void sy_product_run(sy_product_plan *plan, void *scratch) {

@@ -26,6 +26,8 @@ sy_method sy_method_for(const sy_kernels *kernels, sy_precision precision, sy_dt
 void sy_pack_panels(const sy_method *method, float *panels, const sy_block *b, float *spare);
 // Points tiles->a at the rows of `a`: in place if the tile can read them, or else widened into `spare`.
 void sy_point_at_rows(const sy_method *method, sy_tiles *tiles, const sy_block *a, float *spare);
+// The memory of a block, if its rows or its columns are contiguous; otherwise nothing.
+sy_ahead sy_ahead_of(sy_block block);
 // The floats from one widened row to the next: an odd number of cache lines, so that rows fall in different sets.
 static inline int64_t sy_row_pitch(int64_t columns) { return sy_round_up(columns, SY_MOST_LANES) | SY_MOST_LANES; }
 
@@ -35,6 +37,7 @@ typedef struct sy_product_plan sy_product_plan;
 typedef struct sy_product_client {
   sy_block (*a)(const sy_product_plan *plan, int64_t batch); // all of a[m, k]
   void (*pack_b)(const sy_product_plan *plan, int64_t batch, sy_span k, sy_span n, float *panels, float *spare);
+  sy_block (*b_source)(const sy_product_plan *plan, int64_t batch, sy_span k, sy_span n); // what pack_b will read
   // Takes finished sums, which it may change.
   void (*finish)(const sy_product_plan *plan, int64_t batch, sy_span m, sy_span n, float *sums, int64_t stride);
 } sy_product_client;
@@ -49,6 +52,7 @@ struct sy_product_plan {
   int64_t spare_bytes; // for pack_b
 
   // Worked out by sy_product_divide.
+  bool large; // worth threads, and fetching early
   sy_pool *pool;
   int64_t stretch, m_parts, n_parts, sums_stride;
   int64_t panels_at, strip_at, sums_at, spare_at, worker_bytes; // each worker's scratch

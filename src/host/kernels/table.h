@@ -4,9 +4,10 @@
 #include "host/kernels/kernels.h"
 
 enum {
-  SY_TILE_ROWS = 6,       // rows of the register tile
-  SY_MOST_LANES = 16,     // f32 values in the widest vector
-  SY_WIDEST_PANEL = 64,   // columns of the widest register tile
+  SY_TILE_ROWS = 6,     // rows of the register tile
+  SY_MOST_LANES = 16,   // f32 values in the widest vector
+  SY_WIDEST_PANEL = 64, // columns of the widest register tile
+  SY_CACHE_LINE = 64,
   SY_FLOAT_BYTES = 4,     // also the bytes of a pair of bf16
   SY_SMALL_PASS = 1 << 16 // a pass over fewer elements than this is not worth waking a thread for
 };
@@ -33,6 +34,12 @@ static inline sy_block sy_block_transposed(sy_block block) {
   return (sy_block){block.data, block.dtype, block.columns, block.rows, block.column_stride, block.row_stride};
 }
 
+// Runs of bytes that will soon be read. The tile fetches them into the cache a line at a time, while it computes.
+typedef struct sy_ahead {
+  const char *start;
+  int64_t runs, lines, stride; // cache lines in each run; bytes from one run to the next
+} sy_ahead;
+
 // c = a b, or c += a b. A step along k is 32 bits: one f32, or two bf16. The rows of a are contiguous. b is a run of
 // panels, each [steps][panel_width]. Whole vectors of b are read and whole vectors of c are written.
 typedef struct sy_tiles {
@@ -42,21 +49,22 @@ typedef struct sy_tiles {
   int64_t a_stride, c_stride; // in bytes, in floats
   int64_t rows, columns, steps;
   bool add;
+  sy_ahead ahead[2];
 } sy_tiles;
 
 typedef void (*sy_multiply_fn)(const sy_tiles *tiles);
 
-// out = ((in - center) * scale + shift) * weight + bias, on a run of elements.
-typedef struct sy_affine {
+// out = ((in - center) * scale + shift) * weight + bias
+typedef struct sy_row_map {
   float center, scale, shift;
-  const float *centers;      // if not NULL, one for each element, in place of `center`
-  const void *weight, *bias; // one for each element, or NULL
-  sy_dtype dtype, out_dtype, weight_dtype, bias_dtype;
-} sy_affine;
+} sy_row_map;
 
-typedef struct sy_sums {
-  double first, second; // of x - center, and of its square
-} sy_sums;
+typedef struct sy_affine {
+  const sy_row_map *maps;    // one for each row, or NULL to leave out the scale and shift, and use `centers`
+  const float *centers;      // one for each column
+  const void *weight, *bias; // one for each column, or NULL
+  sy_dtype out_dtype, weight_dtype, bias_dtype;
+} sy_affine;
 
 // The running softmax of one panel of queries. Each array has panel_width columns, one for each query.
 typedef struct sy_softmax_panel {
@@ -96,10 +104,11 @@ typedef struct sy_routines {
   // c += a b for the few rows of a, straight from b, whose rows or columns are contiguous.
   void (*multiply_few)(float *c, int64_t c_stride, const float *a, int64_t a_stride, int64_t rows, const sy_block *b);
 
-  sy_sums (*sums)(const void *in, sy_dtype dtype, int64_t n, float center);
-  // Adds to first[] and second[] the sums of each column, around its own center.
+  // These three take contiguous rows. The first two add to first[] and second[] the sum of each row or column of
+  // in - center, and that of its square. The output of the third is contiguous.
+  void (*row_sums)(float *first, float *second, const float *centers, const sy_block *in);
   void (*column_sums)(float *first, float *second, const float *centers, const sy_block *in);
-  void (*affine)(const sy_affine *affine, void *out, const void *in, int64_t n);
+  void (*affine)(const sy_affine *affine, void *out, const sy_block *in);
   // out = exp(in - max(in)), or exp(in) if all are -inf and `safe`. Returns the sum.
   double (*exponentials)(float *out, const void *in, sy_dtype dtype, int64_t n, bool safe);
   // Turns scores into weights, brings the maxima and sums up to date and rescales the outputs to match.

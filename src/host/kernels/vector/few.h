@@ -6,9 +6,10 @@
 enum { STREAMS = 4 }; // lines of b that are read side by side
 
 INLINE void dots_step(sy_dtype dtype, int rows, vf sums[2][STREAMS], const float *a, int64_t a_stride,
-                      const char *const lines[STREAMS], int64_t i, int64_t n) {
+                      const char *const lines[STREAMS], int64_t ahead, int64_t i, int64_t n) {
   UNROLL for (int j = 0; j < STREAMS; j++) {
     vf x = v_read(dtype, lines[j], i, n);
+    __builtin_prefetch((const void *)((uintptr_t)lines[j] + (uintptr_t)(i * bytes_of(dtype) + ahead)), 0, 2);
     UNROLL for (int r = 0; r < rows; r++) sums[r][j] = v_fma(v_load(a + r * a_stride + i), x, sums[r][j]);
   }
 }
@@ -16,9 +17,10 @@ INLINE void dots_step(sy_dtype dtype, int rows, vf sums[2][STREAMS], const float
 // One or two rows of a with a few contiguous columns of b.
 INLINE void dots(sy_dtype dtype, int rows, float *c, int64_t c_stride, const float *a, int64_t a_stride, sy_block b) {
   const char *lines[STREAMS];
+  const int64_t ahead = STREAMS * b.column_stride; // the next call's columns are fetched meanwhile
   vf sums[2][STREAMS] = {0};
   UNROLL for (int j = 0; j < STREAMS; j++) lines[j] = b.data + sy_min64(j, b.columns - 1) * b.column_stride;
-  EACH_VECTOR(b.rows, dots_step(dtype, rows, sums, a, a_stride, lines, i, n));
+  EACH_VECTOR(b.rows, dots_step(dtype, rows, sums, a, a_stride, lines, ahead, i, n));
   UNROLL for (int r = 0; r < rows; r++) {
     UNROLL for (int j = 0; j < STREAMS; j++) {
       if (j < b.columns) c[r * c_stride + j] += v_sum(sums[r][j]);

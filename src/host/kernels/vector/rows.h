@@ -10,26 +10,26 @@ INLINE void add_powers(vf x, vf *first, vf *second) {
   *second = v_fma(x, x, *second);
 }
 
-INLINE sy_sums sums_as(sy_dtype dtype, const char *in, int64_t count, float center) {
+INLINE void row_sums_as(sy_dtype dtype, float *first, float *second, const float *centers, sy_block in) {
   enum { CHAINS = 4 };
-  sy_sums total = {0, 0};
-  for (int64_t start = 0; start < count; start += SUM_RUN) {
-    int64_t done = start, end = sy_min64(count, start + SUM_RUN);
-    vf first[CHAINS] = {0}, second[CHAINS] = {0};
-    for (; done + CHAINS * LANES <= end; done += CHAINS * LANES) {
+  for (int64_t row = 0; row < in.rows; row++) {
+    const char *line = in.data + row * in.row_stride;
+    const vf center = v_splat(centers[row]);
+    vf sum[CHAINS] = {0}, squares[CHAINS] = {0};
+    int64_t done = 0;
+    for (; done + CHAINS * LANES <= in.columns; done += CHAINS * LANES) {
       UNROLL for (int j = 0; j < CHAINS; j++) {
-        add_powers(v_read(dtype, in, done + j * LANES, LANES) - center, first + j, second + j);
+        add_powers(v_read(dtype, line, done + j * LANES, LANES) - center, sum + j, squares + j);
       }
     }
-    EACH_VECTOR(end - done, add_powers(v_keep(v_read(dtype, in, done + i, n) - center, n, 0), first, second));
-    total.first += v_sum((first[0] + first[1]) + (first[2] + first[3]));
-    total.second += v_sum((second[0] + second[1]) + (second[2] + second[3]));
+    EACH_VECTOR(in.columns - done, add_powers(v_keep(v_read(dtype, line, done + i, n) - center, n, 0), sum, squares));
+    first[row] += v_sum((sum[0] + sum[1]) + (sum[2] + sum[3]));
+    second[row] += v_sum((squares[0] + squares[1]) + (squares[2] + squares[3]));
   }
-  return total;
 }
 
-static sy_sums sums(const void *in, sy_dtype dtype, int64_t count, float center) {
-  return FOR_DTYPE(dtype, sums_as, in, count, center);
+static void row_sums(float *first, float *second, const float *centers, const sy_block *in) {
+  FOR_DTYPE(in->dtype, row_sums_as, first, second, centers, *in);
 }
 
 INLINE void column_vector(sy_dtype dtype, float *first, float *second, const float *centers, sy_block in, int64_t i,
@@ -54,25 +54,36 @@ static void column_sums(float *first, float *second, const float *centers, const
   FOR_DTYPE(in->dtype, column_sums_as, first, second, centers, *in);
 }
 
-INLINE void affine_vector(const sy_affine *f, void *out, const void *in, int64_t i, int64_t n) {
-  vf x = v_read(f->dtype, in, i, n) - (f->centers ? v_load(f->centers + i) : v_splat(f->center));
-  x = v_fma(x, v_splat(f->scale), v_splat(f->shift));
+INLINE vf v_affine(const sy_affine *f, sy_row_map map, vf x, int64_t i, int64_t n) {
+  x = f->maps ? v_fma(x - map.center, v_splat(map.scale), v_splat(map.shift)) : x - v_load(f->centers + i);
   if (f->weight) x *= v_read(f->weight_dtype, f->weight, i, n);
-  if (f->bias) x += v_read(f->bias_dtype, f->bias, i, n);
-  v_write(f->out_dtype, out, i, n, x);
+  return f->bias ? x + v_read(f->bias_dtype, f->bias, i, n) : x;
 }
 
-INLINE void affine_as(sy_dtype dtype, sy_affine f, void *out, const void *in, int64_t count) {
-  f.out_dtype = dtype;
-  if (f.dtype == dtype) {
-    EACH_VECTOR(count, affine_vector(&f, out, in, i, n));
-  } else {
-    for (int64_t i = 0; i < count; i += LANES) affine_vector(&f, out, in, i, sy_min64(LANES, count - i));
+INLINE void affine_rows(const sy_affine *f, char *out, sy_block in) {
+  for (int64_t row = 0; row < in.rows; row++, out += in.columns * bytes_of(f->out_dtype)) {
+    const char *line = in.data + row * in.row_stride;
+    const sy_row_map map = f->maps ? f->maps[row] : (sy_row_map){0};
+    EACH_VECTOR(in.columns, v_write(f->out_dtype, out, i, n, v_affine(f, map, v_read(in.dtype, line, i, n), i, n)));
   }
 }
 
-static void affine(const sy_affine *f, void *out, const void *in, int64_t count) {
-  FOR_DTYPE(f->out_dtype, affine_as, *f, out, in, count);
+// The branches are alike, but each tells the compiler enough to take the tests out of its loop.
+INLINE void affine_as(sy_dtype dtype, sy_affine f, char *out, sy_block in) {
+  f.out_dtype = dtype;
+  if (f.maps && !f.weight && !f.bias && in.dtype == dtype) { // NOLINT(bugprone-branch-clone)
+    affine_rows(&f, out, in);
+  } else if (f.maps && f.weight && f.weight_dtype == dtype && in.dtype == dtype) {
+    affine_rows(&f, out, in);
+  } else if (!f.maps && f.weight && f.bias && f.weight_dtype == SY_F32 && f.bias_dtype == SY_F32 && in.dtype == dtype) {
+    affine_rows(&f, out, in);
+  } else {
+    affine_rows(&f, out, in);
+  }
+}
+
+static void affine(const sy_affine *f, void *out, const sy_block *in) {
+  FOR_DTYPE(f->out_dtype, affine_as, *f, out, *in);
 }
 
 // What to subtract before exp. While nothing is above -inf that is zero, because the difference would be NaN.

@@ -1,0 +1,243 @@
+// Times the host kernels on the shapes of image models: kernel_bench [ISA [THREADS [WORD [f32]]]]
+//
+// WORD picks the cases whose name has it. Each call of a large case gets other memory, so weights come from DRAM as
+// they do in a model. A figure is that of the median call.
+#include "host/kernels/kernels.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <time.h>
+
+enum { ARENA_BYTES = 384 << 20, OUTPUT_BYTES = 64 << 20, SCRATCH_BYTES = 64 << 20, MOST_CALLS = 1000 };
+
+typedef struct bench {
+  sy_machine machine;
+  sy_dtype dtype;
+  char *arena, *out, *scratch;
+  int64_t used; // of the arena, by weights so far
+} bench;
+
+typedef struct work {
+  double amount;
+  const char *unit; // of a billion a second
+} work;
+
+// Activations are always at the start of the arena; weights go round the rest of it.
+static const void *weights(bench *b, int64_t count) {
+  const int64_t bytes = sy_round_up(count * sy_dtype_bytes(b->dtype), 4096);
+  if (bytes < 1 << 18) return b->arena;
+  if (b->used + bytes > ARENA_BYTES) b->used = 0;
+  b->used += bytes;
+  return b->arena + b->used - bytes;
+}
+
+static work moved(const bench *b, int64_t elements) {
+  return (work){(double)(elements * sy_dtype_bytes(b->dtype)), "GB/s"};
+}
+static work multiplied(int64_t products) { return (work){2 * (double)products, "GFLOP/s"}; }
+
+// m, n, k, and whether the weight is stored [k, n]
+static work linear(bench *b, const int64_t *s) {
+  const int64_t m = s[0], n = s[1], k = s[2];
+  const sy_gemm gemm = {{1, 1},
+                        m,
+                        n,
+                        k,
+                        {b->dtype, {0}, k, 1},
+                        {b->dtype, {0}, s[3] ? n : 1, s[3] ? 1 : k},
+                        {b->dtype, {0}, n, 1},
+                        {b->dtype, {0}, 0, 1},
+                        true,
+                        SY_PRECISION_DEFAULT};
+  sy_gemm_run(&b->machine, &gemm, b->out, b->arena, weights(b, n * k), b->arena, b->scratch);
+  return m < 8 ? moved(b, n * k) : multiplied(m * n * k);
+}
+
+// heads, queries, keys, depth
+static work attention(bench *b, const int64_t *s) {
+  const int64_t heads = s[0], depth = s[3], token = heads * depth, bytes = token * sy_dtype_bytes(b->dtype);
+  const sy_attention at = {b->dtype,
+                           b->dtype,
+                           1,
+                           s[1],
+                           s[2],
+                           heads,
+                           heads,
+                           depth,
+                           depth,
+                           {0, token, depth, 1},
+                           {0, token, depth, 1},
+                           {0, token, depth, 1},
+                           .scale = 1 / sqrtf((float)depth)};
+  const char *keys = b->arena + s[1] * bytes;
+  sy_attention_run(&b->machine, &at, b->out, NULL, b->arena, keys, keys + s[2] * bytes, NULL, b->scratch);
+  return multiplied(2 * token * s[1] * s[2]);
+}
+
+static void image_strides(int64_t *strides, int64_t channels, int64_t side, bool last) {
+  const int64_t step = last ? channels : 1;
+  memcpy(strides, (int64_t[]){channels * side * side, last ? 1 : side * side, 0, side * step, step},
+         5 * sizeof *strides);
+}
+
+// batch, channels in, channels out, side of the output, window, step, channels last (1: the images, 2: the weight too)
+static work conv(bench *b, const int64_t *s) {
+  const int64_t side = s[3], window = s[4], step = s[5], pad = (window - step + 1) / 2,
+                count = s[1] * s[2] * window * window;
+  sy_conv c = {b->dtype,
+               b->dtype,
+               b->dtype,
+               s[0],
+               1,
+               s[1],
+               s[2],
+               {1, side * step, side * step},
+               {1, window, window},
+               {1, side, side},
+               {1, step, step},
+               {0, pad, pad},
+               {1, 1, 1},
+               {1, 1, 1},
+               .has_bias = true};
+  image_strides(c.in_strides, s[1], side * step, s[6] > 0);
+  image_strides(c.out_strides, s[2], side, s[6] > 0);
+  image_strides(c.weight_strides, s[1], window, s[6] > 1);
+  sy_conv_run(&b->machine, &c, b->out, b->arena, weights(b, count), b->arena, b->scratch);
+  return multiplied(s[0] * side * side * count);
+}
+
+// an sy_row_op, rows, length
+static work rows(bench *b, const int64_t *s) {
+  const sy_rows r = {(sy_row_op)s[0], b->dtype, b->dtype, b->dtype, b->dtype, 1, {s[1]}, {s[2]}, s[2], 1e-6F};
+  sy_rows_run(&b->machine, &r, &(sy_norm_operands){.out = b->out, .in = b->arena, .weight = b->arena}, b->scratch);
+  return moved(b, 2 * s[1] * s[2]);
+}
+
+// batch, channels, positions, channels last
+static work group_norm(bench *b, const int64_t *s) {
+  const sy_group_norm norm = {b->dtype, b->dtype, b->dtype, s[0], s[1], s[2], 32, s[3], 1e-6F};
+  sy_group_norm_run(&b->machine, &norm, &(sy_norm_operands){b->out, NULL, NULL, b->arena, b->arena, b->arena},
+                    b->scratch);
+  return moved(b, 2 * s[0] * s[1] * s[2]);
+}
+
+// three sizes, and their strides in the source
+static work copy(bench *b, const int64_t *s) {
+  sy_copy c = {sy_dtype_bytes(b->dtype), 3, {s[0], s[1], s[2]}, {s[3], s[4], s[5]}, {s[1] * s[2], s[2], 1}};
+  sy_copy_simplify(&c);
+  sy_copy_run(&b->machine, &c, b->out, b->arena);
+  return moved(b, 2 * s[0] * s[1] * s[2]);
+}
+
+// an sy_special, or 3 for logistic; on one thread, in the L1 cache
+static work function(bench *b, const int64_t *s) {
+  enum { COUNT = 2048 };
+  const sy_kernels *kernels = b->machine.kernels;
+  sy_vector_fn f =
+      s[0] == 3 ? sy_vector_arithmetic(kernels, SY_OP_LOGISTIC, SY_F32) : sy_vector_special(kernels, (sy_special)s[0]);
+  f(COUNT, b->out, b->arena, NULL, NULL);
+  return (work){COUNT, "G elements/s"};
+}
+
+static const struct bench_case {
+  const char *name;
+  work (*call)(bench *b, const int64_t *settings);
+  int64_t settings[7];
+} cases[] = {
+    {"linear 1280x3072x3072", linear, {1280, 3072, 3072}},
+    {"linear 1280x3072x15360", linear, {1280, 3072, 15360}},
+    {"linear 256x10240x4096", linear, {256, 10240, 4096}},
+    {"linear 2048x320x320", linear, {2048, 320, 320}},
+    {"linear 128x1280x1280", linear, {128, 1280, 1280}},
+    {"linear 32x10240x1280", linear, {32, 10240, 1280}},
+    {"linear 1x18432x3072", linear, {1, 18432, 3072}},
+    {"linear 2x9216x1536", linear, {2, 9216, 1536}},
+    {"linear 1x3072x768, weight [k, n]", linear, {1, 3072, 768, 1}},
+    {"linear 24x64x64", linear, {24, 64, 64}},
+    {"attention 24 x 1280x1280x128", attention, {24, 1280, 1280, 128}},
+    {"attention 24 x 1357x1357x64", attention, {24, 1357, 1357, 64}},
+    {"attention 8 x 1024x1024x40", attention, {8, 1024, 1024, 40}},
+    {"attention 8 x 1024x77x40", attention, {8, 1024, 77, 40}},
+    {"attention 1 x 1024x1024x512", attention, {1, 1024, 1024, 512}},
+    {"attention 2 x 24x24x32", attention, {2, 24, 24, 32}},
+    {"conv 3x3 512>512 at 64", conv, {1, 512, 512, 64, 3, 1}},
+    {"conv 3x3 128>128 at 256", conv, {1, 128, 128, 256, 3, 1}},
+    {"conv 3x3 128>128 at 256, NHWC", conv, {1, 128, 128, 256, 3, 1, 1}},
+    {"conv 3x3 128>128 at 256, NHWC, OHWI", conv, {1, 128, 128, 256, 3, 1, 2}},
+    {"conv 3x3 128>3 at 256", conv, {1, 128, 3, 256, 3, 1}},
+    {"conv 3x3 320>320 at 32, batch 2", conv, {2, 320, 320, 32, 3, 1}},
+    {"conv 3x3 1280>1280 at 8, batch 2", conv, {2, 1280, 1280, 8, 3, 1}},
+    {"conv 3x3 2560>1280 at 4, batch 2", conv, {2, 2560, 1280, 4, 3, 1}},
+    {"conv 3x3 320>320 at 16, batch 2, step 2", conv, {2, 320, 320, 16, 3, 2}},
+    {"conv 1x1 640>640 at 16, batch 2", conv, {2, 640, 640, 16, 1, 1}},
+    {"conv 1x1 1280>1280 at 8, batch 2", conv, {2, 1280, 1280, 8, 1, 1}},
+    {"conv 16x16 3>768 at 14, step 16", conv, {1, 3, 768, 14, 16, 16}},
+    {"layer norm 1280x3072", rows, {SY_ROW_LAYER_NORM, 1280, 3072}},
+    {"layer norm 24x64", rows, {SY_ROW_LAYER_NORM, 24, 64}},
+    {"rms norm 30720x128", rows, {SY_ROW_RMS_NORM, 30720, 128}},
+    {"softmax 16384x256", rows, {SY_ROW_SOFTMAX, 16384, 256}},
+    {"group norm 128 at 256", group_norm, {1, 128, 65536}},
+    {"group norm 128 at 256, NHWC", group_norm, {1, 128, 65536, 1}},
+    {"group norm 1280 at 8, batch 2", group_norm, {2, 1280, 64}},
+    {"copy, transposing 4096x512", copy, {1, 4096, 512, 0, 1, 4096}},
+    {"copy, swapping tokens and heads", copy, {24, 1280, 128, 128, 3072, 1}},
+    {"copy, every other element", copy, {1, 30720, 64, 0, 128, 2}},
+    {"copy, each element twice", copy, {1, 1 << 21, 2, 0, 1, 0}},
+    {"function gelu", function, {SY_SPECIAL_GELU}},
+    {"function gelu, tanh", function, {SY_SPECIAL_GELU_TANH}},
+    {"function logistic", function, {3}},
+};
+
+static double now(void) {
+  struct timespec t;
+  clock_gettime(CLOCK_MONOTONIC, &t);
+  return (double)t.tv_sec + (double)t.tv_nsec * 1e-9;
+}
+
+static int by_value(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static void measure(bench *b, const struct bench_case *c) {
+  double times[MOST_CALLS], total = 0;
+  const work done = c->call(b, c->settings);
+  int calls = 0;
+  for (; calls < MOST_CALLS && (calls < 3 || total < 0.1); total += times[calls++]) {
+    const double start = now();
+    c->call(b, c->settings);
+    times[calls] = now() - start;
+  }
+  qsort(times, (size_t)calls, sizeof *times, by_value);
+  printf("%-42s %11.2f us %8.1f %s\n", c->name, times[calls / 2] * 1e6, done.amount / times[calls / 2] * 1e-9,
+         done.unit);
+}
+
+int main(int argc, char **argv) {
+  bench b = {.dtype = argc > 4 && strcmp(argv[4], "f32") == 0 ? SY_F32 : SY_BF16};
+  const size_t bytes = (size_t)ARENA_BYTES + OUTPUT_BYTES + SCRATCH_BYTES;
+  sy_error *error = sy_kernels_select(argc > 1 ? argv[1] : NULL, &b.machine.kernels);
+  if (!error) error = sy_pool_create(argc > 2 ? (int)strtol(argv[2], NULL, 10) : sy_usable_cpus(), &b.machine.pool);
+  if (!error && !(b.arena = aligned_alloc(2 << 20, bytes))) error = sy_out_of_memory();
+  if (error) {
+    fprintf(stderr, "%s\n", sy_error_message(error));
+    sy_error_release(error);
+    return 1;
+  }
+  madvise(b.arena, bytes, MADV_HUGEPAGE);
+  b.out = b.arena + ARENA_BYTES;
+  b.scratch = b.out + OUTPUT_BYTES;
+  const int64_t size = sy_dtype_bytes(b.dtype), pattern = 1 << 16;
+  for (int64_t i = 0; i < pattern / size; i++) sy_store_double(b.dtype, sin((double)(i * i)), b.arena + i * size);
+  for (int64_t at = pattern; at < ARENA_BYTES; at += pattern) memcpy(b.arena + at, b.arena, (size_t)pattern);
+
+  printf("%s, %d threads, %s\n", sy_kernels_name(b.machine.kernels), sy_pool_threads(b.machine.pool),
+         sy_dtypes[b.dtype].name);
+  for (int i = 0; i < SY_COUNT(cases); i++) {
+    if (argc <= 3 || strstr(cases[i].name, argv[3])) measure(&b, &cases[i]);
+  }
+  sy_pool_destroy(b.machine.pool);
+  free(b.arena);
+  return 0;
+}

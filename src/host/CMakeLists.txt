@@ -9,3 +9,8 @@ add_library(systolic_host SHARED entry.c)
 target_link_libraries(systolic_host PRIVATE sy_host)
 target_link_options(systolic_host PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 install(TARGETS systolic_host LIBRARY DESTINATION systolic)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/bench/plugin.c)
+  add_executable(plugin_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/plugin.c)
+  target_link_libraries(plugin_bench PRIVATE sy_host)
+endif()

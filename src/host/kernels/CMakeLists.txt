@@ -3,6 +3,10 @@ add_library(sy_kernels STATIC ${sources} isa/portable.c)
 target_link_libraries(sy_kernels PUBLIC sy_base m)
 # Every fused multiply-add is written out, so that the compiler's choices never change a result.
 target_compile_options(sy_kernels PRIVATE -ffp-contract=off -fno-math-errno)
+if(SYSTOLIC_SANITIZE)
+  target_compile_definitions(sy_kernels PRIVATE SY_SANITIZED)
+  target_compile_options(sy_kernels PRIVATE -O1 -g1)
+endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(avx2 -mavx2 -mfma -mf16c)

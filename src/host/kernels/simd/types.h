@@ -22,8 +22,13 @@ typedef float vf __attribute__((vector_size(LANES * 4)));
 typedef int32_t vi __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
 
+#ifdef SY_SANITIZED // instrumenting every unrolled copy would take minutes
+#define INLINE static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 INLINE vf v_splat(float x) { return x - (vf){0}; } // subtracting keeps the sign of a zero
 

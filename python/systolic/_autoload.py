@@ -1,5 +1,6 @@
 """Registers the device with PyTorch. That opens no plugin and starts no thread."""
 
+import atexit
 import importlib.util
 import os
 import sys
@@ -47,6 +48,7 @@ def register(*, defer_to_gpu: bool = False) -> None:
         return
     torch.utils.rename_privateuse1_backend(NAME)
     _C.register()
+    atexit.register(_C.drain)
     torch._register_device_module(NAME, device)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
 

@@ -1,7 +1,7 @@
 #include "aten/cell.h"
 
 #include <inttypes.h>
-#include <stdatomic.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 // Addresses lie where no process has memory, so that a stray dereference cannot read someone else's data.
@@ -9,7 +9,15 @@
 #define LARGEST_CELL (INT64_C(1) << 46)
 enum { ADDRESS_ALIGNMENT = 256 };
 
-static _Atomic uint64_t addresses_used;
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static sy_cell *newest;
+static uint64_t addresses_used;
+
+static void lock(void) { pthread_mutex_lock(&list_lock); }
+static void unlock(void) { pthread_mutex_unlock(&list_lock); }
+
+// A forked child still frees its tensors, so it must not inherit the lock from another thread.
+static void guard_forks(void) { pthread_atfork(lock, unlock, unlock); }
 
 sy_error *sy_cell_create(int64_t bytes, sy_cell **out) {
   if (bytes < 0 || bytes > LARGEST_CELL) {
@@ -17,15 +25,24 @@ sy_error *sy_cell_create(int64_t bytes, sy_cell **out) {
   }
   sy_cell *cell = malloc(sizeof *cell);
   if (!cell) return sy_out_of_memory();
-  uint64_t span = (uint64_t)sy_round_up(bytes + 1, ADDRESS_ALIGNMENT);
-  uint64_t start = atomic_fetch_add_explicit(&addresses_used, span, memory_order_relaxed);
-  *cell = (sy_cell){.bytes = bytes, .address = FIRST_ADDRESS + start % (FIRST_ADDRESS / 2)};
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, guard_forks);
+  lock();
+  *cell = (sy_cell){.bytes = bytes, .address = FIRST_ADDRESS + addresses_used % (FIRST_ADDRESS / 2), .older = newest};
+  addresses_used += (uint64_t)sy_round_up(bytes + 1, ADDRESS_ALIGNMENT);
+  if (newest) newest->newer = cell;
+  newest = cell;
+  unlock();
   *out = cell;
   return NULL;
 }
 
 void sy_cell_release(sy_cell *cell) {
   if (!cell) return;
+  lock();
+  if (cell->older) cell->older->newer = cell->newer;
+  *(cell->newer ? &cell->newer->older : &newest) = cell->older;
+  unlock();
   sy_buffer_release(cell->buffer);
   free(cell);
 }
@@ -33,6 +50,14 @@ void sy_cell_release(sy_cell *cell) {
 int64_t sy_cell_bytes(const sy_cell *cell) { return cell->bytes; }
 
 uintptr_t sy_cell_address(const sy_cell *cell) { return cell->address; }
+
+sy_cell *sy_cell_find(uintptr_t address) {
+  lock();
+  sy_cell *cell = newest;
+  while (cell && cell->address != address) cell = cell->older;
+  unlock();
+  return cell;
+}
 
 void sy_cell_replace(sy_cell *cell, sy_buffer *buffer) {
   sy_buffer_release(cell->buffer);

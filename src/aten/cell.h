@@ -12,6 +12,7 @@ struct sy_cell {
   // The last call that passed it, and its first place among that call's arguments.
   uint64_t last_call;
   int first_place;
+  sy_cell *older, *newer; // in the list of live cells, under that list's own lock
 };
 
 void sy_cell_replace(sy_cell *cell, sy_buffer *buffer); // takes the buffer and releases the old one

@@ -20,7 +20,8 @@ int64_t choose(const at::Tensor &query, const at::Tensor &key, const at::Tensor 
 
 } // namespace
 
-void register_attention_choice(torch::Library &aten) {
+void register_attention_choice() {
+  torch::Library &aten = library();
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose);
   aten.impl("_fused_sdp_choice", TORCH_FN(choose));
 }

@@ -4,14 +4,27 @@
 #include <ATen/core/Generator.h>
 #include <torch/library.h>
 
+#include <list>
+
 namespace systolic {
 
-void register_device();                          // allocator, guard and hooks
-void register_storage_ops(torch::Library &aten); // creating, viewing and resizing
-void register_transfer_ops(torch::Library &aten);
-void register_lowered_ops(torch::Library &aten);
-void register_attention_choice(torch::Library &aten);
-void register_fallback(torch::Library &aten, torch::Library &all);
+// A library to register kernels with. It is never destroyed, since that would take the kernels away from tensors that
+// are still alive at exit.
+inline torch::Library &library(c10::DispatchKey key = c10::DispatchKey::PrivateUse1, const char *space = "aten") {
+  static auto *const libraries = new std::list<torch::Library>;
+  return libraries->emplace_back(torch::Library::IMPL, space, key, __FILE__, __LINE__);
+}
+
+void register_device();      // allocator, guard and hooks
+void register_storage_ops(); // creating, viewing and resizing
+void register_transfer_ops();
+void register_lowered_ops();
+void register_attention_choice();
+void register_fallback();
+
+// Autograd's device thread may still be freeing the last backward pass, which takes the GIL; if the interpreter is gone
+// by then, the process aborts. This waits for that thread. Call it at exit, without the GIL.
+void drain_autograd();
 
 void resize_storage(const c10::Storage &storage, size_t bytes);
 

@@ -1,9 +1,12 @@
 // The allocator, device guard and hooks that make "tpu" a device and PyTorch's accelerator.
 #include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/ops/empty.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/InferenceMode.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/core/impl/alloc_cpu.h>
 
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -92,6 +95,8 @@ class PinnedAllocator final : public c10::Allocator {
   std::map<const char *, size_t> blocks_;
 };
 
+std::atomic<bool> streams_used; // as autograd does for each node that it runs
+
 // There is one device and one queue, so every stream is that queue, and an event is done when the queue is.
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   static c10::Stream stream() { return c10::Stream(c10::Stream::DEFAULT, our_device()); }
@@ -117,7 +122,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::Stream getDefaultStream(c10::Device) const override { return stream(); }
   c10::Stream getNewStream(c10::Device, int) const override { return stream(); }
   c10::Stream getStreamFromGlobalPool(c10::Device, bool) const override { return stream(); }
-  c10::Stream exchangeStream(c10::Stream) const override { return stream(); }
+  c10::Stream exchangeStream(c10::Stream) const override {
+    streams_used = true;
+    return stream();
+  }
   bool queryStream(const c10::Stream &) const override { return idle(); }
   void synchronizeStream(const c10::Stream &) const override { synchronize(); }
   void synchronizeDevice(c10::DeviceIndex index) const override {
@@ -157,6 +165,13 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 c10::Allocator *allocator() {
   static auto *const cells = new CellAllocator;
   return cells;
+}
+
+void drain_autograd() {
+  if (!is_open() || !streams_used) return;
+  const c10::InferenceMode plain(false);
+  const at::Tensor nothing = at::empty({0}, our_device());
+  nothing.detach().set_requires_grad(true).backward(nothing); // queued behind whatever the thread is doing
 }
 
 void register_device() {

@@ -50,8 +50,9 @@ void run_on_cpu(const c10::OperatorHandle &op, torch::jit::Stack *stack, const c
   at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
 }
 
-void register_fallback(torch::Library &aten, torch::Library &all) {
-  all.fallback(torch::CppFunction::makeFromBoxedFunction<&unlowered>());
+void register_fallback() {
+  torch::Library &aten = library();
+  library(c10::DispatchKey::PrivateUse1, "_").fallback(torch::CppFunction::makeFromBoxedFunction<&unlowered>());
   // Its composite kernel would pass it on to an op that has no CPU kernel.
   aten.impl("convolution_backward", torch::CppFunction::makeFromBoxedFunction<&unlowered>());
 }

@@ -146,7 +146,8 @@ bool same_inputs(const c10::FunctionSchema &a, const c10::FunctionSchema &b) {
 
 // PyTorch's composite kernels win over a backend's fallback, so each form is registered by name: the overloads of
 // `name` and `name_` that have the same inputs are its out= and in-place forms.
-void register_lowered_ops(torch::Library &aten) {
+void register_lowered_ops() {
+  torch::Library &aten = library();
   c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
   std::unordered_map<std::string, std::vector<c10::OperatorName>> overloads;
   for (const c10::OperatorName &name : dispatcher.getAllOpNames()) overloads[name.name].push_back(name);

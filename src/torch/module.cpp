@@ -56,17 +56,23 @@ PyObject *py_configure(PyObject *, PyObject *paths) {
 
 PyObject *py_register(PyObject *, PyObject *) {
   return guarded([] {
-    // Never destroyed, since that would take the kernels away from tensors that are still alive at exit.
-    static auto *const aten =
-        new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1, __FILE__, __LINE__);
-    static auto *const all =
-        new torch::Library(torch::Library::IMPL, "_", c10::DispatchKey::PrivateUse1, __FILE__, __LINE__);
     register_device();
-    register_storage_ops(*aten);
-    register_transfer_ops(*aten);
-    register_lowered_ops(*aten);
-    register_attention_choice(*aten);
-    register_fallback(*aten, *all);
+    register_storage_ops();
+    register_transfer_ops();
+    register_lowered_ops();
+    register_attention_choice();
+    register_fallback();
+    Py_RETURN_NONE;
+  });
+}
+
+PyObject *py_drain(PyObject *, PyObject *) {
+  return guarded([] {
+    {
+      const std::unique_ptr<PyThreadState, void (*)(PyThreadState *)> without_gil(PyEval_SaveThread(),
+                                                                                  PyEval_RestoreThread);
+      drain_autograd();
+    }
     Py_RETURN_NONE;
   });
 }
@@ -111,9 +117,10 @@ PyObject *py_default_generator(PyObject *, PyObject *) {
   return guarded([] { return THPGenerator_Wrap(default_generator()); });
 }
 
-std::array<PyMethodDef, 11> methods = {{
+std::array<PyMethodDef, 12> methods = {{
     {"configure", py_configure, METH_VARARGS, nullptr},
     {"register", py_register, METH_NOARGS, nullptr},
+    {"drain", py_drain, METH_NOARGS, nullptr},
     {"info", py_info, METH_NOARGS, nullptr},
     {"stats", py_stats, METH_NOARGS, nullptr},
     {"compiled_ops", py_compiled_ops, METH_NOARGS, nullptr},

@@ -95,7 +95,8 @@ void resize_storage(const c10::Storage &storage, size_t bytes) {
   storage.set_nbytes(bytes);
 }
 
-void register_storage_ops(torch::Library &aten) {
+void register_storage_ops() {
+  torch::Library &aten = library();
   aten.impl("empty.memory_format", TORCH_FN(empty));
   aten.impl("empty_strided", TORCH_FN(empty_strided));
   aten.impl("resize_", TORCH_FN(resize));

@@ -41,7 +41,9 @@ c10::DataPtr own_cell(sy_cell *cell) {
 }
 
 sy_cell *cell_of(const c10::Storage &storage) {
-  auto *cell = storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().cast_context<sy_cell>(release_cell);
+  const c10::DataPtr &data = storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
+  auto *cell = data.cast_context<sy_cell>(release_cell);
+  if (!cell) cell = sy_cell_find(reinterpret_cast<uintptr_t>(data.get())); // pickling wraps a storage with from_blob
   TORCH_CHECK(cell, "this storage was not allocated by the tpu device, whose memory cannot be reached by address");
   return cell;
 }

@@ -9,7 +9,7 @@ import torch
 from pipelines import small
 
 # What a scheduler does to its tables of timesteps and sigmas, which have one entry for each step.
-TABLE_OPS = {"_to_copy", "copy_", "cat", "div", "eq", "mul", "nonzero", "select"}
+TABLE_OPS = {"_to_copy", "copy_", "cat", "div", "eq", "mul", "nonzero", "pack_view"}
 
 pytestmark = pytest.mark.parametrize("name", small.TEXT_TO_IMAGE)
 

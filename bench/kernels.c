@@ -204,10 +204,10 @@ static void measure(bench *b, const struct bench_case *c) {
   double times[MOST_CALLS], total = 0;
   const work done = c->call(b, c->settings);
   int calls = 0;
-  for (; calls < MOST_CALLS && (calls < 3 || total < 0.1); total += times[calls++]) {
+  while (calls < MOST_CALLS && (calls < 3 || total < 0.1)) {
     const double start = now();
     c->call(b, c->settings);
-    times[calls] = now() - start;
+    total += times[calls++] = now() - start;
   }
   qsort(times, (size_t)calls, sizeof *times, by_value);
   printf("%-42s %11.2f us %8.1f %s\n", c->name, times[calls / 2] * 1e6, done.amount / times[calls / 2] * 1e-9,

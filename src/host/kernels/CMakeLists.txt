@@ -6,6 +6,8 @@ target_compile_options(sy_kernels PRIVATE -ffp-contract=off -fno-math-errno)
 if(SYSTOLIC_SANITIZE)
   target_compile_definitions(sy_kernels PRIVATE SY_SANITIZED)
   target_compile_options(sy_kernels PRIVATE -O1 -g1)
+else()
+  set_source_files_properties(arithmetic.c convert.c wide.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

@@ -238,7 +238,7 @@ static size_t prepare(conv_job *job, const sy_machine *machine) {
   plan->batches = conv->groups;
   plan->m = conv->out_channels / conv->groups;
   plan->n = conv->batch * sy_product(DIMS, conv->out_sizes);
-  plan->k_unit = 2 * SY_MOST_LANES * (job->channel_major ? taps : 1);
+  plan->k_unit = job->channel_major ? taps : 1;
   plan->finish_rows = SY_MOST_LANES * SY_TILE_ROWS; // whole cache lines of channels-last output
   plan->spare_bytes = (sy_min64(plan->k, STAGED_ROWS) + 1) * PITCH * SY_FLOAT_BYTES;
   return (size_t)repacked_bytes(job) + sy_product_divide(plan, machine->pool);

@@ -84,52 +84,59 @@ static void copy_tile(const sy_kernels *kernels, sy_plane plane, char *to, const
 // Tiles are counted through the outer dimensions, then down and across the plane.
 typedef struct copy_job {
   const sy_kernels *kernels;
+  const sy_copy *copy;
   sy_plane whole, tile;
-  sy_copy grid;
-  int64_t tiles, task_tiles;
+  int64_t down, across, tiles, task_tiles;
   char *to;
   const char *from;
 } copy_job;
 
 static void copy_task(const void *context, int64_t task, SY_UNUSED int worker) {
   const copy_job *job = context;
-  const sy_copy *grid = &job->grid;
-  const int last = grid->rank - 1;
-  int64_t index[SY_MAX_RANK] = {0}, to = 0, from = 0, rest = task * job->task_tiles;
-  int64_t count = sy_min64(job->task_tiles, job->tiles - rest);
-  for (int d = last; d >= 0 && rest; rest /= grid->sizes[d--]) {
-    index[d] = rest % grid->sizes[d];
-    to += index[d] * grid->to_strides[d];
-    from += index[d] * grid->from_strides[d];
+  const sy_copy *copy = job->copy;
+  sy_plane tile = job->tile;
+  const int64_t first = task * job->task_tiles;
+  int64_t column = first % job->across * tile.columns, row = first / job->across % job->down * tile.rows;
+  int64_t index[SY_MAX_RANK] = {0}, to = 0, from = 0, rest = first / job->across / job->down;
+  for (int d = copy->rank - 3; d >= 0; rest /= copy->sizes[d--]) {
+    index[d] = rest % copy->sizes[d];
+    to += index[d] * copy->to_strides[d];
+    from += index[d] * copy->from_strides[d];
   }
-  for (sy_plane tile = job->tile; count > 0; count--) {
-    tile.rows = sy_min64(job->tile.rows, job->whole.rows - index[last - 1] * job->tile.rows);
-    tile.columns = sy_min64(job->tile.columns, job->whole.columns - index[last] * job->tile.columns);
-    copy_tile(job->kernels, tile, job->to + to * tile.bytes, job->from + from * tile.bytes);
-    for (int d = last; d >= 0; index[d--] = 0) {
-      bool wraps = ++index[d] == grid->sizes[d];
-      to += (wraps ? 1 - grid->sizes[d] : 1) * grid->to_strides[d];
-      from += (wraps ? 1 - grid->sizes[d] : 1) * grid->from_strides[d];
+  for (int64_t left = sy_min64(job->task_tiles, job->tiles - first); left > 0; left--) {
+    tile.rows = sy_min64(job->tile.rows, job->whole.rows - row);
+    tile.columns = sy_min64(job->tile.columns, job->whole.columns - column);
+    copy_tile(job->kernels, tile, job->to + (to + row * tile.to_row + column * tile.to_column) * tile.bytes,
+              job->from + (from + row * tile.from_row + column * tile.from_column) * tile.bytes);
+    column += tile.columns;
+    if (column < job->whole.columns) continue;
+    column = 0;
+    row += tile.rows;
+    if (row < job->whole.rows) continue;
+    row = 0;
+    for (int d = copy->rank - 3; d >= 0; index[d--] = 0) {
+      const bool wraps = ++index[d] == copy->sizes[d];
+      to += (wraps ? 1 - copy->sizes[d] : 1) * copy->to_strides[d];
+      from += (wraps ? 1 - copy->sizes[d] : 1) * copy->from_strides[d];
       if (!wraps) break;
     }
   }
 }
 
-static void add_dim(sy_copy *grid, int64_t size, int64_t from_stride, int64_t to_stride) {
-  grid->sizes[grid->rank] = size;
-  grid->from_strides[grid->rank] = from_stride;
-  grid->to_strides[grid->rank++] = to_stride;
-}
-
 static sy_plane plane_of(const sy_copy *copy) {
+  if (copy->rank > SY_MAX_RANK) __builtin_unreachable();
   sy_plane plane = {copy->element_bytes, 1, 1, 0, 1, 0, 1};
   const int last = copy->rank - 1;
-  if (last >= 0)
-    plane.columns = copy->sizes[last], plane.from_column = copy->from_strides[last],
+  if (last >= 0) {
+    plane.columns = copy->sizes[last];
+    plane.from_column = copy->from_strides[last];
     plane.to_column = copy->to_strides[last];
-  if (last >= 1)
-    plane.rows = copy->sizes[last - 1], plane.from_row = copy->from_strides[last - 1],
+  }
+  if (last >= 1) {
+    plane.rows = copy->sizes[last - 1];
+    plane.from_row = copy->from_strides[last - 1];
     plane.to_row = copy->to_strides[last - 1];
+  }
   return plane;
 }
 
@@ -141,19 +148,15 @@ void sy_copy_run(const sy_machine *machine, const sy_copy *copy, void *to, const
     copy_tile(machine->kernels, whole, to, from);
     return;
   }
-  copy_job job = {.kernels = machine->kernels, .whole = whole, .tile = whole, .to = to, .from = from};
+  copy_job job = {.kernels = machine->kernels, .copy = copy, .whole = whole, .tile = whole, .to = to, .from = from};
   const bool crosses = llabs(whole.from_column) > 2 && llabs(whole.from_row) < llabs(whole.from_column);
   const int64_t area = crosses || whole.columns < SHORT_LINE ? TURNED_SIDE * TURNED_SIDE : TASK_BYTES / whole.bytes;
   job.tile.columns = sy_min64(whole.columns, crosses ? area / sy_min64(whole.rows, TURNED_SIDE) : area);
   job.tile.rows = sy_min64(whole.rows, area / job.tile.columns);
 
-  for (int d = 0; d < copy->rank - 2; d++)
-    add_dim(&job.grid, copy->sizes[d], copy->from_strides[d], copy->to_strides[d]);
-  add_dim(&job.grid, sy_ceil_div(whole.rows, job.tile.rows), job.tile.rows * whole.from_row,
-          job.tile.rows * whole.to_row);
-  add_dim(&job.grid, sy_ceil_div(whole.columns, job.tile.columns), job.tile.columns * whole.from_column,
-          job.tile.columns * whole.to_column);
-  job.tiles = sy_product(job.grid.rank, job.grid.sizes);
+  job.down = sy_ceil_div(whole.rows, job.tile.rows);
+  job.across = sy_ceil_div(whole.columns, job.tile.columns);
+  job.tiles = elements / (whole.rows * whole.columns) * job.down * job.across;
   job.task_tiles = sy_ceil_div(TASK_BYTES, job.tile.rows * job.tile.columns * whole.bytes);
   sy_pool *pool = elements * whole.bytes < 4 * SY_SMALL_PASS ? NULL : machine->pool;
   sy_pool_run(pool, copy_task, &job, sy_ceil_div(job.tiles, job.task_tiles));

@@ -114,7 +114,7 @@ static size_t prepare(gemm_job *job, const sy_machine *machine) {
   plan->m = job->turned ? gemm->n : gemm->m;
   plan->n = job->turned ? gemm->m : gemm->n;
   plan->k = gemm->k;
-  plan->k_unit = 2 * SY_MOST_LANES;
+  plan->k_unit = 1;
   plan->finish_rows = (job->turned ? SY_MOST_LANES : 4) * SY_TILE_ROWS;
   plan->spare_bytes = SY_PACK_SPARE_BYTES;
   job->few = plan->m > 0 && plan->n > 0 && plan->m <= FEW_ROWS && (b_step == 1 || b_across == 1);

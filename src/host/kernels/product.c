@@ -69,10 +69,10 @@ static int64_t choose_stretch(const sy_product_plan *plan) {
   int64_t steps = routines->block_steps;
   for (int64_t columns = BLOCK_COLUMNS / 2; columns >= plan->n && steps < LONGEST_STEPS; columns /= 2) steps *= 2;
   int64_t longest = steps << plan->method.pairs;
-  if (plan->k <= longest) return plan->k;
-  int64_t unit = plan->k_unit <= longest + longest / 4 ? plan->k_unit : 2 * SY_MOST_LANES;
-  int64_t units = sy_max64(1, (longest + longest / 4) / unit);
-  return sy_min64(plan->k, sy_largest_part(plan->k, unit, sy_ceil_div(plan->k, units * unit)));
+  if (plan->k <= longest + longest / 4) return plan->k; // a single stretch keeps no sums, which leaves more room
+  int64_t unit = routines->lanes << plan->method.pairs;
+  if (unit * plan->k_unit <= longest) unit *= plan->k_unit;
+  return sy_largest_part(plan->k, unit, sy_ceil_div(plan->k, longest / unit * unit));
 }
 
 // Cuts the longer side until every thread has work, and on while that is nearly free: small tasks even out the end.
@@ -106,7 +106,8 @@ size_t sy_product_divide(sy_product_plan *plan, sy_pool *pool) {
   if (threads > 1) share_out(plan, threads);
 
   int64_t columns = sy_largest_part(plan->n, width, plan->n_parts), steps = plan->stretch >> plan->method.pairs;
-  int64_t rows = plan->stretch < plan->k ? sy_largest_part(plan->m, SY_TILE_ROWS, plan->m_parts) : plan->finish_rows;
+  int64_t rows = sy_largest_part(plan->m, SY_TILE_ROWS, plan->m_parts);
+  if (plan->stretch == plan->k) rows = sy_min64(rows, plan->finish_rows);
   int64_t used = 0;
   plan->sums_stride = sy_row_pitch(columns);
   plan->panels_at = sy_reserve(&used, steps * columns * SY_FLOAT_BYTES);

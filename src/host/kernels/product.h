@@ -47,7 +47,7 @@ struct sy_product_plan {
   const sy_product_client *client;
   sy_method method;
   int64_t batches, m, n, k;
-  int64_t k_unit;      // stretches of k that are a multiple of this pack best
+  int64_t k_unit;      // stretches of k pack best if they are whole vectors of this many
   int64_t finish_rows; // a multiple of SY_TILE_ROWS
   int64_t spare_bytes; // for pack_b
 

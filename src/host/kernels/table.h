@@ -90,6 +90,7 @@ typedef struct sy_routines {
   sy_vector_fn select[5], fill[5]; // by the bytes of an element
 
   // to = from, or to += from. Each row of `to` is written in whole vectors, as if zeros followed that of `from`.
+  // Without `add`, f32 is moved bit for bit, so it may stand for a pair of bf16.
   void (*widen)(float *to, int64_t to_stride, const sy_block *from, bool add);
   // The reverse, rounding once. It reads whole vectors.
   void (*narrow)(const sy_block *to, const float *from, int64_t from_stride);

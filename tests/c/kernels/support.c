@@ -38,6 +38,7 @@ array array_new(sy_dtype dtype, int rank, const int64_t *sizes, const int *order
   int64_t stride = how >= SCATTERED ? random_between(1, 3) : 1, span = 1, origin = 0;
   for (int i = rank - 1; i >= 0; i--) {
     const int d = order ? order[i] : i;
+    if (d < 0 || d >= ARRAY_RANK) abort();
     a.sizes[d] = sizes[d];
     if (how == REPEATING && random_between(0, 2) == 0) continue;
     const bool backwards = how >= SCATTERED && random_between(0, 3) == 0;

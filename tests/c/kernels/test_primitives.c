@@ -64,6 +64,7 @@ static void check_primitive(const primitive *p) {
 static bool is_compute(sy_dtype dtype) { return !sy_is_complex(dtype) && sy_compute_dtype(dtype) == dtype; }
 
 __extension__ typedef __int128 whole;
+__extension__ typedef unsigned __int128 unsigned_whole;
 
 static whole load_whole(sy_dtype dtype, const void *element) {
   return dtype == SY_U64 ? (whole)(uint64_t)sy_load_int(dtype, element) : sy_load_int(dtype, element);
@@ -85,7 +86,7 @@ static whole on_integers(sy_op op, whole x, whole y, int bits) {
   case SY_OP_NOT: return ~x;
   case SY_OP_ADD: return x + y;
   case SY_OP_SUBTRACT: return x - y;
-  case SY_OP_MULTIPLY: return (whole)((uint64_t)x * (uint64_t)y);
+  case SY_OP_MULTIPLY: return (whole)((unsigned_whole)x * (unsigned_whole)y);
   case SY_OP_DIVIDE: return y ? x / y : -1;
   case SY_OP_REMAINDER: return y ? x % y : x;
   case SY_OP_POWER: return whole_power(x, y);
@@ -119,7 +120,7 @@ static bool is_unary_float(sy_op op, sy_dtype dtype) { return sy_is_float(dtype)
 // test_functions.c has the values of the unary float functions. Here an element must not depend on its place.
 static void arithmetic(const primitive *p, void *out, const void *a, const void *b, const void *c) {
   const sy_op op = (sy_op)p->code;
-  if (is_unary_float(op, p->out)) {
+  if (p->function && is_unary_float(op, p->out)) {
     p->function(1, out, a, b, c);
   } else if (p->out == SY_F32) {
     float x, y;
@@ -134,7 +135,7 @@ static void arithmetic(const primitive *p, void *out, const void *a, const void 
     sy_store_double(SY_F64, on_floats(op, sy_load_double(SY_F64, a), sy_load_double(SY_F64, b)), out);
   } else {
     whole result = on_integers(op, load_whole(p->out, a), load_whole(p->out, b), 8 * sy_dtype_bytes(p->out));
-    sy_store_int(p->out, p->out == SY_BOOL && op == SY_OP_NOT ? result & 1 : (int64_t)result, out);
+    sy_store_int(p->out, (int64_t)(p->out == SY_BOOL && op == SY_OP_NOT ? result & 1 : result), out);
   }
 }
 

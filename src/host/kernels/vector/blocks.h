@@ -35,7 +35,7 @@ INLINE void widen_transposing(sy_dtype dtype, float *to, int64_t to_stride, sy_b
 // n elements that lie `stride` bytes apart.
 INLINE vf v_read_strided(sy_dtype dtype, const char *from, int64_t stride, int64_t n) {
   const int bytes = bytes_of(dtype);
-  if (stride == 0) return v_keep(v_splat(v_read(dtype, from, 0, 1)[0]), n, 0);
+
   if (stride == 2 * bytes) {
     int64_t span = 2 * n - 1;
     vf second = span > LANES ? v_read(dtype, from, LANES, span - LANES) : v_splat(0);
@@ -52,7 +52,12 @@ INLINE void widen_as(sy_dtype dtype, float *to, int64_t to_stride, sy_block from
       const char *line = from.data + row * from.row_stride;
       EACH_VECTOR(from.columns, v_deposit(to + i, v_read(dtype, line, i, n), add));
     }
-  } else if (from.row_stride == bytes_of(dtype) && from.column_stride != 0 && from.rows > 1) {
+  } else if (from.column_stride == 0) {
+    for (int64_t row = 0; row < from.rows && from.columns > 0; row++, to += to_stride) {
+      const vf x = (vf)((vu){0} + ((vu)v_read(dtype, from.data + row * from.row_stride, 0, 1))[0]);
+      EACH_VECTOR(from.columns, v_deposit(to + i, v_keep(x, n, 0), add));
+    }
+  } else if (from.row_stride == bytes_of(dtype) && from.rows > 1) {
     widen_transposing(dtype, to, to_stride, from, add);
   } else {
     for (int64_t row = 0; row < from.rows; row++, to += to_stride) {

@@ -45,6 +45,10 @@ INLINE void tile(int rows, int vectors, const sy_tiles *t, fetcher *f, const cha
   const int64_t a_stride = t->a_stride, c_stride = t->c_stride;
   vf sums[SY_TILE_ROWS][PANEL_VECTORS];
   UNROLL for (int i = 0; i < rows; i++) { UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = v_splat(0); }
+  UNROLL for (int i = 0; i < rows; i++) {
+    UNROLL for (int j = 0; j < vectors * LANES; j += SY_CACHE_LINE / SY_FLOAT_BYTES)
+        __builtin_prefetch(c + i * c_stride + j, 1);
+  }
   for (int64_t left = t->steps; left > 0; left -= f->interval) {
     fetch_line(f);
     for (const float *end = b + sy_min64(left, f->interval) * PANEL_WIDTH; b < end; a += 4, b += PANEL_WIDTH) {

@@ -52,6 +52,8 @@ static sy_node *small_add(void) { return add_of(SY_INTS(16)); }
 static sy_node *medium_add(void) { return add_of(SY_INTS(256, 256)); }
 static sy_node *large_add(void) { return add_of(SY_INTS(1280, 3072)); }
 
+static sy_node *huge_add(void) { return add_of(SY_INTS(12800, 3072)); }
+
 static sy_node *silu(void) {
   sy_node *x = half(SY_INTS(1280, 3072));
   return narrow(sy_mul(x, sy_unary(SY_OP_LOGISTIC, x)));
@@ -84,6 +86,8 @@ static sy_node *mixed_layouts(void) {
   sy_node *x = half(SY_INTS(256, 15360));
   return narrow(sy_add(x, sy_transpose(half(SY_INTS(15360, 256)), SY_INTS(1, 0))));
 }
+
+static sy_node *transposed(void) { return sy_transpose(input(SY_BF16, SY_INTS(15360, 256)), SY_INTS(1, 0)); }
 
 static sy_node *upsample(void) {
   return sy_broadcast(input(SY_BF16, SY_INTS(240, 64, 64)), SY_INTS(240, 64, 2, 64, 2), SY_INTS(0, 1, 3));
@@ -199,6 +203,7 @@ int main(int argc, char **argv) {
       {"a + alpha b, 16", small_add},
       {"a + alpha b, 256 x 256", medium_add},
       {"a + alpha b, 1280 x 3072", large_add},
+      {"a + alpha b, 12800 x 3072", huge_add},
       {"SiLU, 1280 x 3072", silu},
       {"times a row, 1280 x 3072", row_scale},
       {"times a row, 1310720 x 3", pixel_scale},
@@ -206,6 +211,7 @@ int main(int argc, char **argv) {
       {"negate every second of 3932160", odd_half},
       {"stack two of 1966080 in pairs", stack},
       {"add to a transpose, 256 x 15360", mixed_layouts},
+      {"transpose, 15360 x 256", transposed},
       {"nearest upsampling to 240 x 128 x 128", upsample},
       {"sum rows, 1280 x 3072", row_sums},
       {"sum rows, 983040 x 4", short_sums},

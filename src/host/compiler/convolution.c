@@ -96,6 +96,7 @@ static sy_expr *convolve_by_kernel(sy_compiler *c, const sy_node *node, sy_epilo
   const sy_expr *bias = epilogue->bias ? epilogue->bias->expr : NULL;
   conv->has_bias = bias && flexible && is_channel_bias(node, bias);
   conv->bias_dtype = conv->has_bias ? bias->dtype : conv->dtype;
+  sy_address bias_at = conv->has_bias ? bias->view->at : (sy_address){0};
   if (conv->has_bias) epilogue->bias = NULL;
   const sy_view *home = epilogue->bias ? NULL : epilogue->home;
   conv->out_dtype =
@@ -112,7 +113,7 @@ static sy_expr *convolve_by_kernel(sy_compiler *c, const sy_node *node, sy_epilo
   step->operands[1] = sy_scratch(c, sy_conv_scratch(c->machine, conv));
   step->operands[2] = in.at;
   step->operands[3] = filters.at;
-  if (conv->has_bias) step->operands[4] = bias->view->at;
+  step->operands[4] = bias_at;
   sy_expr *result = sy_expr_load(c, &out);
   return flexible ? result : sy_expr_as(c, result, node->type.dtype);
 }

@@ -53,6 +53,7 @@ static void accumulate(const fold *f, cascade *sums, int level, const char *valu
   if (sums->counts[level]++) {
     f->across(count, sum, sum, values, NULL);
   } else {
+    // NOLINTNEXTLINE(clang-analyzer-unix.cstring.UninitializedRead): a block has at least one result
     memcpy(sum, values, (size_t)(count * f->nest.ports->width));
   }
   if (sums->counts[level] < LEVEL_LENGTH || level == LEVELS - 1) return;

@@ -87,11 +87,12 @@ static void place_walker(const walk *w, walker *at) {
 
 static inline void advance(const walk *w, walker *at) {
   int last = w->rank - 1;
-  if (last < 0 || sy_position_next(w->rank, w->sizes, at->position) != last) {
+  if (last < 0) return;
+  if (sy_position_next(w->rank, w->sizes, at->position) != last) {
     place_walker(w, at);
     return;
   }
-  at->index += w->index_strides[last];
+  at->index += w->index_strides[last]; // NOLINT(clang-analyzer-security.ArrayBound): at most SY_MAX_RANK
   at->operand += w->operand_strides[last];
   at->other += w->other_strides[last];
 }

@@ -54,7 +54,7 @@ void sy_nest_compute(const sy_nest *nest, char *const *operands, sy_cursor *at) 
 typedef struct loop {
   sy_nest nest;
   int64_t blocks, blocks_per_tile, tiles;
-  bool straight; // the routine's last instruction writes the one store itself
+  int nwrites; // stores to make after each block: none if the routine's last instruction writes the one store itself
 } loop;
 
 typedef struct loop_call {
@@ -63,8 +63,8 @@ typedef struct loop_call {
   char *const *operands;
 } loop_call;
 
-static void store_block(const sy_nest *nest, char *const *operands, sy_cursor *at) {
-  for (int i = 0; i < nest->nstores; i++) {
+static void store_block(const sy_nest *nest, int nwrites, char *const *operands, sy_cursor *at) {
+  for (int i = 0; i < nwrites; i++) {
     const sy_port *port = &nest->ports[i];
     char *to = operands[i] + sy_port_offset(nest, port, at);
     if (port->kind == SY_PORT_DIRECT) {
@@ -84,9 +84,9 @@ static void run_tile(const void *context, int64_t tile, int worker) {
   sy_cursor at;
   sy_nest_open(nest, call->machine, call->operands, first, &at);
   for (int64_t left = sy_min64(l->blocks_per_tile, l->blocks - first); left > 0; left--) {
-    if (l->straight) at.frame.cells[nest->ports->cell] = call->operands[0] + sy_port_offset(nest, nest->ports, &at);
+    if (!l->nwrites) at.frame.cells[nest->ports->cell] = call->operands[0] + sy_port_offset(nest, nest->ports, &at);
     sy_nest_compute(nest, call->operands, &at);
-    if (!l->straight) store_block(nest, call->operands, &at);
+    store_block(nest, l->nwrites, call->operands, &at);
     sy_position_next(nest->rank, nest->grid, at.position);
   }
 }
@@ -100,6 +100,30 @@ static void run_loop(const sy_machine *machine, const void *params, char *const 
   }
 }
 
+// If the second store fills the gaps of the first, makes the first one's copy write both registers.
+static bool zip_stores(sy_compiler *c, sy_nest *nest, const sy_view *to) {
+  sy_port *first = &nest->ports[0];
+  sy_address beside = to[0].at;
+  beside.offset += first->width;
+  if (to[0].at.region != to[1].at.region || to[0].dtype != to[1].dtype || !sy_same_offset(&beside, &to[1].at) ||
+      !sy_layout_equal(&to[0].layout, &to[1].layout) || first->kind != SY_PORT_COPIED ||
+      first->copies[0]->rank == SY_MAX_RANK) {
+    return false;
+  }
+  const int32_t *places = nest->routine.places;
+  for (int shape = 0; shape < SY_BLOCK_SHAPES; shape++) {
+    if (!first->copies[shape]) continue;
+    sy_copy *both = SY_KEEP(c, sy_copy, 1);
+    *both = *first->copies[shape];
+    both->sizes[both->rank] = 2;
+    both->from_strides[both->rank] = (places[nest->ports[1].cell] - places[first->cell]) / first->width;
+    both->to_strides[both->rank++] = 1;
+    sy_copy_simplify(both);
+    first->copies[shape] = both;
+  }
+  return true;
+}
+
 void sy_store_all(sy_compiler *c, int count, const sy_view *to, sy_expr *const *from) {
   sy_expr **roots = SY_NEW(c, sy_expr *, count);
   for (int i = 0; i < count; i++) roots[i] = sy_expr_as(c, from[i], to[i].dtype);
@@ -108,7 +132,8 @@ void sy_store_all(sy_compiler *c, int count, const sy_view *to, sy_expr *const *
   l->blocks = sy_product(l->nest.rank, l->nest.grid);
   l->blocks_per_tile = sy_items_per_tile(l->blocks, l->nest.nanoseconds);
   l->tiles = sy_ceil_div(l->blocks, l->blocks_per_tile);
-  l->straight = count == 1 && l->nest.ports->kind == SY_PORT_DIRECT && l->nest.routine.nvectors > 0;
+  bool straight = count == 1 && l->nest.ports->kind == SY_PORT_DIRECT && l->nest.routine.nvectors > 0;
+  l->nwrites = straight ? 0 : count == 2 && zip_stores(c, &l->nest, to) ? 1 : count;
 }
 
 typedef struct plain_copy {

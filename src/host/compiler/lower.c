@@ -1,8 +1,6 @@
 // The forward pass: a value for each node, and steps for what cannot stay lazy.
 #include "host/compiler/lower.h"
 
-enum { LARGEST_EXPRESSION = 320 };
-
 static const char *name_of(const sy_node *node) {
   return node->op == SY_OP_COMPOSITE ? node->name : sy_ops[node->op].name;
 }
@@ -40,23 +38,20 @@ static sy_expr *lower_product(sy_compiler *c, const sy_node *node, sy_epilogue e
   return node->op == SY_OP_DOT ? sy_lower_dot(c, node, epilogue) : sy_lower_convolution(c, node, epilogue);
 }
 
-static sy_expr *build_pointwise(sy_compiler *c, const sy_node *node) {
+static sy_expr *lower_pointwise(sy_compiler *c, const sy_node *node) {
+  const sy_fact *fact = sy_fact_of(c, node);
+  if (fact->product) return lower_product(c, fact->product, (sy_epilogue){fact->home, sy_value_of(c, fact->bias)});
   sy_expr *args[3] = {0};
   for (int i = 0; i < node->nargs; i++) args[i] = sy_operand(c, node, i)->expr;
   return sy_expr_op(c, node, args);
 }
 
-static sy_expr *lower_pointwise(sy_compiler *c, const sy_node *node) {
-  const sy_fact *fact = sy_fact_of(c, node);
-  if (fact->product) return lower_product(c, fact->product, (sy_epilogue){fact->home, sy_value_of(c, fact->bias)});
-  sy_expr *x = build_pointwise(c, node);
-  if (x->size > LARGEST_EXPRESSION) x->size = sy_expr_nodes(c, 1, &x).n;
-  if (x->size <= LARGEST_EXPRESSION) return x;
-  for (int i = 0; i < node->nargs; i++) {
-    sy_value *operand = sy_operand(c, node, i);
-    if (operand->expr->size > LARGEST_EXPRESSION / 4) sy_materialize(c, operand, sy_stored_dtype(operand));
-  }
-  return build_pointwise(c, node);
+void sy_limit_size(sy_compiler *c, sy_value *x, int limit) {
+  if (x->expr->size > limit) x->expr->size = sy_expr_nodes(c, 1, &x->expr).n;
+  if (x->expr->size <= limit) return;
+  sy_view view = sy_temporary(c, x->expr->dtype, x->expr->uniform ? 1 : sy_type_count(&x->type));
+  sy_store(c, &view, x->expr);
+  x->expr = sy_expr_load(c, &view);
 }
 
 // A bitcast that changes the width reads the same dense bytes as another type.
@@ -129,5 +124,6 @@ void sy_lower(sy_compiler *c, const sy_func *func, const sy_view *params, const 
       sy_view view = sy_dense_home(c, node);
       settle(c, node, &view);
     }
+    if (fact->value.expr) sy_limit_size(c, &fact->value, SY_LARGEST_EXPRESSION);
   }
 }

@@ -3,7 +3,8 @@
 
 #include "host/compiler/compiler.h"
 
-enum { SY_MOST_CONSUMERS = 2 };
+// A select of three of the largest expressions has fewer than SY_MAX_OPERANDS leaves.
+enum { SY_MOST_CONSUMERS = 2, SY_LARGEST_EXPRESSION = 240 };
 
 typedef struct sy_fact {
   bool live;
@@ -55,6 +56,7 @@ void sy_plan_memory(sy_compiler *c, const sy_view *results);
 void sy_require_real(sy_compiler *c, const sy_node *node);
 sy_view sy_dense_home(sy_compiler *c,
                       const sy_node *node); // its home if that is dense and of its type, else new memory
+void sy_limit_size(sy_compiler *c, sy_value *x, int limit); // stores x if its expression has more nodes
 void sy_set_loaded(sy_compiler *c, const sy_node *node, const sy_view *view);
 
 // Each sets the values of the node's results, none of which is empty.
@@ -86,6 +88,9 @@ sy_expr *sy_matmul(sy_compiler *c, sy_value *a, sy_value *b, sy_dtype result, sy
 sy_dtype sy_factor_dtype(const sy_value *a, const sy_value *b, sy_dtype result);
 // x is [results, length]. `home` may be NULL.
 sy_expr *sy_fold(sy_compiler *c, sy_op op, sy_expr *x, int64_t results, int64_t length, const sy_view *home);
+
+// i64 keys that rise in the comparator's order, or NULL. `sides` has each operand twice, like the comparator.
+sy_expr *sy_sort_keys(sy_compiler *c, const sy_func *comparator, sy_expr *const *sides);
 
 typedef struct sy_padding {
   int64_t low[SY_MAX_RANK], high[SY_MAX_RANK], interior[SY_MAX_RANK];

@@ -55,12 +55,8 @@ static sy_move move_of(sy_compiler *c, const sy_node *node) {
 
 void sy_lower_move(sy_compiler *c, const sy_node *node) {
   sy_value *x = sy_operand(c, node, 0);
-  // What a broadcast would have computed many times over is computed once, in full precision.
-  bool repeats = sy_type_count(&node->type) > sy_type_count(&x->type);
-  if (repeats && x->expr->kind == SY_EXPR_CALL && !x->expr->uniform && x->expr->size > 2) {
-    sy_view view = sy_materialize(c, x, x->expr->dtype);
-    x->expr = sy_expr_load(c, &view);
-  }
+  // What a broadcast would have computed many times over is computed once, unless it is one op on one array.
+  if (sy_type_count(&node->type) > sy_type_count(&x->type) && !x->expr->uniform) sy_limit_size(c, x, 2);
   sy_move move = move_of(c, node);
   *sy_value_of(c, node) = sy_value_move(c, x, &move);
 }
@@ -71,15 +67,19 @@ static sy_view part_of(sy_compiler *c, const sy_view *whole, const sy_move *move
   return part;
 }
 
-// Computed parts of one shape go in one loop, since they often share most of their work.
-static bool parts_join(const sy_compiler *c, const sy_node *node) {
-  bool join = node->nargs <= MOST_JOINED_PARTS;
-  for (int i = 0; i < node->nargs && join; i++) {
-    const sy_value *part = sy_operand(c, node, i);
-    join = sy_same_dims(&part->type, &node->args[0]->type) && part->expr && part->expr->kind == SY_EXPR_CALL &&
-           !part->expr->uniform;
+// Parts of one shape go in one loop if they are computed, since they often share most of their work, or if they are a
+// pair that alternates element by element.
+static bool parts_join(sy_compiler *c, const sy_node *node) {
+  if (node->nargs > MOST_JOINED_PARTS) return false;
+  int dim = (int)sy_attr(node, SY_DIM);
+  bool alternate = node->nargs == 2 && sy_product(node->type.rank - dim, node->type.dims + dim) == 2;
+  sy_expr *parts[MOST_JOINED_PARTS];
+  for (int i = 0; i < node->nargs; i++) {
+    parts[i] = sy_operand(c, node, i)->expr;
+    if (!sy_same_dims(&node->args[i]->type, &node->args[0]->type)) return false;
+    if (!alternate && (parts[i]->kind != SY_EXPR_CALL || parts[i]->uniform)) return false;
   }
-  return join;
+  return sy_expr_nodes(c, node->nargs, parts).n <= 2 * SY_LARGEST_EXPRESSION;
 }
 
 void sy_lower_concatenate(sy_compiler *c, const sy_node *node) {

@@ -4,7 +4,7 @@
 
 // A row of LONG_ROW elements pays for the calls of its own block. Tiles across layouts are TILE_SIDE wide, and a
 // reduction goes along rows if they have SHORT_ROW elements.
-enum { LONG_ROW = 256, TILE_SIDE = 32, SHORT_ROW = 16, LINE = 64 };
+enum { LONG_ROW = 256, TILE_SIDE = 32, SHORT_ROW = 16, LINE = 64, CACHE_BYTES = 1 << 20 };
 
 typedef struct axis {
   int64_t size, extent;
@@ -105,20 +105,39 @@ static void order_axes(planner *p) {
   p->rank = rank;
 }
 
-// An axis that a block must span too, because some load would otherwise use one element of each cache line. Or -1.
-static int crossing_axis(const planner *p) {
-  for (int i = 1; i < p->nest->nports; i++) {
-    int fastest = fastest_axis(p, i);
-    if (p->nest->ports[i].kind != SY_PORT_COPIED || fastest < 0 || fastest == p->rank - 1) continue;
-    bool scattered = llabs(p->axes[p->rank - 1].strides[i]) > 1;
-    if (scattered && llabs(p->axes[fastest].strides[i]) * p->nest->ports[i].width < LINE) return fastest;
+// The axis that a block must span too, because the load would otherwise use one element of each cache line. Or -1.
+static int crossing_axis(const planner *p, int port) {
+  int fastest = fastest_axis(p, port);
+  if (p->nest->ports[port].kind != SY_PORT_COPIED || fastest < 0 || fastest == p->rank - 1) return -1;
+  bool scattered = llabs(p->axes[p->rank - 1].strides[port]) > 1;
+  return scattered && llabs(p->axes[fastest].strides[port]) * p->nest->ports[port].width < LINE ? fastest : -1;
+}
+
+// Square blocks leave the other operands in runs too short for the prefetchers. Once those miss the cache, it is faster
+// to transpose a load beforehand. True if it did.
+static bool transpose_first(planner *p, int port) {
+  int crossing = crossing_axis(p, port);
+  int64_t count = elements_of(p, port);
+  if (crossing < 0 || count * p->nest->ports[port].width < CACHE_BYTES || elements_of(p, 0) < count ||
+      p->axes[crossing].size < TILE_SIDE || p->axes[p->rank - 1].size < LONG_ROW / 2) {
+    return false;
   }
-  return -1;
+  sy_view from = p->views[port];
+  from.layout.n = 0;
+  p->views[port] = sy_temporary(p->c, from.dtype, count);
+  for (axis *a = p->axes; a < p->axes + p->rank; a++) {
+    if (!a->strides[port]) continue;
+    sy_layout_push(&from.layout, a->size, a->strides[port]);
+    a->strides[port] = count /= a->size;
+  }
+  sy_store(p->c, &p->views[port], sy_expr_load(p->c, &from));
+  return true;
 }
 
 static void choose_extents(planner *p) {
   int64_t room = p->nest->routine.block;
-  int crossing = crossing_axis(p);
+  int crossing = -1;
+  for (int i = p->nest->nstores; i < p->nest->nports && crossing < 0; i++) crossing = crossing_axis(p, i);
   if (crossing >= 0) {
     p->axes[crossing].extent = sy_min64(sy_min64(p->axes[crossing].size, TILE_SIDE), room);
     room /= p->axes[crossing].extent;
@@ -252,6 +271,9 @@ sy_step *sy_nest_emit(sy_compiler *c, sy_nest *nest, int nstores, const sy_view 
   list_ports(&p, to, &inputs);
   find_axes(&p, &inputs);
   order_axes(&p);
+  for (int i = nstores; i < nest->nports; i++) {
+    if (transpose_first(&p, i)) order_axes(&p);
+  }
   choose_extents(&p);
   make_grid(&p);
   for (int i = 0; i < nest->nports; i++) plan_port(&p, i);

@@ -4,6 +4,8 @@
 
 #include "host/compiler/lower.h"
 
+enum { SHORT_RUN = 16 };
+
 // The operands of one reduction, all of one shape.
 typedef struct reducer {
   sy_compiler *c;
@@ -76,7 +78,7 @@ typedef struct span {
   int64_t start, step;
 } span;
 
-// Stores combine(values[left], values[right]) to arrays[to], which are dense with the given type.
+// Stores combine(values[left], values[right]) to arrays[to], which fit the given type.
 static void combine_spans(const reducer *r, int64_t count, span left, span right, const sy_view *arrays,
                           const sy_type *type, span to) {
   if (count == 0) return;
@@ -126,6 +128,9 @@ static void reduce_rows(reducer *r, int64_t length) {
     r->values[0].expr =
         sy_fold(r->c, op, sy_expr_as(r->c, r->values[0].expr, partial_dtype(r, 0)), results, length, home);
   } else {
+    // The first halving holds every expression twice.
+    for (int i = 0; i < r->n && length > 0; i++)
+      sy_limit_size(r->c, &r->values[i], 1 + SY_LARGEST_EXPRESSION / r->n / 2);
     while (r->values[0].type.dims[1] > 1) halve(r);
   }
   finish(r);
@@ -197,11 +202,18 @@ static void scan(reducer *r, int dim, bool backward) {
   const sy_type *shape = &r->node->type;
   int64_t length = shape->dims[dim], outer = sy_product(dim, shape->dims);
   sy_type type = sy_type_of(SY_F32, SY_INTS(outer, length, sy_type_count(shape) / (outer * length)));
+  // Many short runs are turned on their side, so that each sweep works on long contiguous ones.
+  int64_t inner = type.dims[2];
+  bool turned = inner < SHORT_RUN && outer >= SHORT_RUN;
+  sy_layout sideways = sy_layout_line(outer, inner);
+  sy_layout_push(&sideways, length, outer * inner);
+  sy_layout_push(&sideways, inner, 1);
   sy_view *arrays = SY_NEW(r->c, sy_view, r->n);
   for (int i = 0; i < r->n; i++) {
-    bool direct = r->n == 1 && partial_dtype(r, i) == shape->dtype && starts_neutral(r);
+    bool direct = !turned && r->n == 1 && partial_dtype(r, i) == shape->dtype && starts_neutral(r);
     type.dtype = partial_dtype(r, i);
     arrays[i] = direct ? sy_dense_home(r->c, r->node) : sy_temporary(r->c, type.dtype, sy_type_count(&type));
+    if (turned) arrays[i].layout = sideways;
     sy_store(r->c, &arrays[i], r->values[i].expr);
     r->values[i] = sy_value_load(r->c, &type, &arrays[i]);
   }

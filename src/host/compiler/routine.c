@@ -139,7 +139,7 @@ sy_routine sy_routine_build(sy_compiler *c, int nroots, sy_expr *const *roots, s
   b.routine.code = SY_KEEP(c, sy_instruction, 2 * n);
   for (int i = 0; i < n; i++) {
     const sy_expr *x = b.nodes.v[i];
-    for (int k = 0; k < x->nargs && !x->uniform; k++) b.last_use[x->args[k]->index] = i;
+    for (int k = 0; k < x->nargs && k < SY_COUNT(x->args) && !x->uniform; k++) b.last_use[x->args[k]->index] = i;
   }
   for (int i = 0; i < nroots; i++) b.last_use[ends[i]->index] = n;
   add_inputs(&b, inputs);

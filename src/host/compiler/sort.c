@@ -1,9 +1,9 @@
-// sort: a stable merge sort of each row's positions. A comparator of the form f(a) < f(b) is turned into integer keys
-// beforehand; any other is run for each comparison.
+// sort: a stable merge sort of each row's positions, by integer keys if the comparator has them. Any other comparator
+// is run for each comparison.
 #include "host/compiler/lower.h"
 #include "host/compiler/routine.h"
 
-enum { DEEPEST_KEY = 12, INSERTION_RUN = 8 };
+enum { INSERTION_RUN = 8 };
 
 typedef struct entry {
   int64_t key, position;
@@ -108,43 +108,8 @@ static void run_sort(const sy_machine *machine, const void *params, char *const 
   sy_pool_run(machine->pool, sort_tile, &call, sy_ceil_div(call.sorter->rows, call.sorter->rows_per_tile));
 }
 
-// Whether b is what a would be if it read the right-hand parameters in place of the left-hand ones.
-static bool mirrors(const sy_node *a, const sy_node *b, int depth) {
-  if (a->op != b->op || a->type.dtype != b->type.dtype || depth > DEEPEST_KEY) return false;
-  if (a->op == SY_OP_CONSTANT) return a == b;
-  if (a->op == SY_OP_PARAMETER)
-    return sy_attr(a, SY_INDEX) % 2 == 0 && sy_attr(b, SY_INDEX) == sy_attr(a, SY_INDEX) + 1;
-  if (!(sy_ops[a->op].traits & SY_POINTWISE)) return false;
-  for (int i = 0; i < SY_MAX_ATTRS; i++) {
-    if (a->attrs[i].n && sy_attr(a, i) != sy_attr(b, i)) return false;
-  }
-  for (int i = 0; i < a->nargs; i++) {
-    if (!mirrors(a->args[i], b->args[i], depth + 1)) return false;
-  }
-  return true;
-}
-
-// Signed 64-bit keys that rise in the comparator's order, or NULL.
-static sy_expr *keys_of(sy_compiler *c, const sy_func *body, sy_expr *const *sides) {
-  const sy_node *test = body->results[0];
-  if (test->op != SY_OP_COMPARE) return NULL;
-  int64_t direction = sy_attr(test, SY_COMPARE_DIRECTION);
-  bool swapped = !mirrors(test->args[0], test->args[1], 0);
-  if ((direction != SY_LT && direction != SY_GT) || (swapped && !mirrors(test->args[1], test->args[0], 0))) return NULL;
-  sy_expr *key = sy_expr_region(c, body, sides)[test->args[0]->id];
-  if (sy_is_float(key->dtype)) {
-    // Adding zero makes the two zeros one key.
-    if (!sy_attr(test, SY_COMPARE_TOTAL)) key = sy_expr_arithmetic(c, SY_OP_ADD, key, sy_expr_int(c, key->dtype, 0));
-    key = sy_expr_total_order(c, key);
-  }
-  if (key->dtype == SY_U64) key = sy_expr_arithmetic(c, SY_OP_XOR, key, sy_expr_int(c, SY_U64, INT64_MIN));
-  key = sy_expr_as(c, key, SY_I64);
-  return (direction == SY_GT) != swapped ? sy_expr_arithmetic(c, SY_OP_NOT, key, NULL) : key;
-}
-
 void sy_lower_sort(sy_compiler *c, const sy_node *node) {
   int n = node->nresults, rank = node->type.rank, dim = (int)sy_attr(node, SY_DIM);
-  if (dim < 0) dim += rank;
   int64_t count = sy_type_count(&node->type), swap[SY_MAX_RANK];
   for (int d = 0; d < rank; d++) swap[d] = d == dim ? rank - 1 : d == rank - 1 ? dim : d;
   sorter *s = SY_KEEP(c, sorter, 1);
@@ -167,7 +132,7 @@ void sy_lower_sort(sy_compiler *c, const sy_node *node) {
     sy_view_move(c, &out, &move);
     sy_set_loaded(c, node->results[i], &out);
   }
-  sy_value keys = {sy_type_of(SY_I64, SY_INTS(count)), keys_of(c, node->body, sides)};
+  sy_value keys = {sy_type_of(SY_I64, SY_INTS(count)), sy_sort_keys(c, node->body, sides)};
   s->keyed = keys.expr != NULL;
   if (s->keyed) {
     operands[1 + n + n] = sy_dense_view_of(c, &keys, SY_I64).at;

@@ -77,9 +77,9 @@ static inline void sy_position_set(int rank, const int64_t *sizes, int64_t numbe
 }
 
 static inline int sy_position_next(int rank, const int64_t *sizes, int64_t *position) {
-  int d = rank - 1;
-  while (d >= 0 && ++position[d] == sizes[d]) position[d--] = 0;
-  return d;
+  int d = rank;
+  while (d > 0 && d <= SY_MAX_RANK && ++position[d - 1] == sizes[d - 1]) position[--d] = 0;
+  return d - 1;
 }
 
 static inline int64_t sy_position_offset(int rank, const int64_t *position, const int64_t *strides) {

@@ -10,6 +10,7 @@ enum { INLINE_NANOSECONDS = 100000, INLINE_SLOTS = 64 };
 typedef struct launch {
   PJRT_Executable *executable;
   const sy_plan *plan;
+  int nparams, nresults;
   PJRT_Device *device;
   sy_stream *stream;
   PJRT_Buffer *const *arguments;
@@ -30,7 +31,7 @@ static void run_queued(sy_job *job, const sy_machine *machine) {
 }
 
 static sy_error *check_arguments(const launch *l) {
-  for (int i = 0; i < l->plan->nparams; i++) {
+  for (int i = 0; i < l->nparams; i++) {
     const PJRT_Buffer *buffer = l->arguments[i];
     if (!buffer || !buffer->extent) return sy_errorf(SY_INVALID, "argument %d has been deleted or donated", i);
     if (buffer->device != l->device) {
@@ -59,7 +60,7 @@ static bool is_withheld(const PJRT_ExecuteOptions *options, int argument) {
 
 static sy_error *mark_donations(const launch *l, const PJRT_ExecuteOptions *options) {
   uint64_t number = ++l->device->client->launches;
-  for (int i = 0; i < l->plan->nparams; i++) {
+  for (int i = 0; i < l->nparams; i++) {
     PJRT_Buffer *buffer = l->arguments[i];
     bool donated = l->plan->donations[i] >= 0 && !is_withheld(options, i);
     if (buffer->launch == number && (donated || buffer->donated)) {
@@ -74,7 +75,7 @@ static sy_error *mark_donations(const launch *l, const PJRT_ExecuteOptions *opti
 // The argument whose memory the result takes over, or NULL.
 static PJRT_Buffer *donor_of(const launch *l, int result) {
   int argument = l->plan->reuses[result];
-  return argument >= 0 && l->arguments[argument]->donated ? l->arguments[argument] : NULL;
+  return argument >= 0 && argument < l->nparams && l->arguments[argument]->donated ? l->arguments[argument] : NULL;
 }
 
 static sy_error *abandon(const launch *l, int nresults, bool exhausted) {
@@ -85,8 +86,8 @@ static sy_error *abandon(const launch *l, int nresults, bool exhausted) {
   }
   if (!exhausted) return sy_out_of_memory();
   int64_t bytes = l->plan->slab_bytes;
-  for (int i = 0; i < l->plan->nresults; i++) {
-    int64_t more = donor_of(l, i) ? 0 : l->executable->bytes[l->plan->nparams + i];
+  for (int i = 0; i < l->nresults; i++) {
+    int64_t more = donor_of(l, i) ? 0 : l->executable->bytes[l->nparams + i];
     bytes += sy_min64(more, INT64_MAX - bytes);
   }
   return sy_host_exhausted(l->stream, l->plan->slab_bytes ? "a program's results and scratch" : "a program's results",
@@ -95,23 +96,23 @@ static sy_error *abandon(const launch *l, int nresults, bool exhausted) {
 
 static sy_error *allocate(launch *l) {
   const sy_plan *plan = l->plan;
-  for (int i = 0; i < plan->nresults; i++) {
-    l->results[i] = sy_host_buffer_new(l->device, &plan->results[i], l->executable->bytes[plan->nparams + i]);
+  for (int i = 0; i < l->nresults; i++) {
+    l->results[i] = sy_host_buffer_new(l->device, &plan->results[i], l->executable->bytes[l->nparams + i]);
     if (!l->results[i]) return abandon(l, i, false);
     if (!donor_of(l, i) && !sy_host_buffer_allocate(l->results[i])) return abandon(l, i + 1, true);
   }
   if (plan->slab_bytes == 0) return NULL;
   l->slab = sy_heap_allocate(&l->stream->heap, plan->slab_bytes, sy_stream_completed(l->stream));
-  return l->slab ? NULL : abandon(l, plan->nresults, true);
+  return l->slab ? NULL : abandon(l, l->nresults, true);
 }
 
 // Lists the memory that job `number` is about to use, and hands donated memory on.
 static void bind(const launch *l, uint64_t number, char **slots) {
-  for (int i = 0; i < l->plan->nparams; i++) {
+  for (int i = 0; i < l->nparams; i++) {
     l->arguments[i]->extent->fence = number;
     *slots++ = l->arguments[i]->extent->data;
   }
-  for (int i = 0; i < l->plan->nresults; i++) {
+  for (int i = 0; i < l->nresults; i++) {
     PJRT_Buffer *result = l->results[i], *donor = donor_of(l, i);
     if (donor) {
       result->extent = donor->extent;
@@ -128,7 +129,7 @@ static sy_error *start(launch *l, const PJRT_ExecuteOptions *options, PJRT_Event
   sy_stream *stream = l->stream;
   SY_TRY(check_arguments(l));
   if (l->executable->donates) SY_TRY(mark_donations(l, options));
-  int nslots = l->plan->nparams + l->plan->nresults + 1;
+  int nslots = l->nparams + l->nresults + 1;
   bool at_once = l->plan->nanoseconds < INLINE_NANOSECONDS && nslots <= INLINE_SLOTS && sy_stream_idle(stream);
   queued_launch *queued = at_once ? NULL : malloc(sizeof *queued + (size_t)nslots * sizeof(char *));
   sy_error *error = at_once || queued ? allocate(l) : sy_out_of_memory();
@@ -147,7 +148,7 @@ static sy_error *start(launch *l, const PJRT_ExecuteOptions *options, PJRT_Event
     sy_plan_run(l->plan, &stream->machine, slots);
   }
   if (l->slab) sy_heap_free(&stream->heap, l->slab, sy_stream_completed(stream));
-  for (int i = 0; i < l->plan->nparams && l->executable->donates; i++) {
+  for (int i = 0; i < l->nparams && l->executable->donates; i++) {
     if (l->arguments[i]->donated) sy_host_buffer_vacate(l->arguments[i]);
   }
   if (event) *event = at_once ? &sy_ready_event : sy_event_for(stream, stream->submitted);
@@ -166,6 +167,8 @@ sy_error *sy_host_execute(PJRT_LoadedExecutable_Execute_Args *args) {
   }
   launch l = {.executable = loaded->executable,
               .plan = plan,
+              .nparams = plan->nparams,
+              .nresults = plan->nresults,
               .device = device,
               .stream = sy_stream_of(device),
               .arguments = plan->nparams ? args->argument_lists[0] : NULL,

@@ -58,7 +58,7 @@ PJRT_Event *sy_event_for(sy_stream *stream, uint64_t job);
 PJRT_Buffer *sy_host_buffer_new(PJRT_Device *device, const sy_type *type, int64_t bytes); // with no memory yet
 bool sy_host_buffer_allocate(PJRT_Buffer *buffer);
 void sy_host_buffer_vacate(PJRT_Buffer *buffer);
-sy_error *sy_host_exhausted(sy_stream *stream, const char *what, int64_t bytes);
+sy_error *sy_host_exhausted(sy_stream *stream, const char *what, int64_t bytes) __attribute__((returns_nonnull));
 
 sy_error *sy_host_device_by_id(PJRT_Client *client, int64_t id, PJRT_Device **out);
 void sy_host_trim(PJRT_Client *client);

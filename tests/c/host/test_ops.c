@@ -148,6 +148,24 @@ static void rare_products_agree(void) {
   CHECK(trial_agrees(&t, 0));
 }
 
+// Zeros of both signs are equal, and NaN is the greatest.
+static void sorts_place_nan(void) {
+  trial_open(&t);
+  sy_node *x =
+      sy_div(trial_input(&t, SY_F32, SY_INTS(3, 200), -2, 2, 1), trial_input(&t, SY_F32, SY_INTS(3, 200), -2, 2, 1));
+  for (int falling = 0; falling < 2; falling++) {
+    sy_func *body = sy_func_create(t.module);
+    for (int i = 0; i < 4; i++) scalar_parameter(body, i < 2 ? SY_F32 : SY_I32);
+    sy_node *a = body->params[falling], *b = body->params[!falling];
+    sy_node *only_b_is_nan =
+        sy_binary(SY_OP_AND, sy_compare(SY_NE, b, b), sy_unary(SY_OP_NOT, sy_compare(SY_NE, a, a)));
+    sy_func_return(body, 1, (sy_node *[]){sy_binary(SY_OP_OR, sy_compare(SY_LT, a, b), only_b_is_nan)});
+    sy_node *both = sy_sort(2, (sy_node *[]){x, sy_iota(t.func, SY_I32, sy_dims(x), 1)}, 1, body);
+    trial_output(&t, both->results[both->nresults - 1], NULL);
+  }
+  CHECK(trial_agrees(&t, 0));
+}
+
 // Longer than one fused expression may be, with every value used twice.
 static void long_chains_agree(void) {
   trial_open(&t);
@@ -188,6 +206,7 @@ int main(void) {
   RUN(complex_numbers_move);
   RUN(batched_and_paired_indexing_agrees);
   RUN(rare_products_agree);
+  RUN(sorts_place_nan);
   RUN(long_chains_agree);
   RUN(results_may_be_anything);
   return check_summary();

@@ -77,6 +77,23 @@ static void parts_go_straight_into_the_result(void) {
   CHECK(found.steps == 2 && found.slab == 0);
 }
 
+static void rotary_pairs_are_one_pass(void) {
+  trial_open(&t);
+  sy_node *pairs = input(SY_BF16, SY_INTS(70, 41, 2)), *halves[2];
+  for (int i = 0; i < 2; i++) halves[1 - i] = sy_slice(pairs, SY_INTS(0, 0, i), SY_INTS(70, 41, i + 1), SY_NO_INTS);
+  halves[0] = sy_unary(SY_OP_NEGATE, halves[0]);
+  CHECK(is_one_pass(sy_concatenate(2, halves, 2)));
+}
+
+// Blocks are cut short on two axes. Only an operand that is too large for the cache is transposed beforehand.
+static void mixed_layouts_are_tiled(void) {
+  for (int large = 0; large < 2; large++) {
+    trial_open(&t);
+    sy_node *x = sy_transpose(input(SY_F32, SY_INTS(2 + 2 * large, 1001, 75)), SY_INTS(0, 2, 1));
+    CHECK(cost_of(sy_add(x, wide(input(SY_BF16, sy_dims(x)))), NULL).steps == 1 + large);
+  }
+}
+
 // base[10:30] = f(base[from:from + 20]), between reshapes.
 static cost update(int64_t from) {
   trial_open(&t);
@@ -146,6 +163,8 @@ int main(void) {
   RUN(linear_is_one_kernel);
   RUN(convolution_is_one_kernel);
   RUN(parts_go_straight_into_the_result);
+  RUN(rotary_pairs_are_one_pass);
+  RUN(mixed_layouts_are_tiled);
   RUN(donated_arrays_are_updated_in_place);
   RUN(temporaries_share_the_slab);
   RUN(long_sums_are_accurate);

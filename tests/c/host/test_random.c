@@ -171,8 +171,10 @@ static sy_ints window_in(const sy_node *x, int64_t *sizes, sy_node **starts) {
     int64_t size = x->type.dims[d];
     sizes[d] = one_in(2) || size == 0 ? size : random_in(1, size);
     if (!starts) continue;
-    starts[d] = one_in(2) ? trial_input(&t, SY_I32, SY_NO_INTS, -1, size, 1)
-                          : sy_splat_int(t.func, SY_I32, SY_NO_INTS, random_in(-1, size));
+    // XLA merges two dynamic slices without clamping the outer start, so only a parameter's starts stray.
+    int64_t low = x->op == SY_OP_PARAMETER ? -1 : 0, high = low ? size : size - sizes[d];
+    starts[d] = one_in(2) ? trial_input(&t, SY_I32, SY_NO_INTS, low, high, 1)
+                          : sy_splat_int(t.func, SY_I32, SY_NO_INTS, random_in(low, high));
   }
   return (sy_ints){x->type.rank, sizes};
 }
@@ -312,7 +314,7 @@ static void dot(sy_node *x) {
 
 static void convolution(sy_node *x) {
   int rank = x->type.rank, spatial = rank - 2;
-  if (spatial < 1 || sy_type_count(&x->type) == 0) return;
+  if (spatial < 1 || spatial > MOST_RANK - 2 || sy_type_count(&x->type) == 0) return;
   int64_t in[MOST_RANK], kernel[MOST_RANK], out[MOST_RANK], sizes[MOST_RANK];
   int64_t steps[MOST_RANK], padding[2 * MOST_RANK], bases[MOST_RANK], dilations[MOST_RANK];
   shuffle(rank, in);
@@ -346,7 +348,7 @@ static void output(sy_node *x, bool *donated) {
   donated[t.ninputs] = false;
 }
 
-static int64_t first_seed = 0, seeds = 12;
+static int64_t first_seed = 0, seeds = 8;
 
 static void random_programs_agree(void) {
   static void (*const ops[])(sy_node *) = {

@@ -105,7 +105,7 @@ static sy_error *launch_on_xla(const trial *t, sy_program **program, sy_buffer *
     setenv("XLA_FLAGS",
            "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0 "
            "--xla_llvm_disable_expensive_passes=true",
-           1);
+           0);
     SY_TRY(sy_client_create(&(sy_search){0}, &client));
   }
   sy_device *device = sy_client_device(client, 0);

@@ -18,7 +18,7 @@ typedef struct conv_job {
   sy_product_plan plan;
   const sy_conv *conv;
   const char *in, *weight, *bias;
-  char *out;
+  sy_output out;
   int64_t channels;    // input channels in a group
   int64_t shared_taps; // taps that read one staged line
   int64_t line_taps;   // staged lines for each channel
@@ -177,23 +177,23 @@ static int64_t even_positions(const sy_conv *conv, const run *r) {
   return left;
 }
 
-static void finish(const sy_product_plan *plan, int64_t group, sy_span m, sy_span n, float *sums, int64_t stride) {
+static void finish(const sy_product_plan *plan, int64_t group, sy_span m, sy_span n, float *sums, int worker) {
   const conv_job *job = (const conv_job *)plan;
   const sy_conv *conv = job->conv;
-  const int64_t channel = group * plan->m + m.start, bytes = sy_dtype_bytes(conv->out_dtype);
+  const int64_t channel = group * plan->m + m.start;
   if (conv->has_bias) {
     const int64_t bias_bytes = sy_dtype_bytes(conv->bias_dtype);
     const sy_block bias = {job->bias + channel * bias_bytes, conv->bias_dtype, m.count, n.count, bias_bytes, 0};
-    plan->method.routines->widen(sums, stride, &bias, true);
+    plan->method.routines->widen(sums, plan->sums_stride, &bias, true);
   }
-  sy_block out = {NULL, conv->out_dtype, m.count, 0, conv->out_strides[1] * bytes, conv->out_strides[2 + LAST] * bytes};
-  for (int64_t column = 0; column < n.count; column += out.columns) {
+  sy_sums part = {.lines = m.count, .stride = plan->sums_stride, .out_stride = conv->out_strides[1]};
+  for (int64_t column = 0; column < n.count; column += part.length) {
     const run r = run_at(conv, n.start + column);
-    int64_t offset = r.image * conv->out_strides[0] + channel * conv->out_strides[1];
-    for (int d = 0; d < DIMS; d++) offset += r.at[d] * conv->out_strides[2 + d];
-    out.data = job->out + offset * bytes;
-    out.columns = sy_min64(n.count - column, even_positions(conv, &r));
-    plan->method.routines->narrow(&out, sums + column, stride);
+    part.values = sums + column;
+    part.length = sy_min64(n.count - column, even_positions(conv, &r));
+    part.offset = r.image * conv->out_strides[0] + channel * conv->out_strides[1];
+    for (int d = 0; d < DIMS; d++) part.offset += r.at[d] * conv->out_strides[2 + d];
+    sy_deliver(plan->method.routines, &job->out, &part, conv->out_strides[2 + LAST], worker);
   }
 }
 
@@ -261,14 +261,24 @@ size_t sy_conv_scratch(const sy_machine *machine, const sy_conv *conv) {
   return conv->dtype == SY_F64 ? 0 : prepare(&job, machine);
 }
 
+static void run_job(conv_job *job, const sy_machine *machine, char *scratch) {
+  if (prepare(job, machine) == 0) return;
+  if (job->repacked) repack(machine, job, scratch);
+  sy_product_run(&job->plan, scratch + repacked_bytes(job));
+}
+
 void sy_conv_run(const sy_machine *machine, const sy_conv *conv, void *out, const void *in, const void *weight,
                  const void *bias, void *scratch) {
   if (conv->dtype == SY_F64) {
     sy_wide_conv(machine->pool, conv, out, in, weight, bias);
-    return;
+  } else {
+    run_job(&(conv_job){.conv = conv, .in = in, .weight = weight, .bias = bias, .out = {NULL, out, conv->out_dtype}},
+            machine, scratch);
   }
-  conv_job job = {.conv = conv, .in = in, .weight = weight, .bias = bias, .out = out};
-  if (prepare(&job, machine) == 0) return;
-  if (job.repacked) repack(machine, &job, scratch);
-  sy_product_run(&job.plan, (char *)scratch + repacked_bytes(&job));
+}
+
+void sy_conv_run_into(const sy_machine *machine, const sy_conv *conv, const sy_epilogue *epilogue, const void *in,
+                      const void *weight, const void *bias, void *scratch) {
+  run_job(&(conv_job){.conv = conv, .in = in, .weight = weight, .bias = bias, .out = {.epilogue = epilogue}}, machine,
+          scratch);
 }

@@ -15,13 +15,13 @@
 #define NARROW_FLOATS(X, ...) X(F8E4M3FN, __VA_ARGS__) X(F8E5M2, __VA_ARGS__) X(F16, __VA_ARGS__) X(BF16, __VA_ARGS__)
 
 // id, C type, how it becomes an integer
-#define COMPUTE_SOURCES(X)                                                                                          \
-  X(I8, int8_t, WRAP)                                                                                               \
-  X(I16, int16_t, WRAP)                                                                                             \
-  X(I32, int32_t, WRAP)                                                                                             \
-  X(I64, int64_t, WRAP)                                                                                             \
-  X(U8, uint8_t, WRAP) X(U16, uint16_t, WRAP) X(U32, uint32_t, WRAP) X(U64, uint64_t, WRAP) X(F32, float, SATURATE) \
-      X(F64, double, SATURATE)
+#define COMPUTE_SOURCES(X) \
+  X(I8, int8_t, WRAP)      \
+  X(I16, int16_t, WRAP)    \
+  X(I32, int32_t, WRAP)    \
+  X(I64, int64_t, WRAP)    \
+  X(U8, uint8_t, WRAP)     \
+  X(U16, uint16_t, WRAP) X(U32, uint32_t, WRAP) X(U64, uint64_t, WRAP) X(F32, float, SATURATE) X(F64, double, SATURATE)
 
 #define DEFINE_SATURATE(id, T, low, high, unused)             \
   static inline T saturate_##id(double x) {                   \

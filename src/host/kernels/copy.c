@@ -124,9 +124,9 @@ static void copy_task(const void *context, int64_t task, SY_UNUSED int worker) {
 }
 
 static sy_plane plane_of(const sy_copy *copy) {
-  if (copy->rank > SY_MAX_RANK) __builtin_unreachable();
   sy_plane plane = {copy->element_bytes, 1, 1, 0, 1, 0, 1};
   const int last = copy->rank - 1;
+  if (last >= SY_MAX_RANK) __builtin_unreachable();
   if (last >= 0) {
     plane.columns = copy->sizes[last];
     plane.from_column = copy->from_strides[last];

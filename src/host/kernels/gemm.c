@@ -2,13 +2,13 @@
 #include "host/kernels/product.h"
 #include "host/kernels/wide.h"
 
-enum { FEW_ROWS = 4, FEW_STRETCH = 4096, FEW_COLUMNS = 64, FEW_LINE = 1024, MODEST_ROWS = 256 };
+enum { FEW_ROWS = 4, FEW_STRETCH = 4096, FEW_COLUMNS = 64, FEW_LINE = SY_LONGEST_SUMS, MODEST_ROWS = 256 };
 
 typedef struct gemm_job {
   sy_product_plan plan;
   const sy_gemm *gemm;
   const void *a, *b, *bias;
-  void *c;
+  sy_output c;
   bool few;
   bool turned; // it computes c' = b' a'
   int64_t few_columns;
@@ -22,7 +22,7 @@ static sy_block block_of(const gemm_job *job, const sy_matrix *matrix, const cha
                     rows,
                     columns,
                     matrix->row_stride * bytes,
-                    (matrix == &job->gemm->c ? 1 : matrix->column_stride) * bytes};
+                    matrix->column_stride * bytes};
   return job->turned ? sy_block_transposed(block) : block;
 }
 
@@ -45,17 +45,18 @@ static void pack_right(const sy_product_plan *plan, int64_t batch, sy_span k, sy
   sy_pack_panels(&plan->method, panels, &part, spare);
 }
 
-static void finish(const sy_product_plan *plan, int64_t batch, sy_span m, sy_span n, float *sums, int64_t stride) {
+static void finish(const sy_product_plan *plan, int64_t batch, sy_span m, sy_span n, float *sums, int worker) {
   const gemm_job *job = (const gemm_job *)plan;
   const sy_gemm *gemm = job->gemm;
   if (gemm->has_bias) {
     sy_block bias = block_of(job, &gemm->bias, job->bias, batch, gemm->m, gemm->n);
     bias = sy_block_part(bias, m.start, m.count, n.start, n.count);
-    plan->method.routines->widen(sums, stride, &bias, true);
+    plan->method.routines->widen(sums, plan->sums_stride, &bias, true);
   }
-  sy_block c = block_of(job, &gemm->c, job->c, batch, gemm->m, gemm->n);
-  c = sy_block_part(c, m.start, m.count, n.start, n.count);
-  plan->method.routines->narrow(&c, sums, stride);
+  const int64_t down = job->turned ? 1 : gemm->c.row_stride, across = job->turned ? gemm->c.row_stride : 1;
+  const int64_t offset = sy_batch_offset(gemm, &gemm->c, batch) + m.start * down + n.start * across;
+  sy_deliver(plan->method.routines, &job->c, &(sy_sums){sums, m.count, n.count, plan->sums_stride, offset, down},
+             across, worker);
 }
 
 static void run_few(const void *context, int64_t task, int worker) {
@@ -74,7 +75,7 @@ static void run_few(const void *context, int64_t task, int worker) {
     routines->widen(rows, sy_row_pitch(depth), &a_part, false);
     routines->multiply_few(sums, plan->sums_stride, rows, sy_row_pitch(depth), plan->m, &b_part);
   }
-  finish(plan, batch, (sy_span){0, plan->m}, n, sums, plan->sums_stride);
+  finish(plan, batch, (sy_span){0, plan->m}, n, sums, worker);
 }
 
 static size_t divide_few(gemm_job *job, sy_pool *pool, bool contiguous_columns) {
@@ -128,18 +129,26 @@ size_t sy_gemm_scratch(const sy_machine *machine, const sy_gemm *gemm) {
   return is_wide(gemm) ? 0 : prepare(&job, machine);
 }
 
+static void run(gemm_job *job, const sy_machine *machine, void *scratch) {
+  prepare(job, machine);
+  if (job->few) {
+    job->plan.scratch = scratch;
+    sy_pool_run(job->plan.pool, run_few, job, job->plan.batches * job->plan.n_parts);
+  } else {
+    sy_product_run(&job->plan, scratch);
+  }
+}
+
 void sy_gemm_run(const sy_machine *machine, const sy_gemm *gemm, void *c, const void *a, const void *b,
                  const void *bias, void *scratch) {
   if (is_wide(gemm)) {
     sy_wide_gemm(machine->pool, gemm, c, a, b, bias);
-    return;
-  }
-  gemm_job job = {.gemm = gemm, .a = a, .b = b, .bias = bias, .c = c};
-  prepare(&job, machine);
-  if (job.few) {
-    job.plan.scratch = scratch;
-    sy_pool_run(job.plan.pool, run_few, &job, job.plan.batches * job.plan.n_parts);
   } else {
-    sy_product_run(&job.plan, scratch);
+    run(&(gemm_job){.gemm = gemm, .a = a, .b = b, .bias = bias, .c = {NULL, c, gemm->c.dtype}}, machine, scratch);
   }
+}
+
+void sy_gemm_run_into(const sy_machine *machine, const sy_gemm *gemm, const sy_epilogue *epilogue, const void *a,
+                      const void *b, const void *bias, void *scratch) {
+  run(&(gemm_job){.gemm = gemm, .a = a, .b = b, .bias = bias, .c = {.epilogue = epilogue}}, machine, scratch);
 }

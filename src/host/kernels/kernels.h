@@ -54,6 +54,24 @@ typedef struct sy_copy {
 void sy_copy_simplify(sy_copy *copy); // orders and merges dimensions; call it once, before any run
 void sy_copy_run(const sy_machine *machine, const sy_copy *copy, void *to, const void *from);
 
+// Finished f32 sums of a matmul or convolution, bias included, while they are still in the cache. values[i * stride +
+// j] belongs at element offset + i * out_stride + j of the output, as its strides lay it out. The taker may change
+// them.
+typedef struct sy_sums {
+  float *values;
+  int64_t lines, length, stride; // length is at most SY_LONGEST_SUMS
+  int64_t offset, out_stride;
+} sy_sums;
+
+enum { SY_LONGEST_SUMS = 1024 };
+
+// Takes the place of writing the output. Each element is handed over once, in no set order, on the pool's threads;
+// `worker` is as for an sy_task.
+typedef struct sy_epilogue {
+  void (*take)(const void *context, const sy_sums *sums, int worker);
+  const void *context;
+} sy_epilogue;
+
 enum { SY_GEMM_BATCH_DIMS = 2 };
 
 typedef struct sy_matrix {
@@ -73,6 +91,9 @@ typedef struct sy_gemm {
 size_t sy_gemm_scratch(const sy_machine *machine, const sy_gemm *gemm);
 void sy_gemm_run(const sy_machine *machine, const sy_gemm *gemm, void *c, const void *a, const void *b,
                  const void *bias, void *scratch);
+// For f16, bf16 and f32 operands, with the same scratch. c's type is not used.
+void sy_gemm_run_into(const sy_machine *machine, const sy_gemm *gemm, const sy_epilogue *epilogue, const void *a,
+                      const void *b, const void *bias, void *scratch);
 
 enum { SY_CONV_SPATIAL_DIMS = 3 };
 
@@ -93,6 +114,9 @@ typedef struct sy_conv {
 size_t sy_conv_scratch(const sy_machine *machine, const sy_conv *conv);
 void sy_conv_run(const sy_machine *machine, const sy_conv *conv, void *out, const void *in, const void *weight,
                  const void *bias, void *scratch);
+// For f16, bf16 and f32 operands, with the same scratch. out_dtype is not used.
+void sy_conv_run_into(const sy_machine *machine, const sy_conv *conv, const sy_epilogue *epilogue, const void *in,
+                      const void *weight, const void *bias, void *scratch);
 
 // SY_COMPOSITE_ATTENTION of ir/composites.h, with strides in its order of dimensions. Both outputs are contiguous.
 typedef struct sy_attention {

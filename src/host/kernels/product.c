@@ -63,6 +63,51 @@ sy_ahead sy_ahead_of(sy_block block) {
   return (sy_ahead){block.data, block.rows, sy_ceil_div(skew + block.columns * bytes, SY_CACHE_LINE), block.row_stride};
 }
 
+// The epilogue wants lines that are contiguous in the output: here, the columns of the sums.
+static void hand_over_columns(const sy_routines *routines, const sy_epilogue *epilogue, const sy_sums *sums,
+                              int64_t out_step, int worker) {
+  enum { LINES = 2 * SY_MOST_LANES, LENGTH = SY_MOST_LANES * SY_TILE_ROWS };
+  _Alignas(SY_CACHE_LINE) float turned[LINES * LENGTH];
+  const sy_block columns = {(const char *)sums->values,   SY_F32, sums->length, sums->lines, SY_FLOAT_BYTES,
+                            sums->stride * SY_FLOAT_BYTES};
+  for (int64_t line = 0; line < columns.rows; line += LINES) {
+    for (int64_t start = 0; start < columns.columns; start += LENGTH) {
+      const sy_block part = sy_block_part(columns, line, sy_min64(LINES, columns.rows - line), start,
+                                          sy_min64(LENGTH, columns.columns - start));
+      routines->widen(turned, LENGTH, &part, false);
+      epilogue->take(
+          epilogue->context,
+          &(sy_sums){turned, part.rows, part.columns, LENGTH, sums->offset + line * out_step + start, out_step},
+          worker);
+    }
+  }
+}
+
+void sy_deliver(const sy_routines *routines, const sy_output *output, const sy_sums *sums, int64_t out_step,
+                int worker) {
+  const sy_epilogue *epilogue = output->epilogue;
+  if (!epilogue) {
+    const int64_t bytes = sy_dtype_bytes(output->dtype);
+    const sy_block out = {output->data + sums->offset * bytes,
+                          output->dtype,
+                          sums->lines,
+                          sums->length,
+                          sums->out_stride * bytes,
+                          out_step * bytes};
+    routines->narrow(&out, sums->values, sums->stride);
+  } else if (sums->out_stride == 1 && sums->lines > 1) {
+    hand_over_columns(routines, epilogue, sums, out_step, worker);
+  } else if (out_step == 1) {
+    epilogue->take(epilogue->context, sums, worker);
+  } else {
+    for (int64_t i = 0; i < sums->lines; i++) {
+      const sy_sums singles = {sums->values + i * sums->stride,     sums->length, 1, 1,
+                               sums->offset + i * sums->out_stride, out_step};
+      epilogue->take(epilogue->context, &singles, worker);
+    }
+  }
+}
+
 // Equal stretches, each as long as the caches allow.
 static int64_t choose_stretch(const sy_product_plan *plan) {
   const sy_routines *routines = plan->method.routines;
@@ -138,7 +183,8 @@ static sy_block strip_of(sy_block a, const pass *p, int64_t row) {
 
 // While a strip is multiplied, the next one is fetched. The last strips also fetch b for the pass that is likely to
 // come next, which may be NULL; any earlier, it would only crowd the panels out of the cache.
-static void run_pass(const sy_product_plan *plan, const pass *p, const pass *next, char *scratch) {
+static void run_pass(const sy_product_plan *plan, const pass *p, const pass *next, int worker) {
+  char *scratch = plan->scratch + worker * plan->worker_bytes;
   const sy_product_client *client = plan->client;
   float *panels = (float *)(scratch + plan->panels_at), *sums = (float *)(scratch + plan->sums_at);
   const sy_block a = client->a(plan, p->batch);
@@ -167,22 +213,21 @@ static void run_pass(const sy_product_plan *plan, const pass *p, const pass *nex
       plan->method.multiply(&tiles);
     }
     if (p->k.start + p->k.count < plan->k) continue;
-    client->finish(plan, p->batch, (sy_span){p->m.start + first, end - first}, p->n, band, plan->sums_stride);
+    client->finish(plan, p->batch, (sy_span){p->m.start + first, end - first}, p->n, band, worker);
   }
 }
 
 static void run_task(const void *context, int64_t task, int worker) {
   const sy_product_plan *plan = context;
-  char *scratch = plan->scratch + worker * plan->worker_bytes;
   pass p = first_pass(plan, task), next = p;
   for (; p.k.start + p.k.count < plan->k; p = next) {
     next.k = (sy_span){p.k.start + p.k.count, sy_min64(plan->stretch, plan->k - p.k.start - p.k.count)};
-    run_pass(plan, &p, &next, scratch);
+    run_pass(plan, &p, &next, worker);
   }
   const int64_t likely = task + sy_pool_threads(plan->pool);
   const bool more = plan->large && likely < plan->batches * plan->m_parts * plan->n_parts;
   if (more) next = first_pass(plan, likely);
-  run_pass(plan, &p, more ? &next : NULL, scratch);
+  run_pass(plan, &p, more ? &next : NULL, worker);
 }
 
 void sy_product_run(sy_product_plan *plan, void *scratch) {

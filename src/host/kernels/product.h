@@ -31,6 +31,17 @@ sy_ahead sy_ahead_of(sy_block block);
 // The floats from one widened row to the next: an odd number of cache lines, so that rows fall in different sets.
 static inline int64_t sy_row_pitch(int64_t columns) { return sy_round_up(columns, SY_MOST_LANES) | SY_MOST_LANES; }
 
+// Where finished sums go: to the epilogue if there is one, or else into `data`.
+typedef struct sy_output {
+  const sy_epilogue *epilogue;
+  char *data;
+  sy_dtype dtype;
+} sy_output;
+
+// Like an epilogue's sums, except that neighbours in a line lie `out_step` elements apart in the output.
+void sy_deliver(const sy_routines *routines, const sy_output *output, const sy_sums *sums, int64_t out_step,
+                int worker);
+
 typedef struct sy_product_plan sy_product_plan;
 
 // The client's half. Its state is in a struct that starts with the plan.
@@ -38,8 +49,8 @@ typedef struct sy_product_client {
   sy_block (*a)(const sy_product_plan *plan, int64_t batch); // all of a[m, k]
   void (*pack_b)(const sy_product_plan *plan, int64_t batch, sy_span k, sy_span n, float *panels, float *spare);
   sy_block (*b_source)(const sy_product_plan *plan, int64_t batch, sy_span k, sy_span n); // what pack_b will read
-  // Takes finished sums, which it may change.
-  void (*finish)(const sy_product_plan *plan, int64_t batch, sy_span m, sy_span n, float *sums, int64_t stride);
+  // Takes finished sums, which lie sums_stride apart and which it may change.
+  void (*finish)(const sy_product_plan *plan, int64_t batch, sy_span m, sy_span n, float *sums, int worker);
 } sy_product_client;
 
 struct sy_product_plan {

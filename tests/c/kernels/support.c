@@ -111,9 +111,25 @@ static bool meets(const expectation *e, const char *name) {
   return true;
 }
 
+// It spoils the sums, as it may. A second delivery would find its element written, and turns that into an infinity.
+static void store_sums(const void *context, const sy_sums *sums, int worker) {
+  const array *output = context;
+  const bool valid = worker >= 0 && worker < MOST_THREADS && sums->length <= SY_LONGEST_SUMS;
+  for (int64_t i = 0; i < sums->lines; i++) {
+    for (int64_t j = 0; j < sums->length; j++) {
+      char *element = output->data + (sums->offset + i * sums->out_stride + j) * sy_dtype_bytes(output->dtype);
+      const bool fresh = isnan(sy_load_double(output->dtype, element));
+      sy_store_double(output->dtype, valid && fresh ? sums->values[i * sums->stride + j] : INFINITY, element);
+      sums->values[i * sums->stride + j] = NAN;
+    }
+  }
+}
+
+sy_epilogue storing_epilogue(const array *output) { return (sy_epilogue){store_sums, output}; }
+
 sy_pool *pool(int index) {
   static sy_pool *pools[POOLS];
-  if (index > 0 && !pools[index]) CHECK_OK(sy_pool_create(index == 1 ? 2 : 5, &pools[index]));
+  if (index > 0 && !pools[index]) CHECK_OK(sy_pool_create(index == 1 ? 2 : MOST_THREADS, &pools[index]));
   return pools[index];
 }
 

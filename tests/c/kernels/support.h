@@ -10,8 +10,8 @@
 // The tables that this processor runs, portable first; NULL after the last.
 const sy_kernels *table(int index);
 
-enum { POOLS = 3 };
-sy_pool *pool(int index); // none, two threads, five threads
+enum { POOLS = 3, MOST_THREADS = 5 };
+sy_pool *pool(int index); // none, two threads, the most
 
 uint64_t random_bits(void);
 int64_t random_between(int64_t low, int64_t high); // both included
@@ -53,6 +53,9 @@ typedef struct expectation {
 
 expectation expect(const array *output); // with zeros to fill in
 bool is_close(double actual, double expected, double slack, sy_dtype dtype);
+
+// An epilogue that stores the sums in a blank array, and checks that each comes once.
+sy_epilogue storing_epilogue(const array *output);
 
 typedef struct kernel_call {
   const void *context;

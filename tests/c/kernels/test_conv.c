@@ -15,8 +15,13 @@ static size_t scratch_bytes(const sy_machine *machine, const void *context) {
 
 static void run(const sy_machine *machine, const void *context, void *scratch) {
   const problem *p = context;
-  sy_conv_run(machine, &p->conv, p->out.data, p->in.data, p->weight.data, p->conv.has_bias ? p->bias.data : NULL,
-              scratch);
+  const void *bias = p->conv.has_bias ? p->bias.data : NULL;
+  const sy_epilogue epilogue = storing_epilogue(&p->out);
+  if (p->conv.dtype != SY_F64 && sy_pool_threads(machine->pool) == MOST_THREADS) { // must give the same bits
+    sy_conv_run_into(machine, &p->conv, &epilogue, p->in.data, p->weight.data, bias, scratch);
+  } else {
+    sy_conv_run(machine, &p->conv, p->out.data, p->in.data, p->weight.data, bias, scratch);
+  }
 }
 
 static array operand(sy_dtype dtype, int64_t outer, int64_t channels, const int64_t *spatial, const int *order,

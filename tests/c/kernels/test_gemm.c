@@ -3,6 +3,7 @@
 typedef struct problem {
   sy_gemm gemm;
   array a, b, bias, c;
+  bool epilogue;
 } problem;
 
 static size_t scratch_bytes(const sy_machine *machine, const void *context) {
@@ -11,7 +12,13 @@ static size_t scratch_bytes(const sy_machine *machine, const void *context) {
 
 static void run(const sy_machine *machine, const void *context, void *scratch) {
   const problem *p = context;
-  sy_gemm_run(machine, &p->gemm, p->c.data, p->a.data, p->b.data, p->gemm.has_bias ? p->bias.data : NULL, scratch);
+  const void *bias = p->gemm.has_bias ? p->bias.data : NULL;
+  const sy_epilogue epilogue = storing_epilogue(&p->c);
+  if (p->epilogue && sy_pool_threads(machine->pool) == MOST_THREADS) { // must give the same bits
+    sy_gemm_run_into(machine, &p->gemm, &epilogue, p->a.data, p->b.data, bias, scratch);
+  } else {
+    sy_gemm_run(machine, &p->gemm, p->c.data, p->a.data, p->b.data, bias, scratch);
+  }
 }
 
 static array operand(const sy_gemm *g, sy_matrix *matrix, int64_t rows, int64_t columns, bool turned, layout how) {
@@ -71,6 +78,7 @@ static void check_and_free(problem *p) {
 
 static void check(sy_gemm g, bool turn_a, bool turn_b, layout how) {
   problem p = problem_new(g, turn_a, turn_b, how);
+  p.epilogue = sy_compute_dtype(g.a.dtype) == SY_F32;
   check_and_free(&p);
 }
 

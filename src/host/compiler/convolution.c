@@ -34,7 +34,7 @@ static sy_expr *convolve_by_product(sy_compiler *c, const sy_node *node) {
   x = sy_value_reshape(&x, SY_INTS(groups, channels * taps, batch * positions));
   weight = sy_value_reshape(&weight, SY_INTS(groups, filters, channels * taps));
   sy_precision precision = (sy_precision)sy_attr(node, SY_CONV_PRECISION);
-  sy_value y = {out, sy_matmul(c, &weight, &x, out.dtype, precision, (sy_epilogue){0})};
+  sy_value y = {out, sy_matmul(c, &weight, &x, out.dtype, precision, (sy_finish){0})};
   y = groups_first(c, &y, out.dims[1], batch, positions);
   return permuted(c, sy_value_reshape(&y, sy_shape(&out)), (sy_ints){out.rank, back}).expr;
 }
@@ -80,8 +80,8 @@ static void run_conv(const sy_machine *machine, const void *params, char *const 
   sy_conv_run(machine, params, operands[0], operands[2], operands[3], operands[4], operands[1]);
 }
 
-// Clears epilogue->bias if it has been added.
-static sy_expr *convolve_by_kernel(sy_compiler *c, const sy_node *node, sy_epilogue *epilogue) {
+// Clears finish->bias if it has been added.
+static sy_expr *convolve_by_kernel(sy_compiler *c, const sy_node *node, sy_finish *finish) {
   sy_value *x = sy_operand(c, node, 0), *weight = sy_operand(c, node, 1);
   sy_conv *conv = SY_KEEP(c, sy_conv, 1);
   conv->dtype = sy_factor_dtype(x, weight, node->type.dtype);
@@ -93,14 +93,13 @@ static sy_expr *convolve_by_kernel(sy_compiler *c, const sy_node *node, sy_epilo
   arrange(&weight->type, strides, node->attrs[SY_CONV_KERNEL_DIMS], conv->weight_strides, conv->window);
 
   bool flexible = sy_is_kernel_dtype(conv->dtype) && sy_is_kernel_dtype(node->type.dtype);
-  const sy_expr *bias = epilogue->bias ? epilogue->bias->expr : NULL;
+  const sy_expr *bias = finish->bias ? finish->bias->expr : NULL;
   conv->has_bias = bias && flexible && is_channel_bias(node, bias);
   conv->bias_dtype = conv->has_bias ? bias->dtype : conv->dtype;
   sy_address bias_at = conv->has_bias ? bias->view->at : (sy_address){0};
-  if (conv->has_bias) epilogue->bias = NULL;
-  const sy_view *home = epilogue->bias ? NULL : epilogue->home;
-  conv->out_dtype =
-      flexible && !epilogue->bias ? (home ? home->dtype : node->type.dtype) : sy_compute_dtype(conv->dtype);
+  if (conv->has_bias) finish->bias = NULL;
+  const sy_view *home = finish->bias ? NULL : finish->home;
+  conv->out_dtype = flexible && !finish->bias ? (home ? home->dtype : node->type.dtype) : sy_compute_dtype(conv->dtype);
   bool at_home = home && home->dtype == conv->out_dtype && sy_layout_fit(&home->layout, sy_dims(node), strides);
   sy_view out = at_home ? *home : sy_temporary(c, conv->out_dtype, sy_type_count(&node->type));
   sy_layout_fit(&out.layout, sy_dims(node), strides);
@@ -118,15 +117,15 @@ static sy_expr *convolve_by_kernel(sy_compiler *c, const sy_node *node, sy_epilo
   return flexible ? result : sy_expr_as(c, result, node->type.dtype);
 }
 
-sy_expr *sy_lower_convolution(sy_compiler *c, const sy_node *node, sy_epilogue epilogue) {
+sy_expr *sy_lower_convolution(sy_compiler *c, const sy_node *node, sy_finish finish) {
   sy_expr *result;
   if (!sy_operand(c, node, 0)->expr || !sy_operand(c, node, 1)->expr) {
     result = sy_expr_int(c, node->type.dtype, 0);
   } else if (sy_is_float(node->type.dtype) && node->type.rank <= 2 + SY_CONV_SPATIAL_DIMS &&
              sy_attr(node, SY_CONV_BATCH_GROUPS) == 1) {
-    result = convolve_by_kernel(c, node, &epilogue);
+    result = convolve_by_kernel(c, node, &finish);
   } else {
     result = convolve_by_product(c, node);
   }
-  return epilogue.bias ? sy_expr_arithmetic(c, SY_OP_ADD, result, epilogue.bias->expr) : result;
+  return finish.bias ? sy_expr_arithmetic(c, SY_OP_ADD, result, finish.bias->expr) : result;
 }

@@ -126,8 +126,8 @@ static void multiply_to_dense(sy_compiler *c, matrix *matrices, sy_value *a, sy_
 }
 
 sy_expr *sy_matmul(sy_compiler *c, sy_value *a, sy_value *b, sy_dtype result, sy_precision precision,
-                   sy_epilogue epilogue) {
-  if (!a->expr) return epilogue.bias ? epilogue.bias->expr : sy_expr_int(c, result, 0);
+                   sy_finish finish) {
+  if (!a->expr) return finish.bias ? finish.bias->expr : sy_expr_int(c, result, 0);
   sy_dtype dtype = sy_factor_dtype(a, b, result);
   bool flexible = sy_is_kernel_dtype(dtype) && sy_is_kernel_dtype(result);
   sy_type type = sy_type_of(result, SY_INTS(a->type.dims[0], a->type.dims[1], b->type.dims[2]));
@@ -135,10 +135,10 @@ sy_expr *sy_matmul(sy_compiler *c, sy_value *a, sy_value *b, sy_dtype result, sy
   take_factor(c, &matrices[A], a, dtype, false);
   take_factor(c, &matrices[B], b, dtype, true);
   sy_gemm gemm = {.n = type.dims[2], .k = a->type.dims[2], .precision = precision};
-  gemm.has_bias = epilogue.bias && flexible && take_bias(c, &matrices[BIAS], epilogue.bias, &type);
-  bool finished = gemm.has_bias || !epilogue.bias;
+  gemm.has_bias = finish.bias && flexible && take_bias(c, &matrices[BIAS], finish.bias, &type);
+  bool finished = gemm.has_bias || !finish.bias;
 
-  const sy_view *home = epilogue.home;
+  const sy_view *home = finish.home;
   bool at_home = finished && home && (flexible || (home->dtype == dtype && dtype == result));
   if (!at_home || !split(&matrices[C], home, &type) || !try_gemm(c, matrices, &type, gemm)) {
     sy_dtype out = flexible && finished ? (home ? home->dtype : result) : sy_compute_dtype(dtype);
@@ -148,7 +148,7 @@ sy_expr *sy_matmul(sy_compiler *c, sy_value *a, sy_value *b, sy_dtype result, sy
   }
   sy_expr *product = sy_expr_load(c, &matrices[C].view);
   if (!flexible) product = sy_expr_as(c, product, result);
-  return finished ? product : sy_expr_arithmetic(c, SY_OP_ADD, product, epilogue.bias->expr);
+  return finished ? product : sy_expr_arithmetic(c, SY_OP_ADD, product, finish.bias->expr);
 }
 
 // The operand as [batch, free, contracted], or [batch, contracted, free] for the right one.
@@ -175,7 +175,7 @@ static sy_value as_matrices(sy_compiler *c, const sy_node *node, int side) {
   return sy_value_reshape(&moved, (sy_ints){3, sizes});
 }
 
-sy_expr *sy_lower_dot(sy_compiler *c, const sy_node *node, sy_epilogue epilogue) {
+sy_expr *sy_lower_dot(sy_compiler *c, const sy_node *node, sy_finish finish) {
   sy_value a = as_matrices(c, node, 0), b = as_matrices(c, node, 1);
-  return sy_matmul(c, &a, &b, node->type.dtype, (sy_precision)sy_attr(node, SY_DOT_PRECISION), epilogue);
+  return sy_matmul(c, &a, &b, node->type.dtype, (sy_precision)sy_attr(node, SY_DOT_PRECISION), finish);
 }

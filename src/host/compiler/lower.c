@@ -33,14 +33,14 @@ static sy_expr *lower_iota(sy_compiler *c, const sy_node *node) {
   return sy_expr_as(c, sy_expr_iota(c, &offsets, wide ? SY_I64 : SY_I32), dtype);
 }
 
-static sy_expr *lower_product(sy_compiler *c, const sy_node *node, sy_epilogue epilogue) {
+static sy_expr *lower_product(sy_compiler *c, const sy_node *node, sy_finish finish) {
   sy_require_real(c, node);
-  return node->op == SY_OP_DOT ? sy_lower_dot(c, node, epilogue) : sy_lower_convolution(c, node, epilogue);
+  return node->op == SY_OP_DOT ? sy_lower_dot(c, node, finish) : sy_lower_convolution(c, node, finish);
 }
 
 static sy_expr *lower_pointwise(sy_compiler *c, const sy_node *node) {
   const sy_fact *fact = sy_fact_of(c, node);
-  if (fact->product) return lower_product(c, fact->product, (sy_epilogue){fact->home, sy_value_of(c, fact->bias)});
+  if (fact->product) return lower_product(c, fact->product, (sy_finish){fact->home, sy_value_of(c, fact->bias)});
   sy_expr *args[3] = {0};
   for (int i = 0; i < node->nargs; i++) args[i] = sy_operand(c, node, i)->expr;
   return sy_expr_op(c, node, args);
@@ -89,7 +89,7 @@ static void lower_node(sy_compiler *c, const sy_node *node, const sy_view *param
   case SY_OP_REDUCE_WINDOW: sy_lower_reduce_window(c, node); break;
   case SY_OP_SORT: sy_lower_sort(c, node); break;
   case SY_OP_DOT:
-  case SY_OP_CONVOLUTION: *expr = lower_product(c, node, (sy_epilogue){fact->home, NULL}); break;
+  case SY_OP_CONVOLUTION: *expr = lower_product(c, node, (sy_finish){fact->home, NULL}); break;
   case SY_OP_COMPOSITE: sy_lower_composite(c, node); break;
   default:
     if (!sy_is_view(node)) sy_compiler_fail(c, sy_errorf(SY_UNIMPLEMENTED, "the host plugin has no %s", name_of(node)));

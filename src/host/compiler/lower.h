@@ -73,17 +73,17 @@ bool sy_has_kernel(const sy_node *node); // a composite
 void sy_lower_composite(sy_compiler *c, const sy_node *node);
 
 // Where a product goes and what is added to it. Either may be NULL; the bias is in the product's row-major order.
-typedef struct sy_epilogue {
+typedef struct sy_finish {
   const sy_view *home;
   sy_value *bias;
-} sy_epilogue;
+} sy_finish;
 
-sy_expr *sy_lower_dot(sy_compiler *c, const sy_node *node, sy_epilogue epilogue);
-sy_expr *sy_lower_convolution(sy_compiler *c, const sy_node *node, sy_epilogue epilogue);
+sy_expr *sy_lower_dot(sy_compiler *c, const sy_node *node, sy_finish finish);
+sy_expr *sy_lower_convolution(sy_compiler *c, const sy_node *node, sy_finish finish);
 
 // What the families share.
 sy_expr *sy_matmul(sy_compiler *c, sy_value *a, sy_value *b, sy_dtype result, sy_precision precision,
-                   sy_epilogue epilogue); // [batch, m, k] by [batch, k, n]
+                   sy_finish finish); // [batch, m, k] by [batch, k, n]
 // The type that a kernel reads both factors in, for a result of the given type.
 sy_dtype sy_factor_dtype(const sy_value *a, const sy_value *b, sy_dtype result);
 // x is [results, length]. `home` may be NULL.

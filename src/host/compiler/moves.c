@@ -76,7 +76,7 @@ static bool parts_join(sy_compiler *c, const sy_node *node) {
   sy_expr *parts[MOST_JOINED_PARTS];
   for (int i = 0; i < node->nargs; i++) {
     parts[i] = sy_operand(c, node, i)->expr;
-    if (!sy_same_dims(&node->args[i]->type, &node->args[0]->type)) return false;
+    if (!parts[i] || !sy_same_dims(&node->args[i]->type, &node->args[0]->type)) return false;
     if (!alternate && (parts[i]->kind != SY_EXPR_CALL || parts[i]->uniform)) return false;
   }
   return sy_expr_nodes(c, node->nargs, parts).n <= 2 * SY_LARGEST_EXPRESSION;

@@ -195,6 +195,7 @@ static void results_may_be_anything(void) {
   trial_output(&t, sy_like(x, 2), NULL);
   trial_output(&t, sy_constant(t.func, &(sy_type){SY_I32, 1, {3}}, (int32_t[]){1, 2, 3}), NULL);
   trial_output(&t, sy_add(empty, empty), empty);
+  trial_output(&t, sy_concatenate(3, (sy_node *[]){empty, sum, x}, 1), NULL);
   trial_output(&t, sy_add(sy_dot(empty, empty, &over_nothing, SY_F32, SY_PRECISION_DEFAULT), x), NULL);
   CHECK(trial_agrees(&t, 0));
 }

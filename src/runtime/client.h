@@ -44,6 +44,7 @@ static inline sy_error *sy_device_check(const sy_device *device) {
 }
 
 sy_error *sy_device_describe(sy_device *device); // fills in its id and properties
+bool sy_device_is_cpu(const sy_device *device);  // its plugin's platform is "cpu"
 void sy_device_account(sy_device *device, int64_t bytes);
 // If the error says that memory ran out, releases it, frees all that can be freed, and returns true for another try.
 bool sy_device_recover(sy_device *device, sy_error *error);

@@ -5,53 +5,11 @@
 
 #include "ir/text.h"
 #include "runtime/files.h"
-
-// Enough of the protocol buffer format for a few small fields.
-typedef struct message {
-  size_t length;
-  char bytes[64];
-} message;
-
-static void put_varint(message *to, uint64_t value) {
-  for (; value >= 0x80; value >>= 7) to->bytes[to->length++] = (char)(value | 0x80);
-  to->bytes[to->length++] = (char)value;
-}
-
-static void put_int(message *to, unsigned field, int64_t value) {
-  put_varint(to, field << 3);
-  put_varint(to, (uint64_t)value);
-}
-
-static void put_message(message *to, unsigned field, const message *inner) {
-  put_varint(to, field << 3 | 2);
-  put_varint(to, inner->length);
-  memcpy(to->bytes + to->length, inner->bytes, inner->length);
-  to->length += inner->length;
-}
-
-// XLA's CompileOptionsProto for one replica and one partition on one device.
-static message compile_options(int device_id) {
-  enum { BUILD_OPTIONS = 3 };
-  enum { DEVICE_ORDINAL = 1, NUM_REPLICAS = 4, NUM_PARTITIONS = 5, DEVICE_ASSIGNMENT = 9 };
-  enum { REPLICA_COUNT = 1, COMPUTATION_COUNT = 2, COMPUTATION_DEVICES = 3 };
-  enum { REPLICA_DEVICE_IDS = 1 };
-  message ids = {0}, devices = {0}, assignment = {0}, build = {0}, options = {0};
-  put_varint(&ids, (uint64_t)device_id);
-  put_message(&devices, REPLICA_DEVICE_IDS, &ids);
-  put_int(&assignment, REPLICA_COUNT, 1);
-  put_int(&assignment, COMPUTATION_COUNT, 1);
-  put_message(&assignment, COMPUTATION_DEVICES, &devices);
-  put_int(&build, DEVICE_ORDINAL, -1); // left out, it would mean device 0 rather than "see the assignment"
-  put_int(&build, NUM_REPLICAS, 1);
-  put_int(&build, NUM_PARTITIONS, 1);
-  put_message(&build, DEVICE_ASSIGNMENT, &assignment);
-  put_message(&options, BUILD_OPTIONS, &build);
-  return options;
-}
+#include "runtime/options.h"
 
 static sy_error *compile(sy_program *program) {
   const sy_device *device = program->device;
-  message options = compile_options(device->id);
+  sy_message options = sy_compile_options(device);
   PJRT_Program source = {.struct_size = PJRT_Program_STRUCT_SIZE,
                          .code = program->text,
                          .code_size = program->length,

@@ -85,3 +85,5 @@ const sy_property *sy_device_properties(const sy_device *device, int *count) {
   *count = device->nproperties;
   return device->properties;
 }
+
+bool sy_device_is_cpu(const sy_device *device) { return strcmp(device->properties[0].value, "cpu") == 0; }

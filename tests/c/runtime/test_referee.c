@@ -1,4 +1,6 @@
 // XLA compiles and runs everything that we print, and agrees on the types and the constants.
+#include <math.h>
+
 #include "support.h"
 
 static sy_device *device;
@@ -35,10 +37,26 @@ static void xla_runs_every_sample(void) {
   }
 }
 
+static void the_largest_value_is_a_nan(void) {
+  sy_func *f = new_main();
+  sy_node *a = F32(f, 2);
+  sy_program *program = compile(device, sy_binary(SY_OP_MAXIMUM, a, F32(f, 2)));
+  const sy_type type = {SY_F32, 1, {2}};
+  sy_buffer *x = upload(device, &type, (float[]){1, NAN}), *y = upload(device, &type, (float[]){NAN, 1}), *z = NULL;
+  float got[2] = {0};
+  CHECK(CHECK_OK(sy_program_launch(program, (sy_buffer *[]){x, y}, &z)) && CHECK_OK(download(z, got)));
+  CHECK(isnan(got[0]) && isnan(got[1]));
+  sy_buffer_release(x);
+  sy_buffer_release(y);
+  sy_buffer_release(z);
+  sy_program_release(program);
+}
+
 int main(void) {
   sy_client *client = open_client("xla-cpu");
   device = sy_client_device(client, 0);
   RUN(xla_runs_every_sample);
+  RUN(the_largest_value_is_a_nan);
   sy_client_destroy(client);
   return check_summary();
 }

@@ -71,7 +71,8 @@ static sy_error *find_cuda(const sy_search *search, sy_plugin *out) {
   if (!has_nvidia_gpu(search)) return sy_errorf(SY_UNAVAILABLE, "this machine has no NVIDIA GPU");
   if (take_from_package(search, "jax_plugins/xla_cuda13/xla_cuda_plugin.so", out)) return NULL;
   if (take_from_package(search, "jax_plugins/xla_cuda12/xla_cuda_plugin.so", out)) return NULL;
-  return sy_errorf(SY_NOT_FOUND, "XLA's CUDA plugin is not installed: run `pip install 'jax[cuda13]'`");
+  return sy_errorf(SY_NOT_FOUND,
+                   "XLA's CUDA plugin is not installed: run `pip install 'jax-cuda13-plugin[with-cuda]'`");
 }
 
 static sy_error *find_xla_cpu(const sy_search *search, sy_plugin *out) {

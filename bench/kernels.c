@@ -2,13 +2,14 @@
 //
 // WORD picks the cases whose name has it. Each call of a large case gets other memory, so weights come from DRAM as
 // they do in a model. A figure is that of the median call.
-#include "host/kernels/kernels.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <time.h>
+
+#include "host/kernels/product.h"
 
 enum { ARENA_BYTES = 384 << 20, OUTPUT_BYTES = 64 << 20, SCRATCH_BYTES = 64 << 20, MOST_CALLS = 1000 };
 
@@ -37,6 +38,30 @@ static work moved(const bench *b, int64_t elements) {
   return (work){(double)(elements * sy_dtype_bytes(b->dtype)), "GB/s"};
 }
 static work multiplied(int64_t products) { return (work){2 * (double)products, "GFLOP/s"}; }
+
+enum { CEILING_COLUMNS = 64, CEILING_STEPS = 64, CEILING_REPEATS = 200, CEILING_TASKS = 256 };
+
+static sy_method method_of(const bench *b) {
+  return sy_method_for(b->machine.kernels, SY_PRECISION_DEFAULT, b->dtype, 2, 1);
+}
+
+static void ceiling_task(const void *context, int64_t task, int worker) {
+  (void)task;
+  const bench *b = context;
+  const sy_tiles tiles = {
+      b->arena,        (const float *)b->arena, (float *)b->scratch + worker * 1024, CEILING_STEPS * SY_FLOAT_BYTES,
+      CEILING_COLUMNS, .rows = SY_TILE_ROWS,    .columns = CEILING_COLUMNS,          .steps = CEILING_STEPS};
+  const sy_multiply_fn multiply = method_of(b).multiply;
+  for (int i = 0; i < CEILING_REPEATS; i++) multiply(&tiles);
+}
+
+// The register tile alone, on data in the L1 cache: what the machine allows at the moment.
+static work ceiling(bench *b, const int64_t *s) {
+  (void)s;
+  sy_pool_run(b->machine.pool, ceiling_task, b, CEILING_TASKS);
+  return multiplied((int64_t)CEILING_TASKS * CEILING_REPEATS * SY_TILE_ROWS * CEILING_COLUMNS * CEILING_STEPS
+                    << method_of(b).pairs);
+}
 
 // m, n, k, and whether the weight is stored [k, n]
 static work linear(bench *b, const int64_t *s) {
@@ -146,6 +171,7 @@ static const struct bench_case {
   work (*call)(bench *b, const int64_t *settings);
   int64_t settings[7];
 } cases[] = {
+    {"ceiling", ceiling, {0}},
     {"linear 1280x3072x3072", linear, {1280, 3072, 3072}},
     {"linear 1280x3072x15360", linear, {1280, 3072, 15360}},
     {"linear 256x10240x4096", linear, {256, 10240, 4096}},

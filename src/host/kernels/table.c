@@ -50,7 +50,11 @@ const char *sy_kernels_name(const sy_kernels *kernels) { return kernels->name; }
 static sy_vector_fn either(sy_vector_fn first, sy_vector_fn second) { return first ? first : second; }
 
 sy_vector_fn sy_vector_arithmetic(const sy_kernels *kernels, sy_op op, sy_dtype dtype) {
-  return either(dtype == SY_F32 ? kernels->routines->arithmetic[op] : NULL, sy_scalar_arithmetic(op, dtype));
+  const sy_routines *routines = kernels->routines;
+  sy_vector_fn tuned = dtype == SY_F32                      ? routines->arithmetic[op]
+                       : dtype == SY_I32 || dtype == SY_U32 ? routines->on_words[op]
+                                                            : NULL;
+  return either(tuned, sy_scalar_arithmetic(op, dtype));
 }
 
 sy_vector_fn sy_vector_special(const sy_kernels *kernels, sy_special function) {

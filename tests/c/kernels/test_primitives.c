@@ -230,10 +230,11 @@ static void check_type(const sy_kernels *kernels, sy_dtype dtype, bool shared_to
     check_map(sy_vector_compare(kernels, d, dtype), is_compute(dtype), compare, d, SY_BOOL, dtype);
 }
 
-// Only what involves f32 differs from table to table.
+// Only what involves 32-bit types differs from table to table.
 static void typed_primitives(void) {
   for (int t = 0; table(t); t++) {
-    for (sy_dtype dtype = 0; dtype < SY_DTYPE_COUNT; dtype++) check_type(table(t), dtype, t == 0 || dtype == SY_F32);
+    for (sy_dtype dtype = 0; dtype < SY_DTYPE_COUNT; dtype++)
+      check_type(table(t), dtype, t == 0 || sy_dtype_bytes(dtype) == 4);
     for (sy_special f = SY_SPECIAL_ERF; f <= SY_SPECIAL_GELU_TANH; f++) {
       check_map(sy_vector_special(table(t), f), true, arithmetic, SY_OP_ABS, SY_F32, SY_F32);
     }

@@ -1,4 +1,4 @@
-// The f32 vector primitives, and those that only move bits.
+// The vector primitives on f32 and 32-bit integers, and those that only move bits.
 #pragma once
 
 #include "host/kernels/scalar.h"
@@ -51,6 +51,20 @@ F32_PRIMITIVE(u8_to_f32, __builtin_convertvector((vi)BITS_AT(1, a), vf))
 F32_PRIMITIVE(i32_to_f32, __builtin_convertvector((vi)BITS_AT(4, a), vf))
 BITS_PRIMITIVE(f32_to_f16, 2, v_to_f16(F32_AT(a)))
 BITS_PRIMITIVE(f32_to_bf16, 2, v_to_bf16(F32_AT(a)))
+
+// The ops on 32-bit integers that do not depend on the sign, of which random number generators are made.
+#define WORD_PRIMITIVE(name, op) BITS_PRIMITIVE(name, 4, BITS_AT(4, a) op BITS_AT(4, b))
+#define SHIFT_PRIMITIVE(name, op) \
+  BITS_PRIMITIVE(name, 4, (BITS_AT(4, a) op(BITS_AT(4, b) & 31)) & (vu)(BITS_AT(4, b) < 32))
+
+WORD_PRIMITIVE(add_words, +)
+WORD_PRIMITIVE(subtract_words, -)
+WORD_PRIMITIVE(multiply_words, *)
+WORD_PRIMITIVE(and_words, &)
+WORD_PRIMITIVE(or_words, |)
+WORD_PRIMITIVE(xor_words, ^)
+SHIFT_PRIMITIVE(shift_left_words, <<)
+SHIFT_PRIMITIVE(shift_right_words, >>)
 
 INLINE vu v_choose(vu truth, vu yes, vu no) { return no ^ ((yes ^ no) & -truth); }
 

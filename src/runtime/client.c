@@ -55,6 +55,7 @@ sy_error *sy_client_create(const sy_search *search, sy_client **out) {
   const sy_plugin *plugin = &client->plugin;
   sy_error *error = sy_plugin_choose(search, &client->plugin);
   if (!error) error = sy_error_context(open_plugin(client, search), "cannot open the plugin %s", plugin->library);
+  if (!error) error = sy_disk_cache_open(client, search);
   if (error) {
     sy_client_destroy(client);
     return error;
@@ -78,6 +79,7 @@ void sy_client_destroy(sy_client *client) {
     sy_map_clear(&client->devices[i].programs, NULL);
   }
   if (client->handle) sy_error_release(SY_DO(client->api, PJRT_Client_Destroy, .client = client->handle));
+  sy_disk_cache_close(&client->disk_cache);
   sy_arena_destroy(&client->arena);
   free(client);
 }

@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/map.h"
+#include "runtime/disk_cache.h"
 #include "runtime/queue.h"
 #include "runtime/runtime.h"
 
@@ -29,6 +30,7 @@ struct sy_client {
   sy_device *devices;
   sy_arena arena;
   sy_plugin plugin;
+  sy_disk_cache disk_cache;
 };
 
 // Moves on in a forked child and at exit, where a plugin's threads or its globals are gone.

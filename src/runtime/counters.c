@@ -12,6 +12,7 @@ const char *sy_counter_name(sy_counter counter) {
   static const char *const names[SY_COUNTERS] = {
       [SY_COUNT_COMPILES] = "compiles",   [SY_COUNT_CACHE_HITS] = "cache_hits", [SY_COUNT_LAUNCHES] = "launches",
       [SY_COUNT_FALLBACKS] = "fallbacks", [SY_COUNT_UPLOADS] = "uploads",       [SY_COUNT_DOWNLOADS] = "downloads",
+      [SY_COUNT_DISK_HITS] = "disk_hits",
   };
   return names[counter];
 }

@@ -42,17 +42,22 @@ const char *sy_variable(const char *name) {
   return value && *value ? value : NULL;
 }
 
+sy_error *sy_file_error(const char *verb, const char *name) {
+  return sy_errorf(errno == ENOENT ? SY_NOT_FOUND : SY_FAILED_PRECONDITION, "cannot %s %s: %s", verb, name,
+                   strerror(errno));
+}
+
 // Whatever goes wrong shows when the file is opened.
-void sy_make_parents(char *path) {
+void sy_make_parents(char *path, mode_t mode) {
   for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
     *slash = 0;
-    mkdir(path, 0777);
+    mkdir(path, mode);
     *slash = '/';
   }
 }
 
 static bool write_file(char *path, const char *text, size_t length) {
-  sy_make_parents(path);
+  sy_make_parents(path, 0777);
   FILE *file = fopen(path, "we");
   if (!file) return false;
   bool whole = fwrite(text, 1, length, file) == length;

@@ -18,7 +18,7 @@ typedef struct sy_search {
   int nfolders;
   const char *const *folders; // folders that hold Python packages
   const char *host_library;   // the path of our own plugin
-  const char *root;           // stands in front of /sys and /dev; NULL for the machine's own
+  const char *root;           // stands in front of /sys, /dev and /proc; NULL for the machine's own
 } sy_search;
 
 enum { SY_PATH_BYTES = 4096 };

@@ -23,6 +23,19 @@ static sy_error *compile(sy_program *program) {
   return NULL;
 }
 
+static sy_error *load_or_compile(sy_program *program) {
+  sy_bytes text = {program->text, program->length};
+  program->handle = sy_disk_cache_load(program->device, text);
+  if (program->handle) {
+    sy_counter_bump(SY_COUNT_DISK_HITS);
+    return NULL;
+  }
+  sy_error *error = compile(program);
+  if (sy_device_recover(program->device, error)) error = compile(program);
+  if (!error) sy_disk_cache_save(program->device, text, program->handle);
+  return error;
+}
+
 static sy_program *describe(sy_device *device, const sy_func *func) {
   int count = func->nparams + func->nresults;
   sy_program *program = malloc(sizeof *program + (size_t)count * sizeof(sy_program_value));
@@ -67,9 +80,7 @@ static sy_error *find_or_compile(sy_program *program, const sy_module *module, c
   *live = share(program);
   if (*live) return NULL;
   SY_TRY(sy_dump_program(label, program->text, program->length));
-  sy_error *error = compile(program);
-  if (sy_device_recover(program->device, error)) error = compile(program);
-  SY_TRY(sy_error_context(error, "compiling %s", label ? label : "a program"));
+  SY_TRY(sy_error_context(load_or_compile(program), "compiling %s", label ? label : "a program"));
   *live = share(program);
   return NULL;
 }

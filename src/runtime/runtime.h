@@ -57,8 +57,9 @@ sy_error *sy_buffer_download(const sy_buffer *buffer, void *elements, sy_transfe
 // Waits for the copy and frees it. Also reports earlier failures on the device, as sy_device_synchronize does.
 sy_error *sy_transfer_finish(sy_transfer *transfer);
 
-// Compiles the module's main function for one device, or shares the live program that has the same text. Each new one
-// is written to the folder that SYSTOLIC_DUMP names, with `label` in the file's name. The module is not kept.
+// Compiles the module's main function for one device, unless a live program or one in the disk cache has the same text.
+// Each new one is written to the folder that SYSTOLIC_DUMP names, with `label` in the file's name. The module is not
+// kept.
 sy_error *sy_program_create(sy_device *device, const struct sy_module *module, const char *label, sy_program **out);
 void sy_program_release(sy_program *program);
 
@@ -71,7 +72,7 @@ sy_error *sy_program_launch(sy_program *program, sy_buffer *const *arguments, sy
 // this call fails.
 sy_error *sy_device_watch(sy_device *device, sy_buffer *flag, sy_code code, const char *message);
 
-// Counters of the whole process. The runtime keeps compiles, launches and the transfers.
+// Counters of the whole process. The runtime keeps compiles, disk hits, launches and the transfers.
 typedef enum sy_counter {
   SY_COUNT_COMPILES,
   SY_COUNT_CACHE_HITS,
@@ -79,6 +80,7 @@ typedef enum sy_counter {
   SY_COUNT_FALLBACKS,
   SY_COUNT_UPLOADS,
   SY_COUNT_DOWNLOADS,
+  SY_COUNT_DISK_HITS, // programs loaded from the disk cache, which are not compiles
   SY_COUNTERS,
 } sy_counter;
 

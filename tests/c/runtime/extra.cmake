@@ -13,3 +13,7 @@ foreach(source ${tests})
     PRIVATE HOST_PLUGIN="$<TARGET_FILE:systolic_host>" XLA_CPU_FOLDER="${SYSTOLIC_XLA_CPU_FOLDER}"
             STAND_IN_PLUGIN="$<TARGET_FILE:stand_in_plugin>" STAND_IN_LIBRARY="$<TARGET_FILE:stand_in_library>")
 endforeach()
+
+# Tests of other rooms open XLA's plugin too, and none may touch the user's disk cache.
+get_property(tests_so_far DIRECTORY PROPERTY TESTS)
+set_property(TEST ${tests_so_far} APPEND PROPERTY ENVIRONMENT SYSTOLIC_CACHE=off)

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <ftw.h>
+#include <glob.h>
 #include <stdlib.h>
 
 #include "runtime/files.h"
@@ -10,6 +11,12 @@
 
 // XLA's plugin keeps its globals for good.
 __attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) { return "leak:xla_cpu_pjrt.so"; }
+
+// No test touches the user's cache: one that wants a cache names a folder of its own.
+__attribute__((constructor)) static void turn_the_disk_cache_off(void) {
+  setenv("SYSTOLIC_CACHE", "off", 1);
+  unsetenv("SYSTOLIC_CACHE_SIZE");
+}
 
 sy_error *try_client(const char *plugin, sy_client **out) {
   static const char *const folders[] = {XLA_CPU_FOLDER "/../.."};
@@ -29,7 +36,8 @@ static void *find_symbol(const char *path, const char *name) {
   return symbol;
 }
 
-const PJRT_Api *host_api(void) { return ((const PJRT_Api *(*)(void))find_symbol(HOST_PLUGIN, "GetPjrtApi"))(); }
+const PJRT_Api *plugin_api(const char *path) { return ((const PJRT_Api *(*)(void))find_symbol(path, "GetPjrtApi"))(); }
+const PJRT_Api *host_api(void) { return plugin_api(HOST_PLUGIN); }
 
 PJRT_Api *reset_stand_in(void) {
   PJRT_Api *api = find_symbol(STAND_IN_PLUGIN, "stand_in_api");
@@ -107,3 +115,18 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 }
 
 void remove_folder(const char *path) { CHECK(nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0); }
+
+void write_text(const char *path, const char *text) {
+  FILE *file = fopen(path, "w");
+  if (!file || fputs(text, file) < 0 || fclose(file) != 0) abort();
+}
+
+int count_entries(const char *folder, char first[SY_PATH_BYTES]) {
+  char pattern[SY_PATH_BYTES];
+  glob_t found;
+  if (!sy_format_path(pattern, "%s/????????????????.systolic", folder) || glob(pattern, 0, NULL, &found) != 0) return 0;
+  if (first) sy_format_path(first, "%s", found.gl_pathv[0]);
+  int count = (int)found.gl_pathc;
+  globfree(&found);
+  return count;
+}

@@ -12,6 +12,7 @@ sy_error *try_client(const char *plugin, sy_client **out); // with SYSTOLIC_PLUG
 sy_client *open_client(const char *plugin);
 // Makes the stand-in plugin a copy of the host plugin, and returns its table for the test to change.
 PJRT_Api *reset_stand_in(void);
+const PJRT_Api *plugin_api(const char *path);
 const PJRT_Api *host_api(void);
 
 sy_program *compile(sy_device *device, sy_node *result);                // returns that value, and destroys its module
@@ -24,3 +25,5 @@ const char *property(const sy_device *device, const char *name); // "" when abse
 
 void make_scratch_folder(char path[SY_PATH_BYTES]);
 void remove_folder(const char *path);
+void write_text(const char *path, const char *text);
+int count_entries(const char *folder, char first[SY_PATH_BYTES]); // of a disk cache; `first` may be NULL

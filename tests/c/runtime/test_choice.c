@@ -24,23 +24,16 @@ static void new_machine(void) {
 static const char *place(const char *folder, const char *file) {
   static char path[SY_PATH_BYTES];
   CHECK(sy_format_path(path, "%s/%s", folder, file));
-  sy_make_parents(path);
+  sy_make_parents(path, 0777);
   return path;
-}
-
-static void write_line(const char *path, const char *line) {
-  FILE *file = fopen(path, "w");
-  if (!file) abort();
-  fprintf(file, "%s\n", line);
-  fclose(file);
 }
 
 static void add_pci_device(const char *vendor, const char *id) {
   static int slot;
   char folder[SY_PATH_BYTES];
   CHECK(sy_format_path(folder, "%s/sys/bus/pci/devices/0000:00:%02x.0", root, slot++));
-  write_line(place(folder, "vendor"), vendor);
-  write_line(place(folder, "device"), id);
+  write_text(place(folder, "vendor"), vendor);
+  write_text(place(folder, "device"), id);
 }
 
 static void install(const char *file, const char *target) { CHECK(symlink(target, place(packages, file)) == 0); }
@@ -107,7 +100,7 @@ static void without_hardware_the_host_plugin_runs_and_says_so(void) {
 static void chips_need_libtpu_and_come_first(void) {
   new_machine();
   add_pci_device("0x1ae0", "0x006f");
-  write_line(place(root, "dev/nvidia0"), "");
+  write_text(place(root, "dev/nvidia0"), "");
   install("jax_plugins/xla_cuda13/xla_cuda_plugin.so", HOST_PLUGIN);
   CHECK_ERROR(choose(""), SY_NOT_FOUND, "pip install libtpu");
   install("libtpu/libtpu.so", HOST_PLUGIN);
@@ -129,7 +122,7 @@ static PJRT_Error *create_like_cuda(PJRT_Client_Create_Args *args) {
 
 static void a_gpu_is_used_once_its_plugin_is_installed(void) {
   new_machine();
-  write_line(place(root, "dev/nvidia3"), "");
+  write_text(place(root, "dev/nvidia3"), "");
   CHECK(chooses("", "host", HOST_PLUGIN) && strstr(chosen.reason, "CUDA plugin is not installed"));
   CHECK_ERROR(choose("cuda"), SY_NOT_FOUND, "pip install");
   install("jax_plugins/xla_cuda12/xla_cuda_plugin.so", HOST_PLUGIN);

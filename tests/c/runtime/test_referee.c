@@ -1,5 +1,6 @@
 // XLA compiles and runs everything that we print, and agrees on the types and the constants.
 #include <math.h>
+#include <stdlib.h>
 
 #include "support.h"
 
@@ -37,6 +38,13 @@ static void xla_runs_every_sample(void) {
   }
 }
 
+static void every_sample_comes_back_from_the_disk_cache(void) {
+  int64_t compiles = sy_counter_value(SY_COUNT_COMPILES), hits = sy_counter_value(SY_COUNT_DISK_HITS);
+  xla_runs_every_sample();
+  CHECK(sy_counter_value(SY_COUNT_COMPILES) == compiles);
+  CHECK(sy_counter_value(SY_COUNT_DISK_HITS) == hits + sample_count());
+}
+
 static void the_largest_value_is_a_nan(void) {
   sy_func *f = new_main();
   sy_node *a = F32(f, 2);
@@ -53,10 +61,15 @@ static void the_largest_value_is_a_nan(void) {
 }
 
 int main(void) {
+  char cache[SY_PATH_BYTES];
+  make_scratch_folder(cache);
+  setenv("SYSTOLIC_CACHE", cache, 1);
   sy_client *client = open_client("xla-cpu");
   device = sy_client_device(client, 0);
   RUN(xla_runs_every_sample);
+  RUN(every_sample_comes_back_from_the_disk_cache);
   RUN(the_largest_value_is_a_nan);
   sy_client_destroy(client);
+  remove_folder(cache);
   return check_summary();
 }

@@ -166,12 +166,12 @@ static void concatenate(sy_node *x) {
   remember(sy_concatenate(count, parts, dim), false);
 }
 
+// XLA's simplifier clamps wrongly when it merges two dynamic slices, so only a parameter's starts stray.
 static sy_ints window_in(const sy_node *x, int64_t *sizes, sy_node **starts) {
   for (int d = 0; d < x->type.rank; d++) {
     int64_t size = x->type.dims[d];
     sizes[d] = one_in(2) || size == 0 ? size : random_in(1, size);
     if (!starts) continue;
-    // XLA merges two dynamic slices without clamping the outer start, so only a parameter's starts stray.
     int64_t low = x->op == SY_OP_PARAMETER ? -1 : 0, high = low ? size : size - sizes[d];
     starts[d] = one_in(2) ? trial_input(&t, SY_I32, SY_NO_INTS, low, high, 1)
                           : sy_splat_int(t.func, SY_I32, SY_NO_INTS, random_in(low, high));
@@ -183,7 +183,9 @@ static void dynamic_slice(sy_node *x) {
   sy_node *starts[MOST_RANK];
   int64_t sizes[MOST_RANK];
   sy_ints window = window_in(x, sizes, starts);
-  remember(sy_dynamic_slice(x, starts, window), false);
+  sy_node *y = sy_dynamic_slice(x, starts, window);
+  // A slice whose starts may stray is kept from being merged with a later one.
+  remember(x->op == SY_OP_PARAMETER ? sy_unary(SY_OP_NEGATE, y) : y, false);
 }
 
 static void dynamic_update(sy_node *x) {

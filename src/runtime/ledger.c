@@ -71,14 +71,16 @@ static sy_error *add_if_ours(listing *list, int folder, const char *name) {
 static sy_error *list_entries(int folder, listing *list) {
   int copy = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   DIR *files = copy < 0 ? NULL : fdopendir(copy);
-  sy_error *error = files ? NULL : sy_file_error("list", "the folder");
-  for (const struct dirent *file; files && !error && (file = readdir(files));)
-    error = add_if_ours(list, folder, file->d_name);
-  if (files) {
-    closedir(files);
-  } else if (copy >= 0) {
-    close(copy);
+  if (!files) {
+    sy_error *error = sy_file_error("list", "the folder");
+    if (copy >= 0) close(copy);
+    return error;
   }
+  sy_error *error = NULL;
+  for (const struct dirent *file = readdir(files); file && !error; file = readdir(files)) {
+    error = add_if_ours(list, folder, file->d_name);
+  }
+  closedir(files);
   return error;
 }
 

@@ -40,17 +40,20 @@ def register(*, defer_to_gpu: bool = False) -> None:
     folder = _native_folder()
     _check_release(folder, torch.__version__)
 
-    from systolic import _C, device
+    from torch.utils import backend_registration
 
-    _C.configure(os.fsencode(folder / "libsystolic_host.so"), *(os.fsencode(entry) for entry in sys.path if entry))
+    from systolic import _C, device, modes
+
+    _C.configure([os.fsencode(entry) for entry in sys.path if entry], os.fsencode(folder / "libsystolic_host.so"))
     # The added device becomes PyTorch's accelerator, which would take that role away from the GPU.
     if defer_to_gpu and not _C.tpu_chip_count() and (torch.cuda.device_count() or torch.xpu.device_count()):
         return
-    torch.utils.rename_privateuse1_backend(NAME)
+    backend_registration.rename_privateuse1_backend(NAME)
     _C.register()
     atexit.register(_C.drain)
     torch._register_device_module(NAME, device)
-    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
+    modes.choose_from_environment()
 
 
 def autoload() -> None:

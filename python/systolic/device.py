@@ -1,5 +1,8 @@
 """`torch.tpu`. A process has one chip, so every `device` argument is either a name for that chip or an error."""
 
+import os
+import sys
+import types
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +19,11 @@ from torch.accelerator import (
     synchronize,
 )
 
-from systolic import _C
+from systolic import _C, modes
+from systolic.modes import EagerMode, set_eager_mode
 
 __all__ = [
+    "EagerMode",
     "compiled_ops",
     "current_device",
     "current_stream",
@@ -48,12 +53,22 @@ __all__ = [
     "seed",
     "seed_all",
     "set_device",
+    "set_eager_mode",
     "set_rng_state",
     "stats",
     "synchronize",
 ]
 
 Device = torch.device | str | int | None
+
+
+class _Module(types.ModuleType):
+    """Lets `torch.tpu.eager_mode` be read and assigned."""
+
+    eager_mode = property(lambda _: modes.current(), lambda _, mode: modes.choose(mode))
+
+
+sys.modules[__name__].__class__ = _Module
 
 
 def _check(name: Device) -> None:
@@ -111,7 +126,7 @@ class device:
 
 def info() -> dict[str, str]:
     """Which plugin is in use and why, and what it says of its device."""
-    return _C.info()
+    return {name: os.fsdecode(value) for name, value in _C.info().items()}
 
 
 def get_device_name(device: Device = None) -> str:

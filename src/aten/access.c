@@ -31,11 +31,11 @@ static sy_node *reinterpret(sy_node *x, sy_dtype dtype) {
 
 // The whole cell as a vector of `dtype`, whose width must divide its size.
 static sy_node *contents(sy_lowering *l, const sy_cell *cell, sy_dtype dtype) {
-  sy_base *base = &l->bases[cell->first_place];
+  sy_base *base = &l->bases[cell->slot];
   if (base->written) return reinterpret(base->written, dtype);
-  if (!cell->buffer) return sy_splat_int(sy_main(l), dtype, SY_INTS(cell->bytes / sy_dtype_bytes(dtype)), 0);
-  base->parameter =
-      sy_add_input(l, &(sy_input){.source = SY_FROM_CELL, .place = cell->first_place}, &cell->buffer->type);
+  if (!base->stored) return sy_splat_int(sy_main(l), dtype, SY_INTS(cell->bytes / sy_dtype_bytes(dtype)), 0);
+  if (!base->parameter)
+    base->parameter = sy_add_input(l, &(sy_input){.source = SY_FROM_CELL, .index = cell->slot}, base->stored);
   return reinterpret(base->parameter, dtype);
 }
 
@@ -54,16 +54,16 @@ static void store(const access *a, sy_node *elements) {
     sy_node *tail = sy_narrow(contents(a->l, cell, SY_U8), 0, used_bytes(a), cell->bytes - used_bytes(a));
     elements = sy_concatenate(2, (sy_node *[]){reinterpret(elements, SY_U8), tail}, 0);
   }
-  a->l->bases[cell->first_place].written = elements;
+  a->l->bases[cell->slot].written = elements;
 }
-
-static bool offset_varies(const access *a) { return a->l->recipe->offsets[a->arg->place] == SY_OFFSET_VARIES; }
 
 // One digit of the view's offset, as a scalar.
 static sy_node *offset_digit(const access *a, int64_t unit, int64_t extent) {
-  if (!offset_varies(a))
+  int place = a->l->first_place + a->arg->place;
+  if (a->l->recipe->offsets[place] != SY_OFFSET_VARIES) {
     return sy_splat_int(sy_main(a->l), a->index_dtype, SY_NO_INTS, a->arg->tensor.offset / unit % extent);
-  sy_input input = {SY_FROM_OFFSET, a->arg->place, a->index_dtype, unit, extent};
+  }
+  sy_input input = {SY_FROM_DIGIT, place, a->index_dtype, (uint64_t)unit, (uint64_t)extent};
   return sy_add_input(a->l, &input, &(sy_type){.dtype = a->index_dtype});
 }
 
@@ -131,7 +131,8 @@ sy_node *sy_read_view(sy_lowering *l, const sy_arg *arg) {
   const sy_tensor *tensor = &arg->tensor;
   access a;
   if (!begin(l, arg, &a)) return sy_func_placeholder(sy_main(l));
-  if (a.view.kind == SY_VIEW_EMPTY || (!tensor->cell->buffer && !l->bases[tensor->cell->first_place].written)) {
+  const sy_base *base = &l->bases[tensor->cell->slot];
+  if (a.view.kind == SY_VIEW_EMPTY || (!base->stored && !base->written)) {
     return sy_splat_int(sy_main(l), tensor->dtype, sy_sizes(tensor), 0);
   }
   sy_list order = sy_storage_order(tensor), distinct = sy_distinct_sizes(tensor), stored = {0};

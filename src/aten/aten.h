@@ -96,6 +96,14 @@ typedef struct sy_aten_op {
 
 const sy_aten_op *sy_aten_op_at(int index); // NULL past the last
 
+typedef struct sy_capture sy_capture; // see capture.h
+
+typedef enum sy_timing {
+  SY_AT_ONCE,
+  SY_DEFER,     // to be fused with the calls around it, in runs that repeat when a loop does
+  SY_DEFER_ALL, // until something needs a result, or sy_context_flush
+} sy_timing;
+
 typedef struct sy_call {
   const sy_aten_op *op;
   const char *name; // the overload, for messages; it must outlive the context
@@ -106,6 +114,8 @@ typedef struct sy_call {
   sy_dtype default_float;
   sy_precision f32_precision;
   uint64_t seed, draw; // the generator's seed, and how many calls have drawn from it
+  sy_timing timing;
+  sy_capture *capture; // if not NULL, the call is only recorded there
 } sy_call;
 
 typedef struct sy_result {
@@ -131,7 +141,10 @@ void sy_context_destroy(sy_context *context);
 void sy_context_visit_compiled(sy_context *context, void (*visit)(void *user, const char *name, int64_t count),
                                void *user);
 
-// Launches the op. SY_UNIMPLEMENTED means that these arguments have no lowering, and that nothing was changed.
+sy_error *sy_context_flush(sy_context *context); // launches the deferred calls
+
+// Launches or records the op. SY_UNIMPLEMENTED means that these arguments have no lowering, and that nothing was
+// changed.
 sy_error *sy_aten_call(sy_context *context, const sy_call *call, sy_results *out);
 
 // Host memory is exchanged in a tensor's packed layout: its distinct elements without gaps, in the order of its
@@ -139,5 +152,6 @@ sy_error *sy_aten_call(sy_context *context, const sy_call *call, sy_results *out
 int64_t sy_packed_strides(const sy_tensor *tensor, int64_t *strides);
 sy_error *sy_aten_upload(sy_context *context, const sy_tensor *tensor, const void *packed);
 sy_error *sy_aten_download(sy_context *context, const sy_tensor *tensor, void *packed);
+sy_error *sy_aten_pack(sy_context *context, const sy_tensor *tensor, sy_cell **out); // a partial view of real numbers
 // A new cell of another size that starts with the same bytes.
 sy_error *sy_aten_resized(sy_context *context, sy_cell *cell, int64_t bytes, sy_cell **out);

@@ -1,14 +1,14 @@
-// One ATen call from end to end: cut out small views, measure if the op needs it, then find the recipe and run it.
+// One ATen call from end to end: decide when it runs, pack small views, measure if need be, then launch or record it.
 #include "aten/cell.h"
 #include "aten/context.h"
 #include "aten/lowering.h"
 #include "aten/view.h"
 
-// A partial view up to this size is packed by a program of its own. Its consumer's program then does not depend on
-// what it was taken from, such as a scheduler's table with one entry for each step.
-enum { SMALL_VIEW = 1024 };
 // Past this many in one call, such as a long list to concatenate, views are read in place.
 enum { MAX_PACKED = 8 };
+
+// The bounds on deferred work.
+enum { LONG_RUN = 64, LONGEST_RUN = 256, MOST_INPUT_BYTES = 256 << 20 };
 
 typedef struct packed_views {
   int count;
@@ -20,14 +20,10 @@ static sy_error *pack_small_views(sy_context *context, const sy_call *call, pack
   for (int i = 0; i < call->nargs; i++) {
     if (call->args[i].kind != SY_ARG_TENSOR) continue;
     sy_tensor *tensor = &call->args[i].tensor;
-    if (tensor->rank > SY_MAX_TENSOR_RANK) {
-      return sy_errorf(SY_FAILED_PRECONDITION, "a tensor on the tpu has at most %d dimensions", SY_MAX_TENSOR_RANK);
-    }
-    if (call->args[i].written || !tensor->cell->buffer || sy_is_complex(tensor->dtype) || packed->count == MAX_PACKED)
-      continue;
+    if (call->args[i].written || !tensor->cell->buffer || tensor->cell->stale || packed->count == MAX_PACKED) continue;
     sy_view view;
     SY_TRY(sy_view_plan(tensor, &view));
-    if (!sy_view_is_partial(view.kind) || view.count > SMALL_VIEW) continue;
+    if (!sy_view_is_packed(tensor, &view)) continue;
     SY_TRY(sy_pack_view(context, tensor, &packed->cells[packed->count]));
     sy_packed_strides(tensor, packed->strides[packed->count]);
     tensor->cell = packed->cells[packed->count];
@@ -50,10 +46,8 @@ static void apply_signature(const sy_call *call) {
 
 // Runs the op's `measure` and waits for its counts.
 static sy_error *measure(sy_context *context, const sy_call *call, sy_list *counts) {
-  const sy_recipe *recipe = NULL;
   sy_results results;
-  SY_TRY(sy_find_recipe(context, &(sy_request){.call = call, .lower = call->op->measure}, false, &recipe));
-  SY_TRY(sy_run_recipe(context, recipe, call, &results));
+  SY_TRY(sy_run_request(context, &(sy_request){.call = call, .lower = call->op->measure}, SY_FIND_PROGRAM, &results));
   if (results.count == 0) return NULL;
   const sy_buffer *buffer = results.items[0].cell->buffer;
   char elements[sizeof counts->v];
@@ -67,7 +61,8 @@ static sy_error *measure(sy_context *context, const sy_call *call, sy_list *coun
   return error;
 }
 
-static sy_error *run(sy_context *context, const sy_call *call, packed_views *packed, sy_results *out) {
+static sy_error *run_at_once(sy_context *context, const sy_call *call, packed_views *packed, sy_results *out) {
+  if (context->pending.nslots) SY_TRY(sy_flush(context));
   SY_TRY(pack_small_views(context, call, packed));
   sy_request request = {.call = call, .lower = call->op->lower, .to_targets = true};
   sy_list counts;
@@ -76,13 +71,47 @@ static sy_error *run(sy_context *context, const sy_call *call, packed_views *pac
     SY_TRY(measure(context, call, &counts));
     request.measured = SY_VIEW(counts);
   }
-  const sy_recipe *recipe = NULL;
-  SY_TRY(sy_find_recipe(context, &request, false, &recipe));
-  return sy_run_recipe(context, recipe, call, out);
+  return sy_run_request(context, &request, SY_FIND_PROGRAM, out);
+}
+
+// Runs are cut by what is in them, never by when they began, so that each pass of a loop is cut alike and finds its
+// programs. A product takes the ops after it along, since those are what can be folded into it.
+static bool ends_run(const sy_recording *pending, const sy_call *next) {
+  if (next->timing != SY_DEFER || pending->nsteps == 0) return false;
+  if (pending->nsteps >= LONG_RUN && next->name == sy_steps(pending)->signature->call.name) return true;
+  return (next->op->contracts && pending->contracts) || pending->nsteps >= LONGEST_RUN ||
+         pending->input_bytes > MOST_INPUT_BYTES;
+}
+
+static sy_error *needs_data(sy_context *context, const sy_call *call, bool *out) {
+  sy_recipe *signature = NULL;
+  if (call->op->measure) {
+    SY_TRY(sy_find_recipe(context, &(sy_request){.call = call, .lower = call->op->measure}, SY_FIND_SIGNATURE,
+                          &signature));
+  }
+  *out = signature && signature->nresults > 0;
+  return NULL;
+}
+
+static sy_error *run(sy_context *context, const sy_call *call, packed_views *packed, sy_results *out) {
+  bool at_once = call->timing == SY_AT_ONCE && !call->capture;
+  if (!at_once) SY_TRY(needs_data(context, call, &at_once));
+  if (call->capture) {
+    if (at_once) return sy_errorf(SY_FAILED_PRECONDITION, "the sizes of its result depend on data");
+    return sy_record(context, sy_capture_recording(call->capture), call, out);
+  }
+  if (at_once) return run_at_once(context, call, packed, out);
+  if (ends_run(&context->pending, call)) SY_TRY(sy_flush(context));
+  SY_TRY(pack_small_views(context, call, packed));
+  return sy_record(context, &context->pending, call, out);
 }
 
 sy_error *sy_aten_call(sy_context *context, const sy_call *call, sy_results *out) {
   if (call->ninputs > SY_MAX_INPUTS) return sy_errorf(SY_UNIMPLEMENTED, "too many arguments");
+  for (int i = 0; i < call->nargs; i++) {
+    if (call->args[i].tensor.rank <= SY_MAX_TENSOR_RANK) continue;
+    return sy_errorf(SY_FAILED_PRECONDITION, "a tensor on the tpu has at most %d dimensions", SY_MAX_TENSOR_RANK);
+  }
   apply_signature(call);
   packed_views packed;
   packed.count = 0;

@@ -28,7 +28,8 @@ sy_error *sy_cell_create(int64_t bytes, sy_cell **out) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, guard_forks);
   lock();
-  *cell = (sy_cell){.bytes = bytes, .address = FIRST_ADDRESS + addresses_used % (FIRST_ADDRESS / 2), .older = newest};
+  *cell = (sy_cell){
+      .users = 1, .bytes = bytes, .address = FIRST_ADDRESS + addresses_used % (FIRST_ADDRESS / 2), .older = newest};
   addresses_used += (uint64_t)sy_round_up(bytes + 1, ADDRESS_ALIGNMENT);
   if (newest) newest->newer = cell;
   newest = cell;
@@ -38,7 +39,7 @@ sy_error *sy_cell_create(int64_t bytes, sy_cell **out) {
 }
 
 void sy_cell_release(sy_cell *cell) {
-  if (!cell) return;
+  if (!cell || --cell->users > 0) return;
   lock();
   if (cell->older) cell->older->newer = cell->newer;
   *(cell->newer ? &cell->newer->older : &newest) = cell->older;

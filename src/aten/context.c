@@ -1,13 +1,6 @@
 #include "aten/context.h"
 
-#include <stdlib.h>
-
-sy_error *sy_space_grow(sy_space *space, size_t bytes) {
-  void *items = realloc(space->items, 2 * bytes);
-  if (!items) return sy_out_of_memory();
-  *space = (sy_space){items, 2 * bytes};
-  return NULL;
-}
+#include "aten/state.h"
 
 sy_error *sy_context_create(sy_device *device, sy_context **out) {
   sy_context *context = calloc(1, sizeof *context);
@@ -18,11 +11,10 @@ sy_error *sy_context_create(sy_device *device, sy_context **out) {
   return NULL;
 }
 
-static void destroy_recipe(void *recipe) { sy_recipe_destroy(recipe); }
-
 void sy_context_destroy(sy_context *context) {
   if (!context) return;
-  sy_map_clear(&context->recipes, destroy_recipe);
+  sy_recording_destroy(&context->pending);
+  sy_cache_clear(&context->recipes);
   for (int i = 0; i < SY_COUNT(context->scalars); i++) sy_buffer_release(context->scalars[i].buffer);
   while (context->compiled) {
     sy_tally *tally = context->compiled;
@@ -31,9 +23,30 @@ void sy_context_destroy(sy_context *context) {
   }
   free(context->key.items);
   free(context->offsets.items);
+  free(context->cells.items);
+  free(context->numbers.items);
   free(context->buffers.items);
   pthread_mutex_destroy(&context->lock);
   free(context);
+}
+
+static void tally_compile(sy_context *context, const char *name) {
+  sy_tally *tally = context->compiled;
+  while (tally && strcmp(tally->name, name) != 0) tally = tally->next;
+  if (!tally) {
+    tally = malloc(sizeof *tally);
+    if (!tally) return; // the figure is only a diagnostic
+    *tally = (sy_tally){context->compiled, name, 0};
+    context->compiled = tally;
+  }
+  tally->count++;
+}
+
+sy_error *sy_compile(sy_context *context, sy_lowering *l, const char *name, sy_recipe **out) {
+  int64_t compiles = sy_counter_value(SY_COUNT_COMPILES);
+  SY_TRY(sy_lowering_close(l, context->device, name, out));
+  if (sy_counter_value(SY_COUNT_COMPILES) != compiles) tally_compile(context, name);
+  return NULL;
 }
 
 void sy_context_visit_compiled(sy_context *context, void (*visit)(void *user, const char *name, int64_t count),

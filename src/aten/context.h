@@ -3,20 +3,9 @@
 
 #include <pthread.h>
 
-#include "aten/recipe.h"
-#include "base/map.h"
-
-// An array that only grows, and is reused from call to call.
-typedef struct sy_space {
-  void *items;
-  size_t bytes;
-} sy_space;
-
-sy_error *sy_space_grow(sy_space *space, size_t bytes); // keeps the contents
-
-static inline sy_error *sy_space_reserve(sy_space *space, size_t bytes) {
-  return bytes <= space->bytes ? NULL : sy_space_grow(space, bytes);
-}
+#include "aten/cache.h"
+#include "aten/recording.h"
+#include "aten/space.h"
 
 // A scalar on the device, kept because programs are given the same few again and again.
 typedef struct sy_scalar_slot {
@@ -35,20 +24,44 @@ typedef struct sy_tally {
 struct sy_context {
   sy_device *device;
   pthread_mutex_t lock;
-  sy_map recipes;
+  sy_cache recipes;
+  sy_recording pending; // the calls that were deferred
   sy_tally *compiled;
   uint64_t calls;
-  sy_space key, offsets, buffers;
+  sy_space key, offsets, cells, numbers; // of the call that was last looked up
+  sy_space buffers;
   sy_scalar_slot scalars[1 << SY_SCALAR_SLOT_BITS];
 };
 
+// Closes a lowering for the context's device, and counts a new program under `name`, which must outlive the context.
+sy_error *sy_compile(sy_context *context, sy_lowering *l, const char *name, sy_recipe **out);
+
+typedef enum sy_lookup {
+  SY_FIND_PROGRAM,
+  SY_FIND_MOVABLE, // a program for which the offsets of views are inputs from the first call on
+  SY_FIND_SIGNATURE,
+} sy_lookup;
+
 // The recipe for a request, from the cache or newly lowered. It is borrowed until the next lookup.
-// With `any_offset`, the offsets of views are inputs from the first call on.
-sy_error *sy_find_recipe(sy_context *context, const sy_request *request, bool any_offset, const sy_recipe **out);
-sy_error *sy_run_recipe(sy_context *context, const sy_recipe *recipe, const sy_call *call, sy_results *out);
-// Both of the above, for a call that is not an ATen op: `lower` gets the arguments as they are.
+sy_error *sy_find_recipe(sy_context *context, const sy_request *request, sy_lookup lookup, sy_recipe **out);
+// The key of some tensors by themselves, in context->key. It gives each cell its slot, as a lookup does.
+sy_error *sy_key_tensors(sy_context *context, int count, const sy_tensor *tensors, size_t *bytes);
+int64_t *sy_key_contents(int64_t *key, const sy_cell *cell); // takes up to SY_MAX_RANK + 1 words
+sy_scalar sy_random_key(uint64_t seed, uint64_t draw);
+
+sy_error *sy_launch(sy_context *context, const sy_recipe *recipe, const sy_feed *feed);
+// Describes the recipe's results and, unless it asks for a resize, creates their cells.
+sy_error *sy_prepare_results(const sy_recipe *recipe, sy_results *out);
+void sy_discard_results(sy_results *results);
+// Finds the program of one call and launches it.
+sy_error *sy_run_request(sy_context *context, const sy_request *request, sy_lookup lookup, sy_results *out);
+// The same for a call that is not an ATen op: `lower` gets the arguments as they are.
 sy_error *sy_run_own(sy_context *context, const char *name, sy_lower_fn lower, int nargs, sy_arg *args,
                      sy_results *out);
 
+// Launches the deferred calls. If that fails they stay deferred, so nothing is lost.
+sy_error *sy_flush(sy_context *context);
+// Makes the cell's buffer what its tensors should see, so that it can be read or replaced.
+sy_error *sy_settle(sy_context *context, const sy_cell *cell);
 // Copies a partial view into a new cell, in its packed layout.
 sy_error *sy_pack_view(sy_context *context, const sy_tensor *tensor, sy_cell **out);

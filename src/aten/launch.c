@@ -1,4 +1,4 @@
-// Runs a recipe: gathers the buffers of a call, launches, and hands the outputs to their cells.
+// Runs a recipe: gathers its buffers, launches, and hands the outputs to their cells.
 #include "aten/cell.h"
 #include "aten/context.h"
 
@@ -9,20 +9,18 @@ static uint64_t mix(uint64_t x) {
   return x ^ x >> 31;
 }
 
-static uint64_t scalar_bits(const sy_input *input, const sy_call *call) {
+sy_scalar sy_random_key(uint64_t seed, uint64_t draw) {
+  return (sy_scalar){.dtype = SY_U64, .integer = (int64_t)mix(mix(seed) + (draw + 1) * UINT64_C(0x9e3779b97f4a7c15))};
+}
+
+static uint64_t scalar_bits(const sy_input *input, const sy_scalar *number) {
   uint64_t bits = 0;
-  if (input->source == SY_FROM_SEED) {
-    uint64_t key = mix(mix(call->seed) + (call->draw + 1) * UINT64_C(0x9e3779b97f4a7c15));
-    sy_store_int(input->dtype, (uint32_t)(key >> 32 * input->place), &bits);
-    return bits;
-  }
-  const sy_arg *arg = &call->args[input->place];
-  if (input->source == SY_FROM_OFFSET) {
-    sy_store_int(input->dtype, arg->tensor.offset / input->unit % input->extent, &bits);
-  } else if (sy_is_float(arg->scalar.dtype)) {
-    sy_store_double(input->dtype, arg->scalar.real, &bits);
+  if (input->source == SY_FROM_DIGIT) {
+    sy_store_int(input->dtype, (int64_t)((uint64_t)number->integer / input->unit % input->extent), &bits);
+  } else if (sy_is_float(number->dtype)) {
+    sy_store_double(input->dtype, number->real, &bits);
   } else {
-    sy_store_int(input->dtype, arg->scalar.integer, &bits);
+    sy_store_int(input->dtype, number->integer, &bits);
   }
   return bits;
 }
@@ -40,26 +38,22 @@ static sy_error *find_scalar(sy_context *context, sy_dtype dtype, uint64_t bits,
   return NULL;
 }
 
-static sy_error *deliver(sy_context *context, const sy_recipe *recipe, const sy_call *call, sy_buffer **outputs,
-                         sy_results *results) {
-  sy_error *first = NULL;
+// The launch has happened, so it is not undone for want of memory to watch a flag with.
+static void deliver(const sy_context *context, const sy_recipe *recipe, const sy_feed *feed, sy_buffer **outputs) {
   for (int i = 0; i < recipe->noutputs; i++) {
     const sy_output *output = &recipe->outputs[i];
-    if (output->sink == SY_TO_CELL) {
-      sy_cell_replace(call->args[output->place].tensor.cell, outputs[i]);
-    } else if (output->sink == SY_TO_RESULT) {
-      results->items[output->place].cell->buffer = outputs[i];
+    if (output->message) {
+      sy_error_release(sy_device_watch(context->device, outputs[i], output->code, output->message));
     } else {
-      sy_error *error = sy_device_watch(context->device, outputs[i], output->code, output->message);
-      if (first) sy_error_release(error);
-      if (!first) first = error;
+      sy_cell_replace(feed->cells[output->slot], outputs[i]);
     }
   }
-  return first;
 }
 
-static sy_error *launch(sy_context *context, const sy_recipe *recipe, const sy_call *call, sy_results *results) {
-  SY_TRY(sy_space_reserve(&context->buffers, (size_t)(2 * recipe->ninputs + recipe->noutputs) * sizeof(sy_buffer *)));
+sy_error *sy_launch(sy_context *context, const sy_recipe *recipe, const sy_feed *feed) {
+  if (!recipe->program) return NULL;
+  SY_TRY(
+      sy_space_reserve(&context->buffers, 2 * (size_t)recipe->ninputs + (size_t)recipe->noutputs, sizeof(sy_buffer *)));
   sy_buffer **inputs = (sy_buffer **)context->buffers.items, **evicted = inputs + recipe->ninputs,
             **outputs = evicted + recipe->ninputs;
   sy_error *error = NULL;
@@ -68,16 +62,18 @@ static sy_error *launch(sy_context *context, const sy_recipe *recipe, const sy_c
     const sy_input *input = &recipe->inputs[gathered];
     evicted[gathered] = NULL;
     if (input->source == SY_FROM_CELL) {
-      inputs[gathered] = call->args[input->place].tensor.cell->buffer;
+      inputs[gathered] = feed->cells[input->index]->buffer;
     } else {
-      error = find_scalar(context, input->dtype, scalar_bits(input, call), &evicted[gathered], &inputs[gathered]);
+      uint64_t bits = scalar_bits(input, &feed->numbers[input->index]);
+      error = find_scalar(context, input->dtype, bits, &evicted[gathered], &inputs[gathered]);
     }
   }
   if (!error) error = sy_program_launch(recipe->program, inputs, outputs);
   for (int i = 0; i < gathered; i++) {
     if (evicted[i]) sy_buffer_release(evicted[i]);
   }
-  return error ? error : deliver(context, recipe, call, outputs, results);
+  if (!error) deliver(context, recipe, feed, outputs);
+  return error;
 }
 
 static sy_error *prepare_result(const sy_result *planned, bool with_cell, sy_result *out) {
@@ -93,21 +89,35 @@ static sy_error *prepare_result(const sy_result *planned, bool with_cell, sy_res
   return with_cell && planned->rank >= 0 ? sy_cell_create(bytes, &out->cell) : NULL;
 }
 
-sy_error *sy_run_recipe(sy_context *context, const sy_recipe *recipe, const sy_call *call, sy_results *out) {
+sy_error *sy_prepare_results(const sy_recipe *recipe, sy_results *out) {
   sy_error *error = NULL;
   out->resize = recipe->resize;
   for (out->count = 0; out->count < recipe->nresults && !error; out->count++) {
     error = prepare_result(&recipe->results[out->count], !recipe->resize, &out->items[out->count]);
   }
-  if (!error && recipe->program) error = launch(context, recipe, call, out);
-  while (error && out->count) sy_cell_release(out->items[--out->count].cell);
+  if (error) sy_discard_results(out);
+  return error;
+}
+
+void sy_discard_results(sy_results *results) {
+  while (results->count) sy_cell_release(results->items[--results->count].cell);
+}
+
+sy_error *sy_run_request(sy_context *context, const sy_request *request, sy_lookup lookup, sy_results *out) {
+  sy_recipe *recipe = NULL;
+  SY_TRY(sy_find_recipe(context, request, lookup, &recipe));
+  SY_TRY(sy_prepare_results(recipe, out));
+  sy_feed feed = {(sy_cell **)context->cells.items, context->numbers.items};
+  for (int i = 0, slot = request->call->nargs; i < out->count; i++) {
+    if (out->items[i].cell) feed.cells[slot++] = out->items[i].cell;
+  }
+  sy_error *error = sy_launch(context, recipe, &feed);
+  if (error) sy_discard_results(out);
   return error;
 }
 
 sy_error *sy_run_own(sy_context *context, const char *name, sy_lower_fn lower, int nargs, sy_arg *args,
                      sy_results *out) {
   sy_call call = {.name = name, .args = args, .ninputs = nargs, .nargs = nargs};
-  const sy_recipe *recipe = NULL;
-  SY_TRY(sy_find_recipe(context, &(sy_request){.call = &call, .lower = lower}, true, &recipe));
-  return sy_run_recipe(context, recipe, &call, out);
+  return sy_run_request(context, &(sy_request){.call = &call, .lower = lower}, SY_FIND_MOVABLE, out);
 }

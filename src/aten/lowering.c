@@ -55,7 +55,7 @@ void sy_fail_if(sy_lowering *l, sy_node *bad, sy_code code, const char *format, 
   va_start(arguments, format);
   (void)vsnprintf(message + sy_min64(start, sizeof message / 2), sizeof message / 2, format, arguments);
   va_end(arguments);
-  sy_output output = {.sink = SY_TO_WATCH, .code = code};
+  sy_output output = {.code = code};
   output.message = sy_arena_copy(&l->recipe->arena, message, strlen(message) + 1);
   if (!output.message) sy_module_fail(l->module, sy_out_of_memory());
   sy_add_output(l, &output, sy_fold_all(SY_OP_OR, bad));
@@ -99,8 +99,8 @@ sy_node *sy_read_as(sy_lowering *l, const sy_arg *arg, sy_dtype dtype) {
   }
   if (arg->kind == SY_ARG_TENSOR) return sy_cast(sy_read_view(l, arg), dtype);
   if (arg->kind != SY_ARG_SCALAR) return sy_fail(l, SY_INVALID, "a tensor argument is missing");
-  if (!arg->fixed) {
-    sy_input input = {.source = SY_FROM_SCALAR, .place = arg->place, .dtype = dtype};
+  if (!arg->fixed && !l->literal) {
+    sy_input input = {.source = SY_FROM_NUMBER, .index = l->first_place + arg->place, .dtype = dtype};
     return sy_add_input(l, &input, &(sy_type){.dtype = dtype});
   }
   if (sy_is_float(arg->scalar.dtype)) return sy_splat(sy_main(l), dtype, SY_NO_INTS, arg->scalar.real);
@@ -108,6 +108,11 @@ sy_node *sy_read_as(sy_lowering *l, const sy_arg *arg, sy_dtype dtype) {
 }
 
 sy_node *sy_read(sy_lowering *l, const sy_arg *arg) { return sy_read_as(l, arg, sy_dtype_of(arg)); }
+
+sy_node *sy_read_narrowed(sy_lowering *l, const sy_arg *arg, sy_dtype dtype) {
+  bool skippable = l->fused && (dtype == SY_F16 || dtype == SY_BF16) && sy_dtype_of(arg) != dtype;
+  return skippable ? sy_convert(sy_round_to(sy_read_as(l, arg, SY_F32), dtype), dtype) : sy_read_as(l, arg, dtype);
+}
 
 sy_node *sy_read_wide(sy_lowering *l, const sy_arg *arg) {
   return sy_read_as(l, arg, sy_compute_dtype(sy_dtype_of(arg)));
@@ -137,7 +142,8 @@ sy_list sy_wrap_dims(sy_lowering *l, sy_ints dims, int rank) {
 
 void sy_read_seed(sy_lowering *l, sy_node *key[2]) {
   for (int word = 0; word < 2; word++) {
-    sy_input input = {.source = SY_FROM_SEED, .place = word, .dtype = SY_U32};
+    sy_input input = {SY_FROM_DIGIT, l->first_place + l->request->call->nargs, SY_U32, UINT64_C(1) << 32 * word,
+                      UINT64_C(1) << 32};
     key[word] = sy_add_input(l, &input, &(sy_type){.dtype = SY_U32});
   }
 }

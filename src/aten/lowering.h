@@ -62,6 +62,8 @@ sy_ints sy_sizes_of(const sy_arg *arg);
 sy_node *sy_read(sy_lowering *l, const sy_arg *arg);
 sy_node *sy_read_as(sy_lowering *l, const sy_arg *arg, sy_dtype dtype);
 sy_node *sy_read_wide(sy_lowering *l, const sy_arg *arg); // in its compute type
+// As sy_read_as, for a cast that the user wrote: a plugin may not skip its rounding when it fuses calls.
+sy_node *sy_read_narrowed(sy_lowering *l, const sy_arg *arg, sy_dtype dtype);
 
 int sy_wrap_dim(sy_lowering *l, int64_t dim, int rank);       // rank 0 has the dimension 0
 sy_list sy_wrap_dims(sy_lowering *l, sy_ints dims, int rank); // sorted; fails on a repeat

@@ -16,6 +16,18 @@ sy_node *sy_cast(sy_node *x, sy_dtype dtype) {
   return sy_convert(x, dtype);
 }
 
+sy_node *sy_round_to(sy_node *x, sy_dtype dtype) {
+  if (x->type.dtype == dtype) return x;
+  const sy_dtype_info *info = &sy_dtypes[dtype];
+  sy_node *rounded = sy_reduce_precision(x, info->exponent_bits, info->mantissa_bits);
+  if (info->exponent_bits == sy_dtypes[x->type.dtype].exponent_bits) return rounded;
+  // reduce_precision flushes what is subnormal in the narrower type.
+  double least_normal = ldexp(1, 2 - (1 << (info->exponent_bits - 1))),
+         step = ldexp(least_normal, -info->mantissa_bits);
+  sy_node *subnormal = sy_times(sy_unary(SY_OP_ROUND_EVEN, sy_times(x, 1 / step)), step);
+  return sy_select(sy_is(sy_abs(x), SY_LT, least_normal), subnormal, rounded);
+}
+
 sy_node *sy_expand(sy_node *x, sy_ints sizes) {
   sy_list dims = sy_range(sizes.n - x->type.rank, sizes.n);
   return sy_broadcast(x, sizes, SY_VIEW(dims));

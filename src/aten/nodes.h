@@ -32,6 +32,8 @@ static inline sy_node *sy_clip(sy_node *x, double low, double high) {
 
 sy_node *sy_abs(sy_node *x);                  // of any real type
 sy_node *sy_cast(sy_node *x, sy_dtype dtype); // as Tensor.to does
+// x is in the compute type of `dtype` and stays in it. Unlike a convert, this rounding is never skipped.
+sy_node *sy_round_to(sy_node *x, sy_dtype dtype);
 
 sy_node *sy_expand(sy_node *x, sy_ints sizes);          // aligning the last dimensions
 sy_node *sy_spread(sy_node *x, sy_ints sizes, int dim); // a vector along one dimension

@@ -1,4 +1,4 @@
-// Runs a lowering, wires its results to cells and compiles it.
+// Runs lowerings, wires their results to cells and compiles the whole.
 #include <stdlib.h>
 
 #include "aten/cell.h"
@@ -15,7 +15,7 @@ static void *with_room(sy_lowering *l, void *items, int count, int room, size_t 
 }
 
 static bool same_input(const sy_input *a, const sy_input *b) {
-  return a->source == b->source && a->place == b->place && a->dtype == b->dtype && a->unit == b->unit &&
+  return a->source == b->source && a->index == b->index && a->dtype == b->dtype && a->unit == b->unit &&
          a->extent == b->extent;
 }
 
@@ -56,13 +56,14 @@ static void describe_results(sy_lowering *l) {
   }
 }
 
-static void return_results(sy_lowering *l) {
+static void return_results(sy_lowering *l, int slot) {
   describe_results(l);
   for (int i = 0; i < l->nyielded; i++) {
     const sy_yielded *yielded = &l->yielded[i];
-    if (!yielded->value || sy_type_count(&yielded->value->type) == 0) continue;
-    sy_add_output(l, &(sy_output){.sink = SY_TO_RESULT, .place = i},
-                  sy_permute(yielded->value, SY_VIEW(yielded->order)));
+    if (!yielded->value) continue;
+    if (sy_type_count(&yielded->value->type))
+      l->bases[slot].written = sy_permute(yielded->value, SY_VIEW(yielded->order));
+    slot++;
   }
 }
 
@@ -89,74 +90,80 @@ static void write_results(sy_lowering *l) {
   }
 }
 
+void sy_lower_call(sy_lowering *l, const sy_request *request, int first_place, int first_result) {
+  const sy_call *call = request->call;
+  l->request = request;
+  l->first_place = first_place;
+  l->nyielded = 0;
+  sy_arg inputs[SY_MAX_INPUTS] = {0}; // so that an argument which an overload lacks reads as absent
+  memcpy(inputs, call->args, (size_t)call->ninputs * sizeof *inputs);
+  request->lower(l, inputs);
+  if (sy_failed(l)) return;
+  if (request->to_targets && call->ntargets) {
+    write_results(l);
+  } else {
+    return_results(l, first_result);
+  }
+}
+
 // A cell that was read keeps its buffer's shape, so that the old buffer can be donated to the new.
 static void return_cells(sy_lowering *l) {
-  const sy_call *call = l->request->call;
-  for (int place = 0; place < call->nargs; place++) {
-    sy_base *base = &l->bases[place];
-    if (!base->written) continue;
+  for (int slot = 0; slot < l->nslots; slot++) {
+    sy_base *base = &l->bases[slot];
+    if (!base->written || base->dropped) continue;
     if (base->parameter && base->parameter->type.dtype == base->written->type.dtype) {
       base->written = sy_reshape(base->written, sy_dims(base->parameter));
     }
-    if (base->written != base->parameter)
-      sy_add_output(l, &(sy_output){.sink = SY_TO_CELL, .place = place}, base->written);
+    if (base->written != base->parameter) sy_add_output(l, &(sy_output){.slot = slot}, base->written);
   }
 }
 
-static void close_main(sy_lowering *l) {
-  const sy_recipe *recipe = l->recipe;
-  sy_func_return(sy_main(l), recipe->noutputs, l->values);
-  for (int i = 0; i < recipe->noutputs; i++) {
-    if (recipe->outputs[i].sink != SY_TO_CELL) continue;
-    sy_node *parameter = l->bases[recipe->outputs[i].place].parameter;
-    if (parameter && sy_type_equal(&parameter->type, &l->values[i]->type)) sy_func_donate(parameter, i);
-  }
-}
-
-static sy_error *lower(sy_lowering *l, sy_device *device, const int64_t *offsets) {
-  const sy_call *call = l->request->call;
+static sy_error *compile(sy_lowering *l, sy_device *device, const char *label) {
   sy_recipe *recipe = l->recipe;
-  recipe->offsets = sy_arena_copy(&recipe->arena, offsets, (size_t)call->nargs * sizeof *offsets);
-  recipe->results = sy_arena_zalloc(&recipe->arena, SY_MAX_RETURNS * sizeof *recipe->results);
-  l->bases = sy_scratch(l, call->nargs, sizeof *l->bases);
-  if (!recipe->offsets || !recipe->results || !l->bases) return sy_out_of_memory();
-
-  sy_arg inputs[SY_MAX_INPUTS] = {0}; // so that an argument which an overload lacks reads as absent
-  memcpy(inputs, call->args, (size_t)call->ninputs * sizeof *inputs);
-  l->request->lower(l, inputs);
-  SY_TRY(sy_module_check(l->module));
-  if (l->request->to_targets && call->ntargets) {
-    write_results(l);
-  } else {
-    return_results(l);
-  }
   return_cells(l);
   SY_TRY(sy_module_check(l->module));
-  if (recipe->resize || recipe->noutputs == 0) return NULL;
-  close_main(l);
-  SY_TRY(sy_module_check(l->module));
-  return sy_program_create(device, l->module, call->name, &recipe->program);
+  if (recipe->resize) recipe->noutputs = 0;
+  if (!device || recipe->noutputs == 0) return NULL;
+  sy_func_return(sy_main(l), recipe->noutputs, l->values);
+  for (int i = 0; i < recipe->noutputs; i++) {
+    sy_node *parameter = recipe->outputs[i].message ? NULL : l->bases[recipe->outputs[i].slot].parameter;
+    if (parameter && sy_type_equal(&parameter->type, &l->values[i]->type)) sy_func_donate(parameter, i);
+  }
+  return sy_program_create(device, l->module, label, &recipe->program);
 }
 
-sy_error *sy_recipe_create(sy_device *device, const sy_request *request, const int64_t *offsets, sy_recipe **out) {
-  sy_lowering l = {.request = request, .recipe = calloc(1, sizeof(sy_recipe))};
-  if (!l.recipe) return sy_out_of_memory();
-  sy_error *error = sy_module_create(&l.module);
-  if (!error) {
-    error = lower(&l, device, offsets);
-    sy_module_destroy(l.module);
-  }
+static sy_error *allocate(sy_lowering *l, int nplaces, const int64_t *offsets) {
+  sy_recipe *recipe = l->recipe;
+  recipe->users = 1;
+  recipe->offsets = sy_arena_copy(&recipe->arena, offsets, (size_t)nplaces * sizeof *offsets);
+  recipe->results = sy_arena_zalloc(&recipe->arena, SY_MAX_RETURNS * sizeof *recipe->results);
+  l->bases = sy_scratch(l, l->nslots, sizeof *l->bases);
+  return recipe->offsets && recipe->results && l->bases ? NULL : sy_out_of_memory();
+}
+
+sy_error *sy_lowering_open(sy_lowering *l, int nslots, int nplaces, const int64_t *offsets) {
+  *l = (sy_lowering){.nslots = nslots};
+  SY_TRY(sy_module_create(&l->module));
+  l->recipe = calloc(1, sizeof *l->recipe);
+  sy_error *error = l->recipe ? allocate(l, nplaces, offsets) : sy_out_of_memory();
   if (error) {
-    sy_recipe_destroy(l.recipe);
-    return error;
+    sy_recipe_release(l->recipe);
+    sy_module_destroy(l->module);
   }
-  *out = l.recipe;
-  return NULL;
+  return error;
 }
 
-void sy_recipe_destroy(sy_recipe *recipe) {
-  if (!recipe) return;
-  if (recipe->program) sy_program_release(recipe->program);
+sy_error *sy_lowering_close(sy_lowering *l, sy_device *device, const char *label, sy_recipe **out) {
+  sy_error *error = compile(l, device, label);
+  sy_module_destroy(l->module);
+  if (error) sy_recipe_release(l->recipe);
+  if (!error) *out = l->recipe;
+  return error;
+}
+
+void sy_recipe_release(sy_recipe *recipe) {
+  if (!recipe || --recipe->users > 0) return;
+  sy_program_release(recipe->program);
   sy_arena_destroy(&recipe->arena);
   free(recipe);
 }

@@ -1,56 +1,72 @@
-// A lowered call: its program, and how the arguments of any call with the same key feed it and receive its results.
+// One or more lowered calls: their program, and how the arguments of any calls with the same key feed it.
 #pragma once
 
 #include "aten/aten.h"
 #include "aten/list.h"
 #include "base/arena.h"
 
+// What a launch is given. Cells are found by slot, and numbers by place. A call has a place for each of its arguments,
+// holding a scalar's value or a view's offset, and then one for its random key.
+typedef struct sy_feed {
+  sy_cell **cells;
+  sy_scalar *numbers;
+} sy_feed;
+
 typedef enum sy_source {
   SY_FROM_CELL,
-  SY_FROM_SCALAR,
-  SY_FROM_OFFSET, // the view's offset / unit % extent
-  SY_FROM_SEED,   // word `place` of the key
+  SY_FROM_NUMBER,
+  SY_FROM_DIGIT, // number / unit % extent
 } sy_source;
 
 typedef struct sy_input {
   sy_source source;
-  int place;
+  int index; // a slot or a place
   sy_dtype dtype;
-  int64_t unit, extent;
+  uint64_t unit, extent;
 } sy_input;
 
-typedef enum sy_sink { SY_TO_CELL, SY_TO_RESULT, SY_TO_WATCH } sy_sink;
-
+// The new contents of a cell or, if it has a message, a flag that reports a mistake.
 typedef struct sy_output {
-  sy_sink sink;
-  int place; // of the argument or the result
+  int slot;
   sy_code code;
   const char *message;
 } sy_output;
 
-// The offset of a view is either an input of the program or one of these values.
-#define SY_OFFSET_VARIES INT64_C(-1)
+// A list of offsets has, for each place, the offset that a program was built for, or one of these.
+#define SY_OFFSET_VARIES INT64_C(-1) // it is an input of the program
+#define SY_NO_OFFSET INT64_C(-2)     // the place is no partial view
 
 typedef struct sy_recipe {
   sy_arena arena;
-  sy_program *program; // NULL when there is nothing to run
+  int users;           // changed only under the context's lock
+  sy_program *program; // NULL when there is nothing to run, and in a signature
   int ninputs, noutputs;
   sy_input *inputs;
   sy_output *outputs;
-  int64_t *offsets; // for each argument; only those of partial views count
+  int64_t *offsets;
+
+  // Of a single call.
   int nresults;
   bool resize;
   sy_result *results; // without cells; an undefined one has a negative rank
+
+  // A signature is a recipe that was not compiled: it tells a recording the results, and keeps the call for later.
+  sy_call call;
+  int64_t serial; // never used twice
+
+  // Kept by the cache.
+  struct sy_recipe *older, *newer;
+  const void *key;
+  size_t key_bytes;
+  int weight;
 } sy_recipe;
 
-// A call whose arguments have their places, with what else decides its program.
+void sy_recipe_release(sy_recipe *recipe);
+
+// A call whose arguments have their places and whose cells have their slots, with what else decides its program.
 typedef struct sy_request {
   const sy_call *call;
   sy_lower_fn lower;
   bool to_targets;
   sy_ints measured;
 } sy_request;
-
-// The cells' first_place must be those of this call. `offsets` is copied.
-sy_error *sy_recipe_create(sy_device *device, const sy_request *request, const int64_t *offsets, sy_recipe **out);
-void sy_recipe_destroy(sy_recipe *recipe);

@@ -24,6 +24,14 @@ sy_error *sy_pack_view(sy_context *context, const sy_tensor *tensor, sy_cell **o
   return NULL;
 }
 
+sy_error *sy_aten_pack(sy_context *context, const sy_tensor *tensor, sy_cell **out) {
+  pthread_mutex_lock(&context->lock);
+  sy_error *error = sy_settle(context, tensor->cell);
+  if (!error) error = sy_pack_view(context, tensor, out);
+  pthread_mutex_unlock(&context->lock);
+  return error;
+}
+
 // A tensor with room for one more dimension, which makes a complex one real.
 typedef struct real_tensor {
   sy_tensor tensor;
@@ -53,20 +61,20 @@ static sy_error *as_real(const sy_tensor *tensor, real_tensor *out) {
 
 static void lower_unpack(sy_lowering *l, const sy_arg *a) { sy_write(l, &a[0], sy_read(l, &a[1])); }
 
-static sy_error *place(sy_context *context, const real_tensor *real, sy_buffer *buffer) {
+// Leaves in `staged` what the caller must release.
+static sy_error *place(sy_context *context, const real_tensor *real, sy_cell *staged) {
+  SY_TRY(sy_settle(context, real->tensor.cell));
   if (real->view.kind == SY_VIEW_WHOLE) {
-    sy_cell_replace(real->tensor.cell, buffer);
+    sy_cell_replace(real->tensor.cell, staged->buffer);
+    staged->buffer = NULL;
     return NULL;
   }
   int64_t strides[SY_MAX_RANK];
   sy_packed_strides(&real->tensor, strides);
-  sy_cell staged = {.bytes = buffer->bytes, .buffer = buffer};
-  sy_tensor source = {&staged, real->tensor.sizes, strides, 0, real->tensor.rank, real->tensor.dtype};
+  sy_tensor source = {staged, real->tensor.sizes, strides, 0, real->tensor.rank, real->tensor.dtype};
   sy_arg args[] = {tensor_arg(&real->tensor, true), tensor_arg(&source, false)};
   sy_results none;
-  sy_error *error = sy_run_own(context, "unpack_view", lower_unpack, 2, args, &none);
-  sy_buffer_release(buffer);
-  return error;
+  return sy_run_own(context, "unpack_view", lower_unpack, 2, args, &none);
 }
 
 sy_error *sy_aten_upload(sy_context *context, const sy_tensor *tensor, const void *packed) {
@@ -76,15 +84,18 @@ sy_error *sy_aten_upload(sy_context *context, const sy_tensor *tensor, const voi
   sy_list order = sy_storage_order(&real.tensor), sizes = sy_distinct_sizes(&real.tensor);
   sy_type type = {.dtype = real.tensor.dtype, .rank = order.n};
   for (int i = 0; i < order.n; i++) type.dims[i] = sizes.v[order.v[i]];
-  sy_buffer *buffer = NULL;
-  SY_TRY(sy_buffer_upload(context->device, &type, packed, &buffer));
+  sy_cell staged = {.bytes = sy_type_bytes(&type)};
+  SY_TRY(sy_buffer_upload(context->device, &type, packed, &staged.buffer));
   pthread_mutex_lock(&context->lock);
-  sy_error *error = place(context, &real, buffer);
+  sy_error *error = place(context, &real, &staged);
   pthread_mutex_unlock(&context->lock);
+  sy_buffer_release(staged.buffer);
   return error;
 }
 
 static sy_error *start_download(sy_context *context, const real_tensor *real, void *packed, sy_transfer **out) {
+  SY_TRY(sy_flush(context)); // all of it, so that a read reports the mistakes of every call before it
+  SY_TRY(sy_settle(context, real->tensor.cell));
   if (!real->tensor.cell->buffer) {
     memset(packed, 0, (size_t)(real->view.count * sy_dtype_bytes(real->tensor.dtype)));
     return NULL;
@@ -115,6 +126,7 @@ static void lower_resize(sy_lowering *l, const sy_arg *a) {
 }
 
 static sy_error *resize(sy_context *context, sy_cell *cell, int64_t bytes, sy_cell **out) {
+  SY_TRY(sy_settle(context, cell));
   if (!cell->buffer || bytes == 0) return sy_cell_create(bytes, out);
   sy_dtype dtype = bytes % sy_dtype_bytes(cell->buffer->type.dtype) ? SY_U8 : cell->buffer->type.dtype;
   int64_t length = cell->bytes / sy_dtype_bytes(dtype), stride = 1;

@@ -30,3 +30,9 @@ typedef struct sy_view {
 sy_error *sy_view_plan(const sy_tensor *tensor, sy_view *out);
 
 static inline bool sy_view_is_partial(sy_view_kind kind) { return kind > SY_VIEW_WHOLE; }
+
+// A small partial view is packed by a program of its own. Its consumer's program then does not depend on what it was
+// taken from, such as a scheduler's table with one entry for each step.
+static inline bool sy_view_is_packed(const sy_tensor *tensor, const sy_view *view) {
+  return sy_view_is_partial(view->kind) && view->count <= 1024 && !sy_is_complex(tensor->dtype);
+}

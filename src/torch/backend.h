@@ -39,7 +39,7 @@ struct Draw {
   uint64_t seed, number;
 };
 
-// Advances the generator, or the default one, by one draw.
-Draw next_draw(const std::optional<at::Generator> &generator);
+// Advances the generator, or the default one, and gives the first of those draws.
+Draw next_draw(const std::optional<at::Generator> &generator, uint64_t count = 1);
 
 } // namespace systolic

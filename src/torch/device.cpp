@@ -18,6 +18,7 @@ namespace {
 
 sy_memory memory_figures(c10::DeviceIndex index) {
   check_device(c10::Device(kTpu, index));
+  flush(); // deferred ops hold memory that tensors no longer do, and lack what they will
   sy_memory memory{};
   sy_device_memory(session().device, &memory);
   return memory;
@@ -36,7 +37,10 @@ struct CellAllocator final : c10::DeviceAllocator {
   }
 
   bool initialized() override { return is_open(); }
-  void emptyCache(c10::MempoolId_t) override { sy_client_trim(session().client); }
+  void emptyCache(c10::MempoolId_t) override {
+    flush();
+    sy_client_trim(session().client);
+  }
   void recordStream(const c10::DataPtr &, c10::Stream) override {}
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
@@ -100,9 +104,9 @@ std::atomic<bool> streams_used; // as autograd does for each node that it runs
 // There is one device and one queue, so every stream is that queue, and an event is done when the queue is.
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   static c10::Stream stream() { return c10::Stream(c10::Stream::DEFAULT, our_device()); }
-  static bool idle() { return !is_open() || sy_device_idle(session().device); }
-  static void synchronize() {
-    if (is_open()) check(sy_device_synchronize(session().device));
+  static bool idle() {
+    flush();
+    return !is_open() || sy_device_idle(session().device);
   }
 
   c10::DeviceType type() const override { return kTpu; }

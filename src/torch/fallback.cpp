@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "torch/backend.h"
-#include "torch/session.h"
+#include "torch/mode.h"
 
 namespace systolic {
 namespace {
@@ -35,6 +35,7 @@ void unlowered(const c10::OperatorHandle &op, torch::jit::Stack *stack) { run_on
 } // namespace
 
 void note_fallback(const std::string &op, const char *reason) {
+  TORCH_CHECK(!graph_scope.capture, op, " cannot be recorded in a graph (", reason, ")");
   const char *variable = std::getenv("SYSTOLIC_FALLBACK");
   const std::string_view mode = variable && *variable ? variable : "warn";
   TORCH_CHECK_VALUE(mode == "warn" || mode == "error", "SYSTOLIC_FALLBACK must be 'warn' or 'error', not '", mode, "'");
@@ -51,10 +52,7 @@ void run_on_cpu(const c10::OperatorHandle &op, torch::jit::Stack *stack, const c
 }
 
 void register_fallback() {
-  torch::Library &aten = library();
   library(c10::DispatchKey::PrivateUse1, "_").fallback(torch::CppFunction::makeFromBoxedFunction<&unlowered>());
-  // Its composite kernel would pass it on to an op that has no CPU kernel.
-  aten.impl("convolution_backward", torch::CppFunction::makeFromBoxedFunction<&unlowered>());
 }
 
 } // namespace systolic

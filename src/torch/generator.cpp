@@ -60,13 +60,13 @@ const at::Generator &default_generator() {
   return *generator;
 }
 
-Draw next_draw(const std::optional<at::Generator> &generator) {
+Draw next_draw(const std::optional<at::Generator> &generator, uint64_t count) {
   at::Generator source = generator && generator->defined() ? *generator : default_generator();
   TORCH_CHECK(source.device().type() == kTpu, "Expected a 'tpu' device type for generator but found '",
               source.device().type(), "'");
   const std::scoped_lock guard(source.mutex());
   const uint64_t draw = source.get_offset();
-  source.set_offset(draw + 1);
+  source.set_offset(draw + count);
   return {source.current_seed(), draw};
 }
 

@@ -8,16 +8,17 @@
 
 #include "torch/arguments.h"
 #include "torch/backend.h"
+#include "torch/mode.h"
 #include "torch/tensor.h"
 
 namespace systolic {
 namespace {
 
-sy_precision f32_precision() {
-  const at::Float32Precision level =
-      at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
-  if (level == at::Float32Precision::BF16) return SY_PRECISION_DEFAULT;
-  return level == at::Float32Precision::TF32 ? SY_PRECISION_HIGH : SY_PRECISION_HIGHEST;
+// A capture draws when it is launched, and only from the default generator.
+Draw draw_for(const Arguments &arguments) {
+  if (!graph_scope.capture) return next_draw(arguments.generator);
+  TORCH_CHECK(!arguments.generator, "a graph cannot be recorded with a generator of its own");
+  return {};
 }
 
 size_t count_inputs(const c10::FunctionSchema &schema) {
@@ -45,7 +46,7 @@ class Kernel final : public c10::OperatorKernel {
       decline(op, stack, arguments.obstacle);
       return;
     }
-    const Draw draw = op_->random ? next_draw(arguments.generator) : Draw{};
+    const Draw draw = op_->random ? draw_for(arguments) : Draw{};
     sy_results results;
     sy_error *error = call(arguments, draw, results);
     if (!error && results.resize) {
@@ -62,6 +63,7 @@ class Kernel final : public c10::OperatorKernel {
     }
     if (error) raise(error, name_.c_str());
     push_results(op.schema(), results, *stack);
+    block_if_asked();
   }
 
  private:
@@ -76,6 +78,8 @@ class Kernel final : public c10::OperatorKernel {
     call.ntargets = targets_;
     call.default_float = to_dtype(c10::get_default_dtype_as_scalartype());
     if (op_->contracts) call.f32_precision = f32_precision();
+    call.timing = current_timing();
+    call.capture = graph_scope.capture;
     call.seed = draw.seed;
     call.draw = draw.number;
     return sy_aten_call(session().context, &call, &results);
@@ -143,6 +147,13 @@ bool same_inputs(const c10::FunctionSchema &a, const c10::FunctionSchema &b) {
 }
 
 } // namespace
+
+sy_precision f32_precision() {
+  const at::Float32Precision level =
+      at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
+  if (level == at::Float32Precision::BF16) return SY_PRECISION_DEFAULT;
+  return level == at::Float32Precision::TF32 ? SY_PRECISION_HIGH : SY_PRECISION_HIGHEST;
+}
 
 // PyTorch's composite kernels win over a backend's fallback, so each form is registered by name: the overloads of
 // `name` and `name_` that have the same inputs are its out= and in-place forms.

@@ -93,6 +93,15 @@ bool is_open() { return phase == Phase::Open; }
 
 bool is_forked() { return phase == Phase::Forked; }
 
+void flush() {
+  if (is_open()) check(sy_context_flush(session().context));
+}
+
+void synchronize() {
+  flush();
+  if (is_open()) check(sy_device_synchronize(session().device));
+}
+
 c10::Device our_device() {
   static const c10::Device device(kTpu, local_rank());
   return device;

@@ -36,6 +36,10 @@ const Session &session(); // opens it if need be
 bool is_open();           // false in a forked child, too
 bool is_forked();         // from a process that had it open
 
+// Neither opens it.
+void flush();       // launches the deferred ops
+void synchronize(); // and waits for all
+
 // The device that every tensor reports: tpu:LOCAL_RANK, or tpu:0.
 c10::Device our_device();
 // Throws unless the device is another name for ours.

@@ -55,16 +55,23 @@ sy_tensor describe(const at::Tensor &tensor) {
           static_cast<int>(sizes.size()), to_dtype(tensor.scalar_type())};
 }
 
-at::Tensor make_tensor(const sy_result &result) {
-  c10::Storage storage(c10::Storage::use_byte_size_t(), sy_cell_bytes(result.cell), own_cell(result.cell), allocator(),
-                       /*resizable=*/true);
-  at::Tensor tensor =
-      at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
-                                               c10::scalarTypeToTypeMeta(kScalarTypes[result.dtype]));
-  const auto rank = static_cast<size_t>(result.rank);
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(c10::IntArrayRef(result.sizes, rank),
-                                                      c10::IntArrayRef(result.strides, rank));
+c10::Storage own_storage(sy_cell *cell) {
+  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(sy_cell_bytes(cell)), own_cell(cell), allocator(),
+          /*resizable=*/true};
+}
+
+at::Tensor make_tensor(c10::Storage storage, c10::ScalarType dtype, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                       int64_t offset) {
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), c10::scalarTypeToTypeMeta(dtype));
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
   return tensor;
+}
+
+at::Tensor make_tensor(const sy_result &result) {
+  const auto rank = static_cast<size_t>(result.rank);
+  return make_tensor(own_storage(result.cell), kScalarTypes[result.dtype], {result.sizes, rank},
+                     {result.strides, rank});
 }
 
 } // namespace systolic

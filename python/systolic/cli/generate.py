@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=values.seeds, metavar="N[,N...]", help="several make a grid; default: a random one")
     add("--dtype", type=_short_dtype, choices=_DTYPES, default="bf16", help="default: bf16")
     add("--offload", action="store_true", help="keep each model on the device only while it runs")
+    add("--compile", action="store_true", help="run the denoiser and the image decoder as whole programs")
     add("--scheduler", choices=SCHEDULERS, help="DDIM or DPM-Solver++ in place of the model's own")
     add("--variant", metavar="NAME", help="which of the model's weight files to read, such as fp16")
     add("--count", type=number(1, 256), metavar="N", help="make a grid of N images, from consecutive seeds")
@@ -88,6 +89,18 @@ def _arguments(args: argparse.Namespace, model: Model, settings: dict[str, Any],
     return {name: value for name, value in offered.items() if name in model.parameters}
 
 
+def _compile(pipe: Any, offloaded: bool) -> None:
+    """Offloading hooks cannot be traced, so under them only the parts that they leave alone are compiled."""
+    options = {"backend": DEVICE, "dynamic": False}
+    for denoiser in filter(None, (getattr(pipe, name, None) for name in ("transformer", "unet"))):
+        if not offloaded:
+            denoiser.compile(**options)
+        elif getattr(denoiser, "_repeated_blocks", None):
+            denoiser.compile_repeated_blocks(**options)
+    if decoder := getattr(getattr(pipe, "vae", None), "decoder", None):
+        decoder.compile(**options)
+
+
 def _paint(pipe: Any, arguments: dict[str, Any], dtype: str) -> Any:
     import numpy
     import torch
@@ -134,6 +147,8 @@ def run(args: argparse.Namespace) -> None:
         pipe.enable_model_cpu_offload(device=DEVICE)
     else:
         pipe.to(DEVICE)
+    if args.compile:
+        _compile(pipe, args.offload)
     loaded = time.perf_counter()
     images = _paint(pipe, arguments, args.dtype)
     painted = time.perf_counter()
@@ -147,6 +162,7 @@ def run(args: argparse.Namespace) -> None:
         "dtype": args.dtype,
         "scheduler": type(pipe.scheduler).__name__,
         "offload": "yes" if args.offload else "no",
+        "compile": "yes" if args.compile else "no",
         "enlarge": args.enlarge,
         "plugin": device.info()["plugin"],
         "Software": f"Systolic {systolic.__version__}",

@@ -1,4 +1,4 @@
-// Convolutions of one to three dimensions, plain and transposed.
+// Convolutions of one to three dimensions, plain and transposed, and their gradients.
 #include "aten/nodes.h"
 #include "aten/ops/tables.h"
 #include "aten/ops/window.h"
@@ -37,51 +37,124 @@ static void check_operands(sy_lowering *l, const sy_arg *a) {
   SY_SUPPORT(l, sy_is_float(dtype), "only convolutions of floats are lowered");
 }
 
-// The low and high padding of each dimension of the input, which for a transposed convolution is dilated first.
-static sy_list input_padding(sy_lowering *l, const sy_arg *a, const sy_list *strides, const sy_list *dilations) {
+typedef struct geometry {
+  sy_list strides, dilations, padding;
+  sy_list outputs; // spatial sizes
+  int64_t groups;
+  sy_precision precision;
+  bool channels_last;
+} geometry;
+
+static void read_geometry(sy_lowering *l, const sy_arg *a, geometry *g) {
+  check_operands(l, a);
+  if (sy_failed(l)) return;
+  const sy_tensor *x = &a[INPUT].tensor, *weight = &a[WEIGHT].tensor;
   bool transposed = sy_flag(&a[TRANSPOSED]);
-  sy_list given = sy_per_dimension(l, &a[PADDING], strides->n, 0, "padding"), padding = {0};
-  sy_list extra = transposed ? sy_per_dimension(l, &a[OUTPUT_PADDING], strides->n, 0, "output_padding") : (sy_list){0};
-  for (int d = 0; d < strides->n; d++) {
-    int64_t reach = dilations->v[d] * (a[WEIGHT].tensor.sizes[2 + d] - 1), size = a[INPUT].tensor.sizes[2 + d];
-    int64_t low = transposed ? reach - given.v[d] : given.v[d], high = low + extra.v[d];
-    if (transposed) size = (size - 1) * strides->v[d] + 1;
-    if (reach < 0 || size + low + high <= reach)
-      sy_fail(l, SY_INVALID, "Kernel size can't be greater than actual input size");
-    if (extra.v[d] >= sy_max64(strides->v[d], dilations->v[d])) {
-      sy_fail(l, SY_INVALID, "output padding must be smaller than either stride or dilation");
-    }
-    sy_extend(&padding, 2, (int64_t[]){low, high});
+  int count = x->rank - 2;
+  g->strides = sy_per_dimension(l, &a[STRIDE], count, 1, "stride");
+  g->dilations = sy_per_dimension(l, &a[DILATION], count, 1, "dilation");
+  g->padding = sy_per_dimension(l, &a[PADDING], count, 0, "padding");
+  g->groups = a[GROUPS].integer;
+  g->precision = sy_precision_for(l, x->dtype);
+  g->channels_last = sy_is_channels_last(x) || sy_is_channels_last(weight);
+  sy_list extra = transposed ? sy_per_dimension(l, &a[OUTPUT_PADDING], count, 0, "output_padding") : (sy_list){0};
+  for (int d = 0; d < count; d++) {
+    int64_t last = x->sizes[2 + d] - 1, stride = g->strides.v[d];
+    int64_t shrinkage = g->dilations.v[d] * (weight->sizes[2 + d] - 1) - 2 * g->padding.v[d];
+    int64_t span = transposed ? last * stride + shrinkage + extra.v[d] : last - shrinkage;
+    SY_EXPECT(l, weight->sizes[2 + d] > 0 && last >= 0 && span >= 0,
+              "Kernel size can't be greater than actual input size");
+    SY_EXPECT(l, extra.v[d] < sy_max64(stride, g->dilations.v[d]),
+              "output padding must be smaller than either stride or dilation");
+    sy_push(&g->outputs, (transposed ? span : span / stride) + 1);
   }
-  return padding;
+}
+
+// Pads x by `low`, and at the far end by whatever gives `outputs`. The result is in the compute type, and in the order
+// of storage that `channels_last` says.
+static sy_node *slide(sy_node *x, sy_node *kernel, sy_window window, const sy_list *low, const int64_t *outputs,
+                      const geometry *g, bool channels_last) {
+  sy_list padding = {0}, plain = sy_range(0, x->type.rank), order = sy_format_order(plain.n, channels_last);
+  for (int d = 0; d < low->n; d++) {
+    int64_t have = (x->type.dims[2 + d] - 1) * (window.base_dilations.n ? window.base_dilations.v[d] : 1);
+    int64_t need = (outputs[d] - 1) * (window.strides.n ? window.strides.v[d] : 1) +
+                   (kernel->type.dims[2 + d] - 1) * window.dilations.v[d];
+    sy_extend(&padding, 2, (int64_t[]){low->v[d], need - have - low->v[d]});
+  }
+  window.padding = SY_VIEW(padding);
+  sy_list places = sy_inverse(SY_VIEW(order));
+  sy_conv_dims dims = {SY_VIEW(plain), SY_VIEW(plain), SY_VIEW(places), g->groups};
+  return sy_convolution(x, kernel, &dims, &window, sy_compute_dtype(x->type.dtype), g->precision);
+}
+
+static sy_node *convolve(sy_node *x, sy_node *weight, const int64_t *outputs, const geometry *g, bool transposed) {
+  sy_window window = {.dilations = SY_VIEW(g->dilations)};
+  sy_list low = g->padding;
+  *(transposed ? &window.base_dilations : &window.strides) = SY_VIEW(g->strides);
+  for (int d = 0; transposed && d < low.n; d++)
+    low.v[d] = g->dilations.v[d] * (weight->type.dims[2 + d] - 1) - low.v[d];
+  return slide(x, transposed ? transpose_kernel(weight, g->groups) : weight, window, &low, outputs, g,
+               g->channels_last);
+}
+
+static void yield_stored(sy_lowering *l, sy_node *y, sy_dtype dtype, const geometry *g) {
+  sy_yield_formatted(l, sy_move_dim(sy_convert(y, dtype), g->channels_last ? g->strides.n + 1 : 1, 1),
+                     g->channels_last);
 }
 
 static void lower_convolution(sy_lowering *l, const sy_arg *a) {
-  check_operands(l, a);
-  if (sy_failed(l)) return;
-  int rank = a[INPUT].tensor.rank;
-  sy_list strides = sy_per_dimension(l, &a[STRIDE], rank - 2, 1, "stride");
-  sy_list dilations = sy_per_dimension(l, &a[DILATION], rank - 2, 1, "dilation");
-  sy_list padding = input_padding(l, a, &strides, &dilations);
+  geometry g = {0};
+  read_geometry(l, a, &g);
   sy_node *x = sy_read(l, &a[INPUT]), *weight = sy_read(l, &a[WEIGHT]);
   if (sy_failed(l)) return;
-  sy_window window = {.strides = SY_VIEW(strides), .padding = SY_VIEW(padding), .dilations = SY_VIEW(dilations)};
-  if (sy_flag(&a[TRANSPOSED])) {
-    weight = transpose_kernel(weight, a[GROUPS].integer);
-    window.base_dilations = window.strides;
-    window.strides = SY_NO_INTS;
-  }
+  sy_node *y = convolve(x, weight, g.outputs.v, &g, sy_flag(&a[TRANSPOSED]));
+  if (sy_given(&a[BIAS]))
+    y = sy_add(y, sy_spread(sy_read_wide(l, &a[BIAS]), sy_dims(y), g.channels_last ? x->type.rank - 1 : 1));
+  yield_stored(l, y, x->type.dtype, &g);
+}
 
-  bool channels_last = sy_is_channels_last(&a[INPUT].tensor) || sy_is_channels_last(&a[WEIGHT].tensor);
-  sy_list plain = sy_range(0, rank), order = sy_format_order(rank, channels_last), places = sy_inverse(SY_VIEW(order));
-  sy_conv_dims dims = {SY_VIEW(plain), SY_VIEW(plain), SY_VIEW(places), a[GROUPS].integer};
+// The gradient of the weight is a convolution too: of the plain form's input by its output, summed over the batch.
+static sy_node *weight_gradient(sy_node *input, sy_node *output, const sy_node *weight, const geometry *g) {
+  const int64_t *dims = input->type.dims;
+  sy_list apart = sy_list_of(SY_INTS(dims[0], g->groups, dims[1] / g->groups)),
+          order = sy_range(0, input->type.rank + 1);
+  sy_list joined = sy_list_of(SY_INTS(dims[1] / g->groups, g->groups * dims[0]));
+  sy_extend(&apart, g->strides.n, dims + 2);
+  sy_extend(&joined, g->strides.n, dims + 2);
+  order.v[0] = 2;
+  order.v[2] = 0;
+  input = sy_reshape(sy_permute(sy_reshape(input, SY_VIEW(apart)), SY_VIEW(order)), SY_VIEW(joined));
+  sy_window window = {.strides = SY_VIEW(g->dilations), .dilations = SY_VIEW(g->strides)};
+  return sy_move_dim(slide(input, sy_move_dim(output, 0, 1), window, &g->padding, weight->type.dims + 2, g, false), 0,
+                     1);
+}
+
+// The gradient comes first, then the forward arguments with the bias's sizes for the bias, then what is wanted.
+static void lower_convolution_backward(sy_lowering *l, const sy_arg *args) {
+  sy_arg a[GROUPS + 1];
+  memcpy(a, args + 1, sizeof a);
+  a[BIAS] = (sy_arg){.kind = SY_ARG_NONE};
+  const int64_t *wanted = args[GROUPS + 2].ints;
+  geometry g = {0};
+  read_geometry(l, a, &g);
+  sy_node *gradient = sy_read(l, &args[0]), *x = sy_read(l, &a[INPUT]), *weight = sy_read(l, &a[WEIGHT]);
+  if (sy_failed(l)) return;
+  SY_EXPECT(l,
+            gradient->type.rank == x->type.rank &&
+                sy_ints_equal(SY_VIEW(g.outputs), (sy_ints){g.outputs.n, gradient->type.dims + 2}),
+            "the gradient of size %s does not fit the convolution", sy_show(sy_dims(gradient)).text);
+  bool transposed = sy_flag(&a[TRANSPOSED]);
   sy_dtype dtype = x->type.dtype;
-  sy_node *y = sy_convolution(x, weight, &dims, &window, sy_compute_dtype(dtype), sy_precision_for(l, dtype));
-  if (sy_given(&a[BIAS])) y = sy_add(y, sy_spread(sy_read_wide(l, &a[BIAS]), sy_dims(y), (int)places.v[1]));
-  sy_yield_formatted(l, sy_permute(sy_convert(y, dtype), SY_VIEW(places)), channels_last);
+  if (wanted[0]) yield_stored(l, convolve(gradient, weight, x->type.dims + 2, &g, !transposed), dtype, &g);
+  if (!wanted[0]) sy_yield(l, NULL);
+  sy_node *to_weight = weight_gradient(transposed ? gradient : x, transposed ? x : gradient, weight, &g);
+  sy_yield_formatted(l, wanted[1] ? sy_convert(to_weight, dtype) : NULL, g.channels_last);
+  sy_list others = sy_all_but(x->type.rank, 1);
+  sy_yield(l, wanted[2] ? sy_convert(sy_fold(SY_OP_ADD, sy_read_wide(l, &args[0]), SY_VIEW(others)), dtype) : NULL);
 }
 
 const sy_aten_op sy_convolution_ops[] = {
     {"convolution _convolution", lower_convolution, .contracts = true},
+    {"convolution_backward", lower_convolution_backward, .contracts = true},
     {0},
 };

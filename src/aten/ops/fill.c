@@ -6,7 +6,7 @@
 #include "aten/promote.h"
 
 static void yield_copy(sy_lowering *l, const sy_arg *source, sy_dtype dtype, const sy_arg *format) {
-  sy_node *y = sy_read_as(l, source, dtype);
+  sy_node *y = sy_read_narrowed(l, source, dtype);
   sy_format wanted = (sy_format)sy_int_or(format, SY_PRESERVE_FORMAT);
   if (wanted == SY_PRESERVE_FORMAT && source->kind == SY_ARG_TENSOR) {
     sy_list order = sy_pointwise_order(sy_sizes_of(source), 1, (const sy_tensor *[]){&source->tensor});
@@ -26,7 +26,7 @@ static void lower_to_copy(sy_lowering *l, const sy_arg *a) {
 }
 
 static void lower_copy(sy_lowering *l, const sy_arg *a) {
-  sy_write(l, &a[0], sy_expand_checked(l, sy_read_as(l, &a[1], sy_dtype_of(&a[0])), sy_sizes_of(&a[0])));
+  sy_write(l, &a[0], sy_expand_checked(l, sy_read_narrowed(l, &a[1], sy_dtype_of(&a[0])), sy_sizes_of(&a[0])));
 }
 
 // Unlike other writes, a fill may go to a view that repeats its elements.

@@ -63,12 +63,6 @@ static bool expect_float(sy_lowering *l, sy_dtype dtype) {
   return sy_is_float(dtype);
 }
 
-// Unlike a convert, this rounding may not be skipped.
-static sy_node *rounded(sy_node *x, sy_dtype dtype) {
-  if (x->type.dtype == dtype) return x;
-  return sy_reduce_precision(x, sy_dtypes[x->type.dtype].exponent_bits, sy_dtypes[dtype].mantissa_bits);
-}
-
 static void lower_uniform(sy_lowering *l, const sy_arg *a) {
   sy_dtype dtype = sy_dtype_of(&a[0]);
   double from = sy_fixed_or(&a[1], 0), to = sy_fixed_or(&a[2], 1);
@@ -76,7 +70,7 @@ static void lower_uniform(sy_lowering *l, const sy_arg *a) {
   if (!expect_float(l, dtype)) return;
   sy_node *y = sy_plus(sy_times(uniform(l, sy_sizes_of(&a[0]), dtype), to - from), from);
   // Rounding may reach the open end.
-  sy_node *at_end = sy_compare(SY_EQ, rounded(y, dtype), rounded(sy_like(y, to), dtype));
+  sy_node *at_end = sy_compare(SY_EQ, sy_round_to(y, dtype), sy_round_to(sy_like(y, to), dtype));
   sy_yield(l, sy_convert(sy_select(at_end, sy_like(y, from), y), dtype));
 }
 

@@ -10,7 +10,7 @@ from cli.commands import spawn
 def test_the_host_plugin_names_its_instruction_set_and_threads():
     result = spawn("info", SYSTOLIC_PLUGIN="host", SYSTOLIC_THREADS="3")
     assert result.status == 0
-    for line in (r"plugin: +host", r"reason: +.*SYSTOLIC_PLUGIN.*", r"instruction set: +\w+", r"threads: +3"):
+    for line in (r"plugin: +host", r"reason: +.*SYSTOLIC_PLUGIN.*", r"instruction set: +[\w-]+", r"threads: +3"):
         assert re.search(f"^{line}$", result.out, re.MULTILINE)
 
 

@@ -50,7 +50,7 @@ def test_autoload_declines_without_raising():
         from systolic._autoload import autoload
         with mock.patch("torch.__version__", "1.0.0"):
             autoload()
-        with mock.patch("torch.cuda.device_count", return_value=1), mock.patch("systolic._C.tpu_chip_count", return_value=0):
+        with mock.patch("torch.cuda.device_count", lambda: 1), mock.patch("systolic._C.tpu_chip_count", lambda: 0):
             autoload()
         assert not hasattr(torch, "tpu")
         torch.utils.rename_privateuse1_backend("other")
@@ -75,7 +75,7 @@ def test_a_rank_has_its_own_index():
     script = """
         import torch
         x, y, z = (torch.ones(2, device=name, requires_grad=True) for name in ("tpu", "tpu:0", "tpu:2"))
-        assert x.device == y.device == z.device == torch.device("tpu", torch.tpu.current_device()) == torch.device("tpu:2")
+        assert x.device == y.device == z.device == torch.device("tpu:2") and torch.tpu.current_device() == 2
         (x * y * z).sum().backward()
         assert x.grad.tolist() == [1, 1]
     """

@@ -134,7 +134,17 @@ def test_a_layer_is_one_launch(name, mode):
 @pytest.mark.parametrize(
     ("function", "shapes"),
     [
-        *(pytest.param(*LAYERS[name], id=name) for name in ("linear", "attention", "layer_norm", "rms_norm")),
+        *(pytest.param(*LAYERS[name], id=name) for name in LAYERS if name != "group_norm"),
+        pytest.param(
+            lambda *inputs: F.conv2d(*inputs, stride=(2, 3), padding=(1, 0), dilation=(1, 2), groups=2),
+            [(2, 4, 8, 9), (6, 2, 3, 2), (6,)],
+            id="strided_convolution",
+        ),
+        pytest.param(
+            lambda *inputs: F.conv_transpose1d(*inputs, stride=3, padding=1, output_padding=2, groups=2),
+            [(2, 4, 5), (4, 3, 2)],
+            id="transposed_convolution",
+        ),
         pytest.param(
             lambda *inputs: F.scaled_dot_product_attention(*inputs, enable_gqa=True),
             [(2, 4, 5, 8), (2, 2, 7, 8), (2, 2, 7, 3), (5, 7)],
@@ -145,6 +155,6 @@ def test_a_layer_is_one_launch(name, mode):
 def test_fused_layers_have_gradients(function, shapes):
     def gradients(*inputs):
         leaves = [x.clone().requires_grad_() for x in inputs]
-        return torch.autograd.grad(function(*leaves).sin().sum(), leaves)
+        return torch.autograd.grad((function(*leaves) / 4).sin().sum(), leaves)
 
     agree(gradients, *(noise(*shape) for shape in shapes), strides=False)

@@ -76,7 +76,7 @@ def test_every_plugin_draws_the_same_bits():
     assert got.tolist() == [(threefry(key, index, 0)[0] >> 8) / 2**24 for index in range(50)]
 
 
-@pytest.mark.parametrize("seed", [torch.manual_seed, lambda value: torch.tpu.manual_seed(value)], ids=["torch", "tpu"])
+@pytest.mark.parametrize("seed", [torch.manual_seed, torch.tpu.manual_seed], ids=["torch", "tpu"])
 def test_seeding_repeats_the_sequence_and_compiles_nothing(seed):
     def draws(value):
         seed(value)

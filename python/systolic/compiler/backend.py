@@ -1,0 +1,83 @@
+"""Takes graphs from Dynamo. One that needs no gradient is run as it is; any other goes through AOTAutograd."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from systolic._autoload import register
+from systolic.compiler import dynamo
+from systolic.compiler.runner import Runner, example
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_ATTENTION_BACKWARD = torch.ops.aten._scaled_dot_product_fused_attention_overrideable_backward.default
+
+
+def _needs_autograd(module: GraphModule, inputs: Sequence[Any]) -> bool:
+    tensors = [value for value in inputs if torch.is_tensor(value)]
+    if any(type(tensor) not in _PLAIN for tensor in tensors):
+        return True
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return True
+    made = (example(node) for node in module.graph.nodes if node.op != "placeholder")
+    return any(torch.is_tensor(value) and value.grad_fn is not None for value in made)
+
+
+def _attention_backward(*args: Any, **kwargs: Any) -> Any:
+    """Passes on only what the lowering reads, so that the forward op's undefined results are not saved for it."""
+    gradient, query, key, value, bias, wanted, *_, dropout, causal, seed, _ = args
+    if seed is query:
+        return NotImplemented
+    unread = query
+    return _ATTENTION_BACKWARD(
+        gradient, query, key, value, bias, wanted, *[unread] * 4, 0, 0, dropout, causal, unread, unread, **kwargs
+    )
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    """PyTorch's own, for the ops that have no lowering; most of those are gradients."""
+    from torch._decomp import core_aten_decompositions
+
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    table = {op: rule for op, rule in core_aten_decompositions().items() if not has_kernel(op.name(), "PrivateUse1")}
+    return table | {_ATTENTION_BACKWARD: _attention_backward}
+
+
+def _compile_functional(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    from functorch.compile import make_boxed_func
+
+    # These views were valid for the strides of fake tensors. Nothing in the graph is mutated, so a copy would do too.
+    aten = torch.ops.aten
+    for view in (aten.view.default, aten._unsafe_view.default):
+        for node in module.graph.find_nodes(op="call_function", target=view):
+            node.target = aten.reshape.default
+    module.recompile()
+    boxed: Callable[..., Any] = make_boxed_func(Runner(module))
+    return boxed
+
+
+class TpuBackend:
+    """`torch.compile(model, backend=TpuBackend())` is the same as `backend="tpu"`."""
+
+    def __init__(self) -> None:
+        self.__name__ = "tpu"
+
+    def __call__(
+        self, module: GraphModule, inputs: Sequence[Any], *, mode: str | None = None, options: Any = None
+    ) -> Callable[..., Any]:
+        """`mode` and `options` tune Inductor. Libraries pass them to any backend, and here they change nothing."""
+        register()
+        dynamo.adapt()
+        if not _needs_autograd(module, inputs):
+            return Runner(module)
+        from torch._dynamo.backends.common import aot_autograd
+
+        compile_both = aot_autograd(fw_compiler=_compile_functional, decompositions=_decompositions())
+        compiled: Callable[..., Any] = compile_both(module, inputs)
+        return compiled
+
+
+tpu = TpuBackend()

@@ -1,0 +1,139 @@
+"""Runs an FX graph as one program, specialised to the inputs of each call."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+from systolic import _C
+
+# For each graph. The one that was used longest ago goes first.
+MAX_SPECIALISATIONS = 128
+
+
+def example(node: Node) -> Any:
+    """The fake value that Dynamo or AOTAutograd gave the node."""
+    return node.meta.get("example_value", node.meta.get("val"))
+
+
+def _is_opaque(node: Node) -> bool:
+    """Whether a recording of the node could miss something: work off the device, or code that we cannot see into."""
+    if node.op in {"get_attr", "call_module"} or "as_strided" in str(node.target):
+        return True
+    if isinstance(node.target, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
+        namespace = getattr(node.target, "namespace", None) or str(node.target).partition(".")[0]
+        if namespace not in {"aten", "prims"}:
+            return True
+    devices = {value.device.type for value in tree_leaves(example(node)) if torch.is_tensor(value)}
+    return not devices <= {"tpu", "meta"}
+
+
+def _is_recordable(module: GraphModule) -> bool:
+    """Whether the sizes of the input tensors settle everything that the graph does."""
+    inputs = [example(node) for node in module.graph.find_nodes(op="placeholder")]
+    sizes = {
+        symbol
+        for value in inputs
+        if torch.is_tensor(value)
+        for size in (*value.shape, *value.stride())
+        if isinstance(size, torch.SymInt)
+        for symbol in size.node.expr.free_symbols
+    }
+    return all(
+        torch.is_tensor(value) or (isinstance(value, torch.SymInt) and value.node.expr.free_symbols <= sizes)
+        for value in inputs
+    ) and not any(map(_is_opaque, module.graph.nodes))
+
+
+@contextlib.contextmanager
+def _modes_unchanged() -> Iterator[None]:
+    """A graph can switch these, which a launch would not repeat. They are also put back if it stops half way."""
+
+    def modes() -> tuple[bool, bool]:
+        return torch.is_grad_enabled(), torch.is_autocast_enabled("tpu")
+
+    grad, autocast = modes()
+    try:
+        yield
+        if modes() != (grad, autocast):
+            raise RuntimeError("the graph changes the gradient or autocast mode")
+    finally:
+        torch.set_grad_enabled(grad)
+        torch.set_autocast_enabled("tpu", autocast)
+
+
+@dataclass
+class _Specialisation:
+    graph: _C.Graph
+    outputs: list[Any]  # with None in place of each tensor
+    tensor_places: list[int]
+
+    def run(self, tensors: list[torch.Tensor]) -> list[Any]:
+        outputs = self.outputs.copy()
+        for place, tensor in zip(self.tensor_places, self.graph.run(tensors), strict=True):
+            outputs[place] = tensor
+        return outputs
+
+    def reaches(self, tensors: list[torch.Tensor], views: list[torch.Tensor]) -> bool:
+        """Whether it writes to, or returns, memory that these views share, so that copies cannot stand for them."""
+        shared = {view.untyped_storage().data_ptr() for view in views}
+        return any(tensors[index].untyped_storage().data_ptr() in shared for index in self.graph.touched)
+
+
+class Runner:
+    """The graph is recorded once for each set of input sizes; after that a call is one launch and runs none of it.
+
+    Where that cannot be done (CPU work, a number that changes, a read, a large view), the graph runs on every call with
+    its ops deferred, which gives one program for each stretch between two reads.
+    """
+
+    def __init__(self, module: GraphModule) -> None:
+        self._forward = module.forward
+        self._recordable = _is_recordable(module)
+        is_tensor = [torch.is_tensor(example(node)) for node in module.graph.find_nodes(op="placeholder")]
+        self._tensor_places = [place for place, flag in enumerate(is_tensor) if flag]
+        self._number_places = [place for place, flag in enumerate(is_tensor) if not flag]
+        self._entry = functools.lru_cache(MAX_SPECIALISATIONS)(lambda *key: list[_Specialisation | None]())
+
+    def __call__(self, *inputs: Any) -> Any:
+        if self._recordable:
+            tensors = [inputs[place] for place in self._tensor_places] if self._number_places else list(inputs)
+            key, copies = _C.prepare(tensors)
+            given = tensors.copy() if copies else tensors
+            for index, copy in copies:
+                given[index] = copy
+            found = self._find(key, inputs, given) if key else None
+            if found and not (copies and found.reaches(tensors, [tensors[index] for index, _ in copies])):
+                return found.run(given)
+        outputs = []
+        _C.run_deferred(lambda: outputs.append(self._forward(*inputs)))
+        return outputs.pop()
+
+    def _find(self, key: bytes, inputs: tuple[Any, ...], tensors: list[torch.Tensor]) -> _Specialisation | None:
+        entry = self._entry(key, *(inputs[place] for place in self._number_places))
+        if not entry:
+            entry.append(self._record(list(inputs), tensors))
+        return entry[0]
+
+    def _record(self, inputs: list[Any], tensors: list[torch.Tensor]) -> _Specialisation | None:
+        outputs: list[Any] = []
+        places: list[int] = []
+
+        def trace(stand_ins: list[torch.Tensor]) -> list[torch.Tensor]:
+            for place, stand_in in zip(self._tensor_places, stand_ins, strict=True):
+                inputs[place] = stand_in
+            with _modes_unchanged():
+                results = self._forward(*inputs)
+            places.extend(place for place, result in enumerate(results) if torch.is_tensor(result))
+            outputs.extend(None if torch.is_tensor(result) else result for result in results)
+            return [results[place] for place in places]
+
+        try:
+            return _Specialisation(_C.Graph(tensors, trace), outputs, places)
+        except Exception:
+            return None  # Nothing has run. If the graph is at fault, running it for real raises the error again.

@@ -1,0 +1,159 @@
+#include "torch/graph.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include <unordered_map>
+
+#include "torch/backend.h"
+#include "torch/mode.h"
+#include "torch/tensor.h"
+
+extern "C" {
+#include "aten/capture.h"
+}
+
+namespace systolic {
+namespace {
+
+std::vector<sy_tensor> describe_all(const Inputs &inputs) {
+  std::vector<sy_tensor> described;
+  described.reserve(inputs.size());
+  for (const at::Tensor *input : inputs) described.push_back(describe(*input));
+  return described;
+}
+
+at::Tensor pack(const at::Tensor &view) {
+  const sy_tensor described = describe(view);
+  c10::DimVector strides(view.dim());
+  sy_packed_strides(&described, strides.data());
+  sy_cell *cell = nullptr;
+  check(sy_aten_pack(session().context, &described, &cell));
+  return make_tensor(own_storage(cell), view.scalar_type(), view.sizes(), strides);
+}
+
+void destroy(sy_capture *capture) {
+  if (!is_forked()) sy_capture_destroy(capture);
+}
+
+auto enter(GraphScope scope) {
+  return c10::make_scope_exit([outer = std::exchange(graph_scope, scope)] { graph_scope = outer; });
+}
+
+} // namespace
+
+Prepared prepare(Inputs inputs) {
+  if (graph_scope.capture || graph_scope.deferring) return {};
+  Prepared prepared;
+  for (size_t i = 0; i < inputs.size(); i++) {
+    if (!inputs[i]->is_privateuseone() || inputs[i]->is_conj() || inputs[i]->is_neg()) return {};
+    const sy_tensor described = describe(*inputs[i]);
+    sy_fit fit = SY_FITS;
+    check(sy_capture_fit(&described, &fit));
+    if (fit == SY_DOES_NOT_FIT) return {};
+    if (fit == SY_FITS_PACKED) prepared.packed.emplace_back(i, at::Tensor());
+  }
+  for (auto &[index, copy] : prepared.packed) {
+    copy = pack(*inputs[index]);
+    inputs[index] = &copy;
+  }
+  prepared.key.push_back(static_cast<char>(f32_precision()));
+  const auto append = [](void *key, const void *bytes, size_t count) {
+    static_cast<std::string *>(key)->append(static_cast<const char *>(bytes), count);
+  };
+  check(sy_capture_key(session().context, static_cast<int>(inputs.size()), describe_all(inputs).data(), append,
+                       &prepared.key));
+  return prepared;
+}
+
+Graph::Graph(const Inputs &inputs, const std::function<Tensors(const Tensors &)> &function)
+    : capture_(nullptr, destroy), inputs_(inputs.size()) {
+  std::vector<sy_cell *> cells(inputs_);
+  sy_capture *capture = nullptr;
+  check(sy_capture_begin(session().context, static_cast<int>(inputs_), describe_all(inputs).data(), cells.data(),
+                         &capture));
+  capture_.reset(capture);
+  Tensors stand_ins;
+  for (size_t i = 0; i < inputs_; i++) {
+    stand_ins.push_back(
+        make_tensor(own_storage(cells[i]), inputs[i]->scalar_type(), inputs[i]->sizes(), inputs[i]->strides()));
+  }
+
+  const auto scope = enter({.capture = capture});
+  const Tensors outputs = function(stand_ins);
+  for (size_t i = 0; i < inputs_; i++) {
+    const at::Tensor &after = stand_ins[i];
+    TORCH_CHECK(cell_of(after.storage()) == cells[i] && after.sizes() == inputs[i]->sizes() &&
+                    after.strides() == inputs[i]->strides() && after.storage_offset() == 0,
+                "the graph changes the sizes or the storage of an input");
+  }
+  const std::vector<sy_cell *> returned = note_outputs(stand_ins, outputs);
+  check(sy_capture_finish(capture, static_cast<int>(returned.size()), returned.data()));
+  for (size_t i = 0; i < inputs_; i++) {
+    if (sy_capture_writes(capture, static_cast<int>(i))) touched_.push_back(i);
+  }
+}
+
+std::vector<sy_cell *> Graph::note_outputs(const Tensors &stand_ins, const Tensors &outputs) {
+  std::unordered_map<const sy_cell *, size_t> storages;
+  for (size_t i = 0; i < inputs_; i++) storages.emplace(cell_of(stand_ins[i].storage()), i);
+  std::vector<sy_cell *> returned;
+  for (const at::Tensor &output : outputs) {
+    TORCH_CHECK(output.is_privateuseone() && !output.is_conj() && !output.is_neg(),
+                "the graph returns a tensor that is not plain");
+    sy_cell *cell = cell_of(output.storage());
+    const auto [entry, is_new] = storages.emplace(cell, inputs_ + returned.size());
+    if (is_new) returned.push_back(cell);
+    const bool shares = entry->second < inputs_;
+    if (shares) touched_.push_back(entry->second);
+    outputs_.push_back({entry->second, shares && output.is_same(stand_ins[entry->second]), output.scalar_type(),
+                        c10::DimVector(output.sizes()), c10::DimVector(output.strides()), output.storage_offset()});
+  }
+  made_ = returned.size();
+  return returned;
+}
+
+Tensors Graph::run(const Inputs &inputs) const {
+  TORCH_CHECK(inputs.size() == inputs_, "the graph takes ", inputs_, " tensors, not ", inputs.size());
+  session(); // fails in a forked child
+  const std::vector<sy_tensor> described = describe_all(inputs);
+  const Draw draw = next_draw(std::nullopt, sy_capture_draws(capture_.get()));
+  std::vector<sy_cell *> cells(made_);
+  const sy_replay replay = {described.data(), draw.seed, draw.number, cells.data()};
+  check(sy_capture_replay(capture_.get(), &replay));
+  std::vector<c10::Storage> made;
+  made.reserve(made_);
+  for (sy_cell *cell : cells) made.push_back(own_storage(cell));
+  for (const size_t i : touched_) {
+    if (sy_capture_writes(capture_.get(), static_cast<int>(i)) && !inputs[i]->is_inference()) {
+      inputs[i]->unsafeGetTensorImpl()->bump_version();
+    }
+  }
+
+  Tensors results;
+  results.reserve(outputs_.size());
+  for (const Output &output : outputs_) {
+    const c10::Storage &storage =
+        output.storage < inputs_ ? inputs[output.storage]->storage() : made[output.storage - inputs_];
+    results.push_back(output.is_input
+                          ? *inputs[output.storage]
+                          : make_tensor(storage, output.dtype, output.sizes, output.strides, output.offset));
+  }
+  block_if_asked();
+  return results;
+}
+
+void run_deferred(const std::function<void()> &function) {
+  if (graph_scope.capture || graph_scope.deferring) {
+    function();
+    return;
+  }
+  flush();
+  {
+    const auto scope = enter({.deferring = true});
+    function();
+  }
+  flush();
+  block_if_asked();
+}
+
+} // namespace systolic

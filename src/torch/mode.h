@@ -1,0 +1,34 @@
+// When an op's work is launched: the process's eager mode, and what a compiled graph sets for its own thread.
+#pragma once
+
+#include <atomic>
+
+#include "torch/session.h"
+
+namespace systolic {
+
+enum class EagerMode : uint8_t { DeferNever, DeferNeverAndLaunchBlocking, DeferAndFuse };
+
+inline std::atomic<EagerMode> eager_mode{EagerMode::DeferNever};
+
+struct GraphScope {
+  sy_capture *capture = nullptr; // that this thread's ops are recorded in
+  bool deferring = false;        // they run, but as one program where they can
+};
+
+inline thread_local GraphScope graph_scope;
+
+inline sy_timing current_timing() {
+  if (graph_scope.deferring) return SY_DEFER_ALL;
+  return eager_mode == EagerMode::DeferAndFuse ? SY_DEFER : SY_AT_ONCE;
+}
+
+// Call it after launching.
+inline void block_if_asked() {
+  if (eager_mode == EagerMode::DeferNeverAndLaunchBlocking && !graph_scope.capture && !graph_scope.deferring)
+    synchronize();
+}
+
+sy_precision f32_precision();
+
+} // namespace systolic

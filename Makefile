@@ -74,8 +74,8 @@ test-c: $(VENV)/requirements.txt ## Run the C tests
 test-host: install ## Run the Python tests on the host plugin
 	SYSTOLIC_PLUGIN=host $(PYTEST) $(PARALLEL) -m "not install"
 
-test-xla: install ## Run the op, device and pipeline tests on XLA's CPU plugin
-	SYSTOLIC_PLUGIN=xla-cpu $(PYTEST) $(PARALLEL) $(addprefix tests/python/,ops device pipelines)
+test-xla: install ## Run the op, device, pipeline and compile tests on XLA's CPU plugin
+	SYSTOLIC_PLUGIN=xla-cpu $(PYTEST) $(PARALLEL) $(addprefix tests/python/,ops device pipelines compile)
 
 test-install: install ## Install a wheel, an sdist and a git URL in new environments, and generate in each
 	$(PYTEST) $(foreach kind,$(INSTALLS),"tests/python/install/test_install.py::test_install[$(kind)]")

@@ -23,6 +23,7 @@ class Setup(NamedTuple):
     dtype: str
     backend: str | None = None
     channels_last: bool = False
+    fused: bool = False
 
 
 SETUPS = {
@@ -32,6 +33,8 @@ SETUPS = {
     "inductor-f32": Setup("cpu", "float32", "inductor"),
     "inductor-bf16": Setup("cpu", "bfloat16", "inductor"),
     "tpu-eager": Setup("tpu", "bfloat16"),
+    "tpu-fused": Setup("tpu", "bfloat16", fused=True),
+    "tpu-compile": Setup("tpu", "bfloat16", "tpu"),
     "tpu-f32": Setup("tpu", "float32"),
 }
 
@@ -59,6 +62,7 @@ def _serve(pipe: Connection, workload: str, setup: Setup, threads: int, cache: s
         SYSTOLIC_CACHE=cache,
         TORCHINDUCTOR_CACHE_DIR=cache,
         TORCHINDUCTOR_FREEZING="1",
+        TORCH_TPU_DEFER_AND_FUSE=str(int(setup.fused)),
         TORCH_DEVICE_BACKEND_AUTOLOAD=str(int(setup.device == "tpu")),
     )
     import torch

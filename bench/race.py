@@ -22,7 +22,15 @@ from bench.contender import SETUPS, WARM_UP_CALLS, Contender, start, usable_cpus
 
 REFERENCE = "cpu-f32"
 # 1.25 times the error of PyTorch's own bfloat16 arithmetic on the CPU.
-TOLERANCE = {"flux": 0.0085, "sd3": 0.0092, "unet": 0.0175, "vae": 0.0172, "t5": 0.0183, "narrow": 0.025}
+TOLERANCE = {
+    "flux": 0.0085,
+    "sd3": 0.0092,
+    "unet": 0.0175,
+    "vae": 0.0172,
+    "t5": 0.0183,
+    "narrow": 0.025,
+    "chain": 0.005,
+}
 F32_TOLERANCE = 1e-4
 
 

@@ -154,12 +154,12 @@ def mem_get_info(device: Device = None) -> tuple[int, int]:
 
 
 def stats() -> dict[str, int]:
-    """This process's compiles, cache_hits, launches, fallbacks, uploads and downloads so far."""
+    """This process's compiles, cache_hits, disk_hits, launches, fallbacks, uploads and downloads so far."""
     return _C.stats()
 
 
 def compiled_ops() -> dict[str, int]:
-    """How many programs each op has compiled so far. It answers why `stats()["compiles"]` grows."""
+    """How many programs each op has compiled or read from the disk cache. It answers why those counters grow."""
     return _C.compiled_ops()
 
 

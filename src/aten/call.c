@@ -74,12 +74,24 @@ static sy_error *run_at_once(sy_context *context, const sy_call *call, packed_vi
   return sy_run_request(context, &request, SY_FIND_PROGRAM, out);
 }
 
+static bool reads_table_entry(const sy_call *call) {
+  for (int i = 0; i < call->ninputs; i++) {
+    const sy_tensor *tensor = &call->args[i].tensor;
+    if (!tensor->cell || call->args[i].written || tensor->cell->stale) continue;
+    bool single = tensor->cell->bytes > sy_dtype_bytes(tensor->dtype);
+    for (int d = 0; single && d < tensor->rank; d++) single = tensor->sizes[d] == 1 || tensor->strides[d] == 0;
+    if (single) return true;
+  }
+  return false;
+}
+
 // Runs are cut by what is in them, never by when they began, so that each pass of a loop is cut alike and finds its
-// programs. A product takes the ops after it along, since those are what can be folded into it.
+// programs. A product takes the ops after it along, since those are what can be folded into it. Looking
+// up one entry of a table, such as a timestep, is how a new stage of a loop begins.
 static bool ends_run(const sy_recording *pending, const sy_call *next) {
   if (next->timing != SY_DEFER || pending->nsteps == 0) return false;
   if (pending->nsteps >= LONG_RUN && next->name == sy_steps(pending)->signature->call.name) return true;
-  return (next->op->contracts && pending->contracts) || pending->nsteps >= LONGEST_RUN ||
+  return (next->op->contracts && pending->contracts) || reads_table_entry(next) || pending->nsteps >= LONGEST_RUN ||
          pending->input_bytes > MOST_INPUT_BYTES;
 }
 

@@ -23,11 +23,9 @@ struct sy_capture {
   result *results;
   int *draws; // the place of each random key
 
-  // Until it is finished. The stand-ins have the first slots.
-  sy_recording recording;
-  int nstand_ins;
-  sy_arena scratch;
-  const sy_type **stored; // what each stand-in's original held
+  int nstand_ins;         // they have the first slots
+  const sy_type **stored; // the type of the buffer of each one's original, if it had one
+  sy_recording recording; // until it is finished
 
   sy_recipe *recipe;
   int nslots;
@@ -57,7 +55,7 @@ sy_error *sy_capture_key(sy_context *context, int count, const sy_tensor *inputs
 
 static sy_error *add_stand_in(sy_capture *capture, const sy_cell *original) {
   if (original->buffer) {
-    const sy_type *type = sy_arena_copy(&capture->scratch, &original->buffer->type, sizeof *type);
+    const sy_type *type = sy_arena_copy(&capture->arena, &original->buffer->type, sizeof *type);
     if (!type) return sy_out_of_memory();
     capture->stored[capture->nstand_ins] = type;
   }
@@ -72,7 +70,7 @@ static sy_error *add_stand_in(sy_capture *capture, const sy_cell *original) {
 static sy_error *begin(sy_capture *capture, const sy_tensor *inputs, sy_cell **stand_ins) {
   size_t count = (size_t)capture->ninputs, key_bytes = 0;
   capture->inputs = sy_arena_zalloc(&capture->arena, count * sizeof *capture->inputs);
-  capture->stored = (const sy_type **)sy_arena_zalloc(&capture->scratch, count * sizeof(sy_type *));
+  capture->stored = (const sy_type **)sy_arena_zalloc(&capture->arena, count * sizeof(sy_type *));
   if (!capture->inputs || !capture->stored) return sy_out_of_memory();
   SY_TRY(sy_flush(capture->context));
   SY_TRY(sy_key_tensors(capture->context, capture->ninputs, inputs, &key_bytes));
@@ -156,7 +154,6 @@ sy_error *sy_capture_finish(sy_capture *capture, int count, sy_cell *const *retu
   if (!error) error = prepare_feed(capture);
   if (!error) error = compile(capture);
   sy_recording_destroy(&capture->recording);
-  sy_arena_destroy(&capture->scratch);
   pthread_mutex_unlock(&capture->context->lock);
   return error;
 }
@@ -165,8 +162,21 @@ bool sy_capture_writes(const sy_capture *capture, int index) { return capture->i
 
 uint64_t sy_capture_draws(const sy_capture *capture) { return (uint64_t)capture->ndraws; }
 
+// An equal tensor may lie in a buffer of another shape, as a pipeline's first latents often do. Moving it to the shape
+// that the program takes is far cheaper than compiling the graph again.
+static sy_error *conform_inputs(const sy_capture *capture, const sy_tensor *inputs) {
+  for (int i = 0; i < capture->ninputs; i++) {
+    const sy_type *expected = capture->stored[capture->inputs[i].slot];
+    sy_cell *cell = inputs[i].cell;
+    if (expected && cell->buffer && !sy_type_equal(expected, &cell->buffer->type))
+      SY_TRY(sy_retype(capture->context, cell, expected));
+  }
+  return NULL;
+}
+
 static sy_error *launch(sy_capture *capture, const sy_replay *replay) {
   SY_TRY(sy_flush(capture->context));
+  SY_TRY(conform_inputs(capture, replay->inputs));
   const sy_feed *feed = &capture->feed;
   for (int i = 0; i < capture->ndraws; i++)
     feed->numbers[capture->draws[i]] = sy_random_key(replay->seed, replay->first_draw + (uint64_t)i);
@@ -202,7 +212,6 @@ void sy_capture_destroy(sy_capture *capture) {
   sy_recipe_release(capture->recipe);
   pthread_mutex_unlock(&capture->context->lock);
   for (int slot = 0; slot < capture->nslots; slot++) sy_cell_release(capture->feed.cells[slot]);
-  sy_arena_destroy(&capture->scratch);
   sy_arena_destroy(&capture->arena);
   free(capture);
 }

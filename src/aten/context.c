@@ -42,10 +42,12 @@ static void tally_compile(sy_context *context, const char *name) {
   tally->count++;
 }
 
+static int64_t new_programs(void) { return sy_counter_value(SY_COUNT_COMPILES) + sy_counter_value(SY_COUNT_DISK_HITS); }
+
 sy_error *sy_compile(sy_context *context, sy_lowering *l, const char *name, sy_recipe **out) {
-  int64_t compiles = sy_counter_value(SY_COUNT_COMPILES);
+  int64_t before = new_programs();
   SY_TRY(sy_lowering_close(l, context->device, name, out));
-  if (sy_counter_value(SY_COUNT_COMPILES) != compiles) tally_compile(context, name);
+  if (new_programs() != before) tally_compile(context, name);
   return NULL;
 }
 

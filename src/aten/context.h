@@ -44,7 +44,8 @@ typedef enum sy_lookup {
 
 // The recipe for a request, from the cache or newly lowered. It is borrowed until the next lookup.
 sy_error *sy_find_recipe(sy_context *context, const sy_request *request, sy_lookup lookup, sy_recipe **out);
-// The key of some tensors by themselves, in context->key. It gives each cell its slot, as a lookup does.
+// The key of some tensors by themselves, without the types of their buffers, in context->key. It gives each cell its
+// slot, as a lookup does.
 sy_error *sy_key_tensors(sy_context *context, int count, const sy_tensor *tensors, size_t *bytes);
 int64_t *sy_key_contents(int64_t *key, const sy_cell *cell); // takes up to SY_MAX_RANK + 1 words
 sy_scalar sy_random_key(uint64_t seed, uint64_t draw);
@@ -63,5 +64,7 @@ sy_error *sy_run_own(sy_context *context, const char *name, sy_lower_fn lower, i
 sy_error *sy_flush(sy_context *context);
 // Makes the cell's buffer what its tensors should see, so that it can be read or replaced.
 sy_error *sy_settle(sy_context *context, const sy_cell *cell);
+// Gives a cell that has contents a buffer of another type with the same bytes.
+sy_error *sy_retype(sy_context *context, sy_cell *cell, const sy_type *type);
 // Copies a partial view into a new cell, in its packed layout.
 sy_error *sy_pack_view(sy_context *context, const sy_tensor *tensor, sy_cell **out);

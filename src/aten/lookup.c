@@ -35,7 +35,10 @@ sy_error *sy_key_tensors(sy_context *context, int count, const sy_tensor *tensor
   SY_TRY(sy_space_reserve(&context->key, (size_t)count * ARG_WORDS, sizeof(int64_t)));
   int64_t *key = context->key.items;
   context->calls++;
-  for (int i = 0; i < count; i++) key = sy_key_contents(put_view(context, key, &tensors[i], i), tensors[i].cell);
+  for (int i = 0; i < count; i++) {
+    key = put_view(context, key, &tensors[i], i);
+    *key++ = tensors[i].cell->bytes << 1 | (tensors[i].cell->buffer != NULL);
+  }
   *bytes = (size_t)((char *)key - (char *)context->key.items);
   return NULL;
 }

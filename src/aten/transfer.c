@@ -119,6 +119,21 @@ sy_error *sy_aten_download(sy_context *context, const sy_tensor *tensor, void *p
   return transfer ? sy_transfer_finish(transfer) : error;
 }
 
+static void lower_retype(sy_lowering *l, const sy_arg *a) { sy_yield(l, sy_read(l, &a[0])); }
+
+sy_error *sy_retype(sy_context *context, sy_cell *cell, const sy_type *type) {
+  int64_t strides[SY_MAX_RANK];
+  sy_list order = sy_range(0, type->rank);
+  sy_dense_strides((sy_ints){type->rank, type->dims}, SY_VIEW(order), strides);
+  sy_arg arg = tensor_arg(&(sy_tensor){cell, type->dims, strides, 0, type->rank, type->dtype}, false);
+  sy_results results;
+  SY_TRY(sy_run_own(context, "retype_storage", lower_retype, 1, &arg, &results));
+  sy_cell_replace(cell, results.items[0].cell->buffer);
+  results.items[0].cell->buffer = NULL;
+  sy_discard_results(&results);
+  return NULL;
+}
+
 static void lower_resize(sy_lowering *l, const sy_arg *a) {
   sy_node *old = sy_read(l, &a[0]);
   sy_node *zero = sy_splat_int(sy_main(l), old->type.dtype, SY_NO_INTS, 0);

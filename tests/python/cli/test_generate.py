@@ -43,6 +43,20 @@ def test_the_picture_is_the_pipelines(generate, offload):
     assert files() == ["out.png"]
 
 
+@pytest.mark.parametrize("offload", [[], ["--offload"]])
+def test_compile_gives_the_same_picture_in_fewer_launches(generate, offload):
+    def paint(*options):
+        before = torch.tpu.stats()["launches"]
+        pixels, text, _ = generate(
+            "flux", "--prompt", "a", "--size", 32, "--seed", 1, "--dtype", "f32", *offload, *options
+        )
+        return pixels, text["compile"], torch.tpu.stats()["launches"] - before
+
+    eager, compiled = paint(), paint("--compile")
+    assert numpy.abs(eager[0] - compiled[0]).max() <= 1
+    assert (eager[1], compiled[1]) == ("no", "yes") and compiled[2] < eager[2] - 200
+
+
 def test_it_shows_progress_and_closes_with_time_and_memory(generate):
     _, _, result = generate("sd", "--prompt", "a", "--seed", 5)
     assert re.search(r"denoising.*0/2", result.err)

@@ -36,9 +36,19 @@ def test_a_graph_is_one_program_and_one_launch():
         fast(on_device)
     with counting() as second:
         got = fast(on_device)
-    assert (first["compiles"] + first["disk_hits"], first["launches"]) == (1, 1)
-    assert (second["compiles"], second["launches"], second["uploads"]) == (0, 1, 0)
+    assert (first["programs"], first["launches"]) == (1, 1)
+    assert (second["programs"], second["launches"], second["uploads"]) == (0, 1, 0)
     torch.testing.assert_close(got.cpu(), model(x))
+
+
+def test_an_input_that_is_stored_in_another_shape_shares_the_program():
+    fast, x = compiled(lambda x: x.softmax(0) * 3), noise(4, 6)
+    fast(x.to("tpu"))
+    before = torch.tpu.compiled_ops().get("graph")
+    torch.testing.assert_close(
+        fast(x.view(torch.uint8).flatten().to("tpu").view(x.dtype).view(4, 6).detach()).cpu(), x.softmax(0) * 3
+    )
+    assert torch.tpu.compiled_ops().get("graph") == before
 
 
 def test_the_backend_has_torchtpus_name_and_takes_inductors_mode():
@@ -55,7 +65,7 @@ def test_twenty_sizes_compile_once_each():
             x = torch.ones(size).to("tpu")
             with counting() as grown:
                 assert fast(x).cpu()[-1] == size * 1.25
-            assert grown["compiles"] + grown["disk_hits"] == expected
+            assert grown["programs"] == expected
 
 
 def test_the_users_own_recompile_limit_stands():
@@ -78,7 +88,7 @@ def test_dynamic_shapes_are_specialised_underneath(dynamic, graphs):
     x = noise(9, 6).to("tpu")
     with counting() as grown:
         fast(x)
-    assert (counter.frame_count, grown["compiles"], grown["launches"]) == (graphs, 0, 1)
+    assert (counter.frame_count, grown["programs"], grown["launches"]) == (graphs, 0, 1)
 
 
 @cases(
@@ -91,7 +101,7 @@ def test_a_number_that_changes_does_not_recompile(function):
     for step in range(6):
         with counting() as grown:
             agree(lambda x, scale=function(step): fast(x, scale), noise(4, 8))
-        assert grown["launches"] == 1 and (step == 0 or grown["compiles"] == 0)
+        assert grown["launches"] == 1 and (step == 0 or grown["programs"] == 0)
 
 
 @pytest.mark.parametrize("width", [8, 3000])
@@ -101,7 +111,7 @@ def test_inputs_may_be_views_at_any_offset(width):
     for row in range(9):
         with counting() as grown:
             torch.testing.assert_close(fast(table[row]).cpu(), want[row].exp() + 1)
-        assert row < 2 or grown["compiles"] == 0
+        assert row < 2 or grown["programs"] == 0
 
 
 @pytest.mark.parametrize("width", [8, 3000])
@@ -209,7 +219,7 @@ def test_changing_a_weight_takes_effect_without_compiling():
         change(model[0].weight.add_(noise(32, 2) @ noise(2, 16)).to("tpu"))
         with torch.compiler.set_stance("fail_on_recompile"), counting() as grown:
             torch.testing.assert_close(fast(x.to("tpu")).cpu(), model(x))
-        assert grown["compiles"] + grown["disk_hits"] == 0
+        assert grown["programs"] == 0
 
 
 def test_offloading_a_compiled_model_frees_its_memory():
@@ -248,6 +258,6 @@ def test_backward_graphs_compile(dynamic):
             on_device.zero_grad()
             with counting() as grown:
                 fast(x.to("tpu"), on_device).backward()
-    assert (grown["compiles"], grown["launches"]) == (0, 3)  # forward, the gradient of 1, backward
+    assert (grown["programs"], grown["launches"]) == (0, 3)  # forward, the gradient of 1, backward
     for mine, reference in zip(on_device.parameters(), model.parameters(), strict=True):
         torch.testing.assert_close(mine.grad.cpu(), reference.grad)

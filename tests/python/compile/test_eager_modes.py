@@ -52,7 +52,7 @@ def test_a_chain_is_one_launch_and_its_numbers_are_inputs(fused):
         with counting() as grown:
             got = ((x * (0.5 + step)).sin() + x).relu_().sum(0).cpu()
         torch.testing.assert_close(got, ((want * (0.5 + step)).sin() + want).relu().sum(0))
-        assert grown["launches"] == 1 and (step == 0 or grown["compiles"] == 0)
+        assert grown["launches"] == 1 and (step == 0 or grown["programs"] == 0)
 
 
 def test_deferred_ops_keep_their_order_with_transfers(fused):
@@ -86,17 +86,21 @@ def test_pending_work_and_memory_are_bounded(fused):
     with counting() as grown:
         for _ in range(3000):
             count = count * 1 + 1
-    assert 6000 / 256 <= grown["launches"] <= 6000 / 64 and grown["compiles"] <= 3
+    assert 6000 / 256 <= grown["launches"] <= 6000 / 64 and grown["programs"] <= 3
     assert count.item() == 3000
 
 
-@pytest.mark.parametrize("name", ["flux", "sd3", "sd"])
-def test_a_denoising_loop_compiles_nothing_after_its_second_step(name, fused):
+@pytest.mark.parametrize("name", ["flux", "flux2", "sd3", "sdxl"])
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_denoising_loop_compiles_nothing_after_its_second_step(name, waits, fused):
     def note(pipe, step, timestep, tensors):
-        compiles.append(torch.tpu.stats()["compiles"] + torch.tpu.stats()["disk_hits"])
+        if waits:
+            torch.tpu.synchronize()
+        compiles.append(sum(torch.tpu.compiled_ops().values()))
         return tensors
 
     compiles, want = [], small.paint(name, small.build(name, torch.float32), steps=7)
     got = small.paint(name, small.build(name, torch.float32).to("tpu"), steps=7, callback_on_step_end=note)
-    assert compiles[1:] == [compiles[1]] * (len(compiles) - 1)
+    # Unless something waits, the second step's last ops are still pending when it ends.
+    assert len(set(compiles[1 if waits else 2 :])) == 1
     assert (got.cpu() - want).abs().max() < 1e-3

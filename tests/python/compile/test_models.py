@@ -45,16 +45,18 @@ def watch_launches(module):
 
 @every_pipeline
 def test_every_model_of_a_pipeline_compiles(name):
-    pipe = small.build(name).to("tpu")
+    pipe = small.build(name)
+    want = small.paint(name, pipe)  # Transformers takes a lock on a model's first call, which Dynamo cannot trace.
+    pipe.to("tpu")
     models = [getattr(model, "decoder", model) for model in small.models(pipe)]
     for model in models:
         model.compile(**OPTIONS)
     launches, before = [watch_launches(model) for model in models], graphs()
-    assert (small.paint(name, pipe) - reference(name)).abs().max() < 1e-3
+    assert (small.paint(name, pipe) - want).abs().max() < 1e-3
     assert graphs()[1] == before[1]
-    # The second launch cuts the timestep out of the scheduler's table.
+    # A denoiser may also have its timestep cut out of a table, and its latents moved to the first step's shape.
     assert all(
-        calls and set(calls) <= ({1, 2} if model is denoiser(pipe) else {1})
+        calls and set(calls) <= ({1, 2, 3} if model is denoiser(pipe) else {1})
         for model, calls in zip(models, launches, strict=True)
     )
 
@@ -71,7 +73,7 @@ def test_a_new_size_compiles_once_and_old_ones_are_kept():
         before = graphs()[0]
         with counting() as grown:
             small.paint("flux", pipe, height=height)
-        assert graphs()[0] - before == new and (new or grown["compiles"] == 0)
+        assert graphs()[0] - before == new and (new or grown["programs"] == 0)
 
 
 def test_compiled_bf16_is_as_close_as_the_cpus_own():
@@ -85,11 +87,13 @@ def test_compiled_bf16_is_as_close_as_the_cpus_own():
 def test_repeated_blocks_with_offload(name):
     pipe = small.build(name)
     pipe.enable_model_cpu_offload()
+    if name == "sd3":  # Diffusers does not list this model's blocks
+        pipe.transformer._repeated_blocks = ["JointTransformerBlock"]
     denoiser(pipe).compile_repeated_blocks(**OPTIONS)
     for image in range(2):
         with counting() as grown:
             assert (small.paint(name, pipe) - reference(name)).abs().max() < 1e-3
-        assert image == 0 or grown["compiles"] == 0
+        assert image == 0 or grown["programs"] == 0
         assert denoiser(pipe).device.type == "cpu"
 
 

@@ -1,7 +1,9 @@
 """torch.tpu and torch.accelerator: launches, counters, memory, threads."""
 
 import gc
+import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -27,8 +29,8 @@ def test_an_op_is_one_launch_and_compiles_once():
         x * 0.5
     with counting() as later:
         results = [x * (step / 100) for step in range(50)]
-    assert (first["compiles"], first["launches"]) == (1, 1)
-    assert (later["compiles"], later["launches"], later["cache_hits"], later["downloads"]) == (0, 50, 50, 0)
+    assert (first["programs"], first["launches"]) == (1, 1)
+    assert (later["programs"], later["launches"], later["cache_hits"], later["downloads"]) == (0, 50, 50, 0)
     assert torch.equal(results[37].cpu(), x.cpu() * 0.37)
 
 
@@ -74,6 +76,18 @@ def test_memory_figures(module):
     assert module.memory_reserved() - module.memory_allocated() < 8 * MIB
     module.reset_peak_memory_stats()
     assert module.max_memory_allocated() == module.memory_allocated()
+
+
+@pytest.mark.skipif(os.environ.get("SYSTOLIC_PLUGIN", "host") != "host", reason="XLA takes minutes to compile so many")
+def test_ten_thousand_shapes_leave_memory_flat():
+    def resident_after(shapes):
+        for shape in shapes:
+            torch.ones(shape % 100 + 1, shape // 100 + 1, device="tpu").exp()
+        torch.tpu.synchronize()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    full = resident_after(range(3000))
+    assert resident_after(range(3000, 10_000)) - full < 16 * MIB
 
 
 def test_several_threads_share_the_device():

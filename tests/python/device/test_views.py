@@ -92,7 +92,7 @@ def test_a_moving_offset_stops_compiling(width):
     move(range(2))
     with counting() as grown:
         move(range(2, 30))
-    assert grown["compiles"] == 0
+    assert grown["programs"] == 0
     assert torch.equal(written.cpu(), want * 2)
 
 

@@ -61,7 +61,11 @@ def accurate(function, *inputs, roundings=1):
 
 @contextlib.contextmanager
 def counting():
-    """Gives a dict that holds, after the block, how much each of torch.tpu.stats() grew in it."""
+    """Gives a dict that holds, after the block, how much each of torch.tpu.stats() grew in it.
+
+    Its "programs" are the new ones, whether compiled or read from the disk cache that the whole run shares.
+    """
     before, grown = torch.tpu.stats(), {}
     yield grown
     grown.update({name: count - before[name] for name, count in torch.tpu.stats().items()})
+    grown["programs"] = grown["compiles"] + grown["disk_hits"]

@@ -88,7 +88,7 @@ def test_seeding_repeats_the_sequence_and_compiles_nothing(seed):
         assert torch.equal(draws(3), first)
         assert not torch.equal(draws(4), first)
     assert not torch.equal(*first)
-    assert grown["compiles"] == 0
+    assert grown["programs"] == 0
 
 
 def test_a_generator_is_private_and_its_state_can_be_restored():

@@ -30,15 +30,15 @@ def test_a_second_image_compiles_nothing(name, pipe):
     small.paint(name, pipe, prompt="blue sky", steps=5, generator=torch.Generator().manual_seed(2))
     after = torch.tpu.stats()
     assert not compiled() - ops
-    assert after["compiles"] == before["compiles"]
+    assert (after["compiles"], after["disk_hits"]) == (before["compiles"], before["disk_hits"])
     assert after["cache_hits"] > before["cache_hits"]
 
 
 def test_another_step_count_compiles_only_table_ops(name, pipe):
-    ops, before = compiled(), torch.tpu.stats()
+    ops = compiled()
     small.paint(name, pipe, steps=9)
     assert {op.removeprefix("aten::").partition(".")[0] for op in compiled() - ops} <= TABLE_OPS
-    assert torch.tpu.stats()["compiles"] - before["compiles"] <= len(TABLE_OPS)
+    assert (compiled() - ops).total() <= len(TABLE_OPS)
 
 
 def test_another_image_leaves_no_memory_behind(name, pipe):

@@ -1,4 +1,5 @@
-// The backward pass: which nodes stay lazy, where results should be written, and which products take a bias.
+// The backward pass: which nodes stay lazy, where and in what order results should be written, and which products take
+// a bias.
 #include "base/map.h"
 #include "host/compiler/lower.h"
 
@@ -15,14 +16,26 @@ static void add_consumer(sy_fact *fact, uint64_t consumer) {
   fact->nconsumers++;
 }
 
-// An expression is computed again by each loop that reads it, and for each way in which one loop reads it. That beats a
-// pass over memory up to SY_MOST_CONSUMERS times.
+static bool is_costly(const sy_compiler *c, const sy_node *node) {
+  if (sy_ops[node->op].traits & SY_CONTRACTS) return true;
+  bool pointwise = sy_is_pointwise(node);
+  if (pointwise && (node->op == SY_OP_COMPOSITE || sy_op_cost(node->op, node->type.dtype) > 1)) return true;
+  // What a broadcast repeats has been stored, if it was worth it.
+  bool lazy = pointwise || node->op == SY_OP_RESHAPE || (sy_is_view(node) && node->op != SY_OP_BROADCAST);
+  for (int i = 0; i < node->nargs && lazy; i++) {
+    if (sy_fact_of(c, node->args[i])->costly) return true;
+  }
+  return false;
+}
+
+// An expression is computed again by each loop that reads it, and for each way in which one loop reads it. For a cheap
+// one, that beats a pass over memory up to SY_MOST_CONSUMERS times.
 static void pass_consumers(sy_compiler *c, const sy_node *node) {
   sy_fact *fact = sy_fact_of(c, node);
   bool moves = sy_is_view(node);
   bool free_of_cost = moves || node->op == SY_OP_RESHAPE || (node->op == SY_OP_CONVERT && !narrows(node));
   bool lazy = free_of_cost || sy_is_pointwise(node);
-  fact->shared = lazy && !free_of_cost && fact->nconsumers > SY_MOST_CONSUMERS;
+  fact->shared = lazy && !free_of_cost && fact->nconsumers > (fact->costly ? 1 : SY_MOST_CONSUMERS);
   for (int i = 0; i < node->nargs; i++) {
     sy_fact *operand = sy_fact_of(c, node->args[i]);
     if (!lazy || fact->shared) {
@@ -66,7 +79,7 @@ static const sy_view *strided_home(sy_compiler *c, const sy_node *node) {
   sy_fact *fact = sy_fact_of(c, node);
   int64_t strides[SY_MAX_RANK];
   if (!fact->home || !sy_layout_fit(&fact->home->layout, sy_dims(node), strides)) {
-    fact->home = keep(c, sy_temporary(c, node->type.dtype, sy_type_count(&node->type)));
+    fact->home = keep(c, sy_ordered_temporary(c, node));
   }
   return fact->home;
 }
@@ -82,18 +95,46 @@ static void pass_home_to_parts(sy_compiler *c, const sy_node *node) {
   }
 }
 
-static void pass_home_through_transpose(sy_compiler *c, const sy_node *node) {
+static const sy_layout *row_major(sy_compiler *c, const sy_node *node) {
+  sy_layout *layout = SY_NEW(c, sy_layout, 1);
+  *layout = sy_layout_line(sy_type_count(&node->type), 1);
+  return layout;
+}
+
+static void pass_through_transpose(sy_compiler *c, const sy_node *node) {
+  const sy_fact *fact = sy_fact_of(c, node);
   int64_t inverse[SY_MAX_RANK];
   for (int d = 0; d < node->type.rank; d++) inverse[node->attrs[SY_DIMS].v[d]] = d;
   sy_move move = sy_move_transpose(&node->type, (sy_ints){node->type.rank, inverse});
-  offer_home(c, node->args[0], sy_fact_of(c, node)->home, &move);
+  offer_home(c, node->args[0], fact->home, &move);
+  if (!fact->order) return;
+  sy_view view = {.dtype = node->type.dtype, .layout = *fact->order};
+  if (sy_view_move(c, &view, &move)) sy_fact_of(c, node->args[0])->order = &keep(c, view)->layout;
+}
+
+// Whether the node's kernel wants operand i in row-major order.
+static bool reads_rows(const sy_node *node, int i) {
+  if (node->op != SY_OP_DOT) return node->op == SY_OP_COMPOSITE && !sy_is_pointwise(node);
+  return i == 0 && sy_ints_contain(node->attrs[SY_DOT_LHS_CONTRACT], node->args[0]->type.rank - 1);
+}
+
+// The earliest user has the last word, since that is the one that brings a value into memory.
+static void pass_order(sy_compiler *c, const sy_node *node) {
+  const sy_layout *order = sy_fact_of(c, node)->order;
+  bool keeps_order = order && (node->op == SY_OP_RESHAPE || sy_is_pointwise(node));
+  for (int i = 0; i < node->nargs; i++) {
+    const sy_node *operand = node->args[i];
+    if (reads_rows(node, i)) sy_fact_of(c, operand)->order = row_major(c, operand);
+    if (keeps_order && sy_type_count(&operand->type) == sy_type_count(&node->type))
+      sy_fact_of(c, operand)->order = order;
+  }
 }
 
 static void pass_home(sy_compiler *c, const sy_node *node) {
   sy_fact *fact = sy_fact_of(c, node);
   switch (node->op) {
   case SY_OP_RESHAPE: offer_home(c, node->args[0], fact->home, NULL); break;
-  case SY_OP_TRANSPOSE: pass_home_through_transpose(c, node); break;
+  case SY_OP_TRANSPOSE: pass_through_transpose(c, node); break;
   case SY_OP_CONCATENATE: pass_home_to_parts(c, node); break;
   case SY_OP_PAD: strided_home(c, node); break;
   case SY_OP_DYNAMIC_UPDATE_SLICE: offer_home(c, node->args[0], strided_home(c, node), NULL); break;
@@ -122,6 +163,7 @@ void sy_analyze(sy_compiler *c, const sy_func *func, const sy_view *results) {
     fact->uses++;
     fact->home = &results[i];
   }
+  for (int id = 0; id < func->nnodes; id++) c->facts[id].costly = is_costly(c, func->nodes[id]);
   for (int id = func->nnodes - 1; id >= 0; id--) {
     const sy_node *node = func->nodes[id];
     c->facts[id].live = c->facts[id].uses > 0;
@@ -134,9 +176,11 @@ void sy_analyze(sy_compiler *c, const sy_func *func, const sy_view *results) {
     // A result is stored as soon as it is known, and its other users load it.
     if (returned[id]) {
       fact->nconsumers = 0;
+      fact->order = row_major(c, node);
       add_consumer(fact, (uint64_t)id);
     }
     pass_consumers(c, node);
+    pass_order(c, node);
     pass_home(c, node);
     if (node->op == SY_OP_ADD && sy_is_kernel_dtype(node->type.dtype)) find_product(c, node);
   }

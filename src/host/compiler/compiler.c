@@ -15,27 +15,36 @@ void *sy_compiler_alloc(sy_compiler *c, sy_arena *arena, size_t bytes) {
   return memory;
 }
 
-sy_step *sy_emit(sy_compiler *c, sy_step_fn run, const void *params, int nwritten, int noperands, double nanoseconds) {
+const void *sy_keep(sy_compiler *c, const void *data, size_t bytes) {
+  void *kept = sy_map_find(&c->kept, data, bytes);
+  if (kept) return kept;
+  kept = memcpy(SY_KEEP(c, char, bytes), data, bytes);
+  sy_error *error = sy_map_put(&c->kept, data, bytes, kept);
+  if (error) sy_compiler_fail(c, error);
+  return kept;
+}
+
+sy_step *sy_emit(sy_compiler *c, sy_step_fn run, const void *params, size_t params_bytes, int nwritten, int noperands,
+                 double nanoseconds) {
   if (noperands > SY_MAX_OPERANDS) {
     sy_compiler_fail(c, sy_errorf(SY_UNIMPLEMENTED, "one op works on %d arrays, and the host plugin's limit is %d",
                                   noperands, SY_MAX_OPERANDS));
   }
-  sy_step *step = SY_KEEP(c, sy_step, 1);
-  *step = (sy_step){run, params, noperands, nwritten, .operands = SY_KEEP(c, sy_address, noperands)};
+  sy_step *step = SY_NEW(c, sy_step, 1);
+  *step = (sy_step){run, params, params_bytes, noperands, nwritten, .operands = SY_NEW(c, sy_address, noperands)};
   if (c->last_step) {
     c->last_step->next = step;
   } else {
-    c->plan->steps = step;
+    c->steps = step;
   }
   c->last_step = step;
-  c->plan->nsteps++;
   c->plan->nanoseconds += 50 + nanoseconds;
   return step;
 }
 
 sy_view sy_temporary(sy_compiler *c, sy_dtype dtype, int64_t count) {
   if (count > INT64_MAX / 64) sy_compiler_fail(c, sy_errorf(SY_EXHAUSTED, "an intermediate array is too large"));
-  sy_region *region = SY_KEEP(c, sy_region, 1);
+  sy_region *region = SY_NEW(c, sy_region, 1);
   region->slot = c->plan->nparams + c->plan->nresults;
   region->bytes = count * sy_dtype_bytes(dtype);
   region->temporary = true;

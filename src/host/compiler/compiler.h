@@ -7,13 +7,15 @@
 
 #include <setjmp.h>
 
+#include "base/map.h"
 #include "host/compiler/step.h"
 
 typedef struct sy_compiler {
   const sy_machine *machine;
   sy_plan *plan;
   sy_arena arena;
-  sy_step *last_step;
+  sy_map kept; // what sy_keep has put into the plan, by its bytes
+  sy_step *steps, *last_step;
   struct sy_fact *facts; // for each node of the function
   int visit;             // the number of the latest walk over an expression
   sy_error *error;
@@ -25,9 +27,12 @@ _Noreturn void sy_compiler_fail(sy_compiler *c, sy_error *error);
 void *sy_compiler_alloc(sy_compiler *c, sy_arena *arena, size_t bytes);
 #define SY_NEW(c, type, count) ((type *)sy_compiler_alloc(c, &(c)->arena, sizeof(type) * (size_t)(count)))
 #define SY_KEEP(c, type, count) ((type *)sy_compiler_alloc(c, &(c)->plan->arena, sizeof(type) * (size_t)(count)))
+// A copy in the plan. Equal contents share one, so a model's repeated blocks take the memory, and the cache, of one.
+const void *sy_keep(sy_compiler *c, const void *data, size_t bytes);
 
-// The caller fills in the operands.
-sy_step *sy_emit(sy_compiler *c, sy_step_fn run, const void *params, int nwritten, int noperands, double nanoseconds);
+// The caller fills in the operands, and may go on changing *params.
+sy_step *sy_emit(sy_compiler *c, sy_step_fn run, const void *params, size_t params_bytes, int nwritten, int noperands,
+                 double nanoseconds);
 sy_view sy_temporary(sy_compiler *c, sy_dtype dtype, int64_t count); // dense
 sy_address sy_scratch(sy_compiler *c, size_t bytes);
 // How many of `items` go into one tile of the thread pool, if together they take about this long.
@@ -81,6 +86,7 @@ const void *sy_expr_scalar(const sy_expr *x);                                  /
 // The distinct nodes under the roots, operands first. Sets each one's `index` to its place in the list.
 sy_exprs sy_expr_nodes(sy_compiler *c, int nroots, sy_expr *const *roots);
 
+int sy_op_cost(sy_op op, sy_dtype dtype); // in passes of a simple primitive
 bool sy_is_pointwise(const sy_node *node);
 sy_expr *sy_expr_op(sy_compiler *c, const sy_node *node, sy_expr *const *args);
 // Applies a region on scalars to whole arrays. Gives the expression of each of its nodes, by id.
@@ -115,6 +121,8 @@ sy_view sy_materialize(sy_compiler *c, sy_value *x, sy_dtype dtype); // always i
 sy_view sy_view_of(sy_compiler *c, sy_value *x, sy_dtype dtype);
 sy_view sy_dense_view_of(sy_compiler *c, sy_value *x, sy_dtype dtype);
 sy_view sy_strided_view_of(sy_compiler *c, sy_value *x, sy_dtype dtype, int64_t *strides); // one for each dimension
+// A temporary for x, with its dimensions in the order of the first whole array that x reads.
+sy_view sy_temporary_as_read(sy_compiler *c, const sy_value *x, sy_dtype dtype);
 sy_dtype sy_stored_dtype(const sy_value *x); // its type, or the narrower one that it is in memory with
 
 void sy_store(sy_compiler *c, const sy_view *to, sy_expr *x);

@@ -95,8 +95,9 @@ static void norm_operands(sy_compiler *c, const sy_node *node, sy_address *opera
   if (node->nresults > 1) operands[RSTD] = statistic(c, node, node->nresults - 1);
 }
 
-static void emit_norm(sy_compiler *c, const sy_node *node, sy_step_fn run, const void *params, sy_address *operands) {
-  sy_step *step = sy_emit(c, run, params, IN, NORM_OPERANDS, 0.4 * (double)sy_type_count(&node->type));
+static void emit_norm(sy_compiler *c, const sy_node *node, sy_step_fn run, const void *params, size_t bytes,
+                      sy_address *operands) {
+  sy_step *step = sy_emit(c, run, params, bytes, IN, NORM_OPERANDS, 0.4 * (double)sy_type_count(&node->type));
   memcpy(step->operands, operands, NORM_OPERANDS * sizeof *operands);
 }
 
@@ -112,7 +113,7 @@ static void run_rows(const sy_machine *machine, const void *params, char *const 
 
 static void lower_rows(sy_compiler *c, const sy_node *node, sy_row_op op) {
   sy_value *x = sy_operand(c, node, 0);
-  sy_rows *rows = SY_KEEP(c, sy_rows, 1);
+  sy_rows *rows = SY_NEW(c, sy_rows, 1);
   *rows = (sy_rows){op, sy_stored_dtype(x), .length = node->type.dims[node->type.rank - 1],
                     .epsilon = (float)sy_node_setting(node, "epsilon", 0)};
   int64_t count = sy_type_count(&node->type);
@@ -134,7 +135,7 @@ static void lower_rows(sy_compiler *c, const sy_node *node, sy_row_op op) {
   sy_address operands[NORM_OPERANDS] = {[OUT] = out.at, [IN] = in.at};
   norm_operands(c, node, operands, (sy_dtype *[]){&rows->weight_dtype, &rows->bias_dtype});
   operands[SCRATCH] = sy_scratch(c, sy_rows_scratch(c->machine, rows));
-  emit_norm(c, node, run_rows, rows, operands);
+  emit_norm(c, node, run_rows, rows, sizeof *rows, operands);
 }
 
 static void lower_layer_norm(sy_compiler *c, const sy_node *node) { lower_rows(c, node, SY_ROW_LAYER_NORM); }
@@ -152,7 +153,7 @@ static void run_group_norm(const sy_machine *machine, const void *params, char *
 
 static void lower_group_norm(sy_compiler *c, const sy_node *node) {
   bool last = is_set(node, "channels_last");
-  sy_group_norm *norm = SY_KEEP(c, sy_group_norm, 1);
+  sy_group_norm *norm = SY_NEW(c, sy_group_norm, 1);
   *norm = (sy_group_norm){.dtype = node->type.dtype,
                           .batch = node->type.dims[0],
                           .channels = node->type.dims[last ? 2 : 1],
@@ -164,7 +165,7 @@ static void lower_group_norm(sy_compiler *c, const sy_node *node) {
   operands[IN] = sy_dense_view_of(c, sy_operand(c, node, 0), norm->dtype).at;
   norm_operands(c, node, operands, (sy_dtype *[]){&norm->weight_dtype, &norm->bias_dtype});
   operands[SCRATCH] = sy_scratch(c, sy_group_norm_scratch(c->machine, norm));
-  emit_norm(c, node, run_group_norm, norm, operands);
+  emit_norm(c, node, run_group_norm, norm, sizeof *norm, operands);
 }
 
 static void run_attention(const sy_machine *machine, const void *params, char *const *operands) {
@@ -174,7 +175,7 @@ static void run_attention(const sy_machine *machine, const void *params, char *c
 
 static void lower_attention(sy_compiler *c, const sy_node *node) {
   const int64_t *q = node->args[0]->type.dims, *v = node->args[2]->type.dims;
-  sy_attention *a = SY_KEEP(c, sy_attention, 1);
+  sy_attention *a = SY_NEW(c, sy_attention, 1);
   *a = (sy_attention){.dtype = node->type.dtype,
                       .bias_dtype = sy_stored_dtype(sy_operand(c, node, node->nargs - 1)),
                       .batch = q[0],
@@ -195,7 +196,8 @@ static void lower_attention(sy_compiler *c, const sy_node *node) {
   }
   operands[2] = sy_scratch(c, sy_attention_scratch(c->machine, a));
   double scores = (double)sy_product(3, q) * (double)a->keys;
-  sy_step *step = sy_emit(c, run_attention, a, 3, 7, scores * (0.5 + 0.02 * (double)(a->depth + a->value_depth)));
+  sy_step *step =
+      sy_emit(c, run_attention, a, sizeof *a, 3, 7, scores * (0.5 + 0.02 * (double)(a->depth + a->value_depth)));
   memcpy(step->operands, operands, sizeof operands);
 }
 

@@ -1,5 +1,6 @@
 // convolution as one call of its kernel, with its bias and its narrowing. What the kernel does not take (integers,
 // batch groups, more than three spatial dimensions) is a matrix product over a copy of the windows.
+#include "host/compiler/epilogue.h"
 #include "host/compiler/lower.h"
 
 static sy_value permuted(sy_compiler *c, sy_value x, sy_ints order) {
@@ -77,15 +78,34 @@ static bool is_channel_bias(const sy_node *node, const sy_expr *bias) {
 }
 
 static void run_conv(const sy_machine *machine, const void *params, char *const *operands) {
-  sy_conv_run(machine, params, operands[0], operands[2], operands[3], operands[4], operands[1]);
+  sy_conv_run(machine, params, operands[SY_PRODUCT_OUT], operands[SY_PRODUCT_LEFT], operands[SY_PRODUCT_RIGHT],
+              operands[SY_PRODUCT_BIAS], operands[SY_PRODUCT_SCRATCH]);
+}
+
+static void run_conv_into(const sy_machine *machine, const void *params, const sy_epilogue *epilogue,
+                          char *const *operands) {
+  sy_conv_run_into(machine, params, epilogue, operands[SY_PRODUCT_LEFT], operands[SY_PRODUCT_RIGHT],
+                   operands[SY_PRODUCT_BIAS], operands[SY_PRODUCT_SCRATCH]);
+}
+
+// The neighbours in the output that one group computes: its channels if those are innermost, or else the positions.
+static int64_t line_of(const sy_conv *conv) {
+  bool channels_last = conv->out_strides[1] == 1;
+  return channels_last ? conv->out_channels / conv->groups : sy_product(SY_CONV_SPATIAL_DIMS, conv->out_sizes);
 }
 
 // Clears finish->bias if it has been added.
 static sy_expr *convolve_by_kernel(sy_compiler *c, const sy_node *node, sy_finish *finish) {
   sy_value *x = sy_operand(c, node, 0), *weight = sy_operand(c, node, 1);
-  sy_conv *conv = SY_KEEP(c, sy_conv, 1);
+  sy_conv *conv = SY_NEW(c, sy_conv, 1);
   conv->dtype = sy_factor_dtype(x, weight, node->type.dtype);
   describe_window(node, conv);
+  // The kernel takes any order, so a computed input keeps the one that it has.
+  if (x->expr->kind == SY_EXPR_CALL && !x->expr->uniform && conv->dtype == sy_stored_dtype(x)) {
+    sy_view stored = sy_temporary_as_read(c, x, conv->dtype);
+    sy_store(c, &stored, x->expr);
+    x->expr = sy_expr_load(c, &stored);
+  }
   int64_t strides[SY_MAX_RANK];
   sy_view in = sy_strided_view_of(c, x, conv->dtype, strides);
   arrange(&x->type, strides, node->attrs[SY_CONV_INPUT_DIMS], conv->in_strides, conv->in_sizes);
@@ -107,12 +127,14 @@ static sy_expr *convolve_by_kernel(sy_compiler *c, const sy_node *node, sy_finis
 
   double products =
       (double)sy_type_count(&node->type) * (double)sy_type_count(&weight->type) / (double)conv->out_channels;
-  sy_step *step = sy_emit(c, run_conv, conv, 2, 5, 0.04 * products);
-  step->operands[0] = out.at;
-  step->operands[1] = sy_scratch(c, sy_conv_scratch(c->machine, conv));
-  step->operands[2] = in.at;
-  step->operands[3] = filters.at;
-  step->operands[4] = bias_at;
+  sy_step *step = sy_emit(c, run_conv, conv, sizeof *conv, SY_PRODUCT_LEFT, SY_PRODUCT_OPERANDS, 0.04 * products);
+  step->operands[SY_PRODUCT_OUT] = out.at;
+  step->operands[SY_PRODUCT_SCRATCH] = sy_scratch(c, sy_conv_scratch(c->machine, conv));
+  step->operands[SY_PRODUCT_LEFT] = in.at;
+  step->operands[SY_PRODUCT_RIGHT] = filters.at;
+  step->operands[SY_PRODUCT_BIAS] = bias_at;
+  if (sy_is_kernel_dtype(conv->dtype))
+    sy_offer_sums(c, step, (sy_product_sums){run_conv_into, conv->out_dtype, line_of(conv)});
   sy_expr *result = sy_expr_load(c, &out);
   return flexible ? result : sy_expr_as(c, result, node->type.dtype);
 }

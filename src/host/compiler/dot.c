@@ -1,4 +1,5 @@
 // dot_general as one call of the GEMM kernel, with its bias and its narrowing.
+#include "host/compiler/epilogue.h"
 #include "host/compiler/lower.h"
 
 // Rows that lie in runs shorter than this are copied together, not multiplied run by run.
@@ -79,22 +80,31 @@ static bool orient(sy_gemm *gemm, bool *swapped) {
 }
 
 static void run_gemm(const sy_machine *machine, const void *params, char *const *operands) {
-  sy_gemm_run(machine, params, operands[0], operands[2], operands[3], operands[4], operands[1]);
+  sy_gemm_run(machine, params, operands[SY_PRODUCT_OUT], operands[SY_PRODUCT_LEFT], operands[SY_PRODUCT_RIGHT],
+              operands[SY_PRODUCT_BIAS], operands[SY_PRODUCT_SCRATCH]);
+}
+
+static void run_gemm_into(const sy_machine *machine, const void *params, const sy_epilogue *epilogue,
+                          char *const *operands) {
+  sy_gemm_run_into(machine, params, epilogue, operands[SY_PRODUCT_LEFT], operands[SY_PRODUCT_RIGHT],
+                   operands[SY_PRODUCT_BIAS], operands[SY_PRODUCT_SCRATCH]);
 }
 
 static bool try_gemm(sy_compiler *c, const matrix *matrices, const sy_type *type, sy_gemm gemm) {
   bool swapped;
   if (!describe(matrices, type->dims[0], type->dims[1], &gemm) || !orient(&gemm, &swapped)) return false;
-  sy_gemm *kept = SY_KEEP(c, sy_gemm, 1);
+  sy_gemm *kept = SY_NEW(c, sy_gemm, 1);
   *kept = gemm;
   // Few rows are bound by reading the right factor.
   double products = (double)sy_type_count(type) / (double)gemm.m * (double)(gemm.m + 4) * (double)gemm.k;
-  sy_step *step = sy_emit(c, run_gemm, kept, 2, 5, products * (sy_is_kernel_dtype(gemm.a.dtype) ? 0.02 : 0.2));
-  step->operands[0] = matrices[C].view.at;
-  step->operands[1] = sy_scratch(c, sy_gemm_scratch(c->machine, kept));
-  step->operands[2] = matrices[swapped ? B : A].view.at;
-  step->operands[3] = matrices[swapped ? A : B].view.at;
-  if (gemm.has_bias) step->operands[4] = matrices[BIAS].view.at;
+  sy_step *step = sy_emit(c, run_gemm, kept, sizeof gemm, SY_PRODUCT_LEFT, SY_PRODUCT_OPERANDS,
+                          products * (sy_is_kernel_dtype(gemm.a.dtype) ? 0.02 : 0.2));
+  step->operands[SY_PRODUCT_OUT] = matrices[C].view.at;
+  step->operands[SY_PRODUCT_SCRATCH] = sy_scratch(c, sy_gemm_scratch(c->machine, kept));
+  step->operands[SY_PRODUCT_LEFT] = matrices[swapped ? B : A].view.at;
+  step->operands[SY_PRODUCT_RIGHT] = matrices[swapped ? A : B].view.at;
+  if (gemm.has_bias) step->operands[SY_PRODUCT_BIAS] = matrices[BIAS].view.at;
+  if (sy_is_kernel_dtype(gemm.a.dtype)) sy_offer_sums(c, step, (sy_product_sums){run_gemm_into, gemm.c.dtype, gemm.n});
   return true;
 }
 

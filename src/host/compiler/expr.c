@@ -32,9 +32,9 @@ sy_expr *sy_expr_load(sy_compiler *c, const sy_view *view) {
 }
 
 sy_expr *sy_expr_constant(sy_compiler *c, sy_dtype dtype, int64_t count, const void *elements) {
-  sy_region *region = SY_KEEP(c, sy_region, 1);
+  sy_region *region = SY_NEW(c, sy_region, 1);
   region->bytes = count * sy_dtype_bytes(dtype);
-  region->constant = memcpy(SY_KEEP(c, char, region->bytes), elements, (size_t)region->bytes);
+  region->constant = sy_keep(c, elements, (size_t)region->bytes);
   return sy_expr_load(c, &(sy_view){{.region = region}, dtype, sy_layout_line(count, 1)});
 }
 
@@ -86,7 +86,7 @@ sy_expr *sy_expr_bitcast(sy_compiler *c, sy_expr *x, sy_dtype dtype) {
   return sy_expr_call(c, copies[sy_dtype_bytes(dtype)], dtype, 1, &x);
 }
 
-static int cost_of(sy_op op, sy_dtype dtype) {
+int sy_op_cost(sy_op op, sy_dtype dtype) {
   bool transcendental = (op >= SY_OP_EXP && op <= SY_OP_TAN) || op == SY_OP_POWER || op == SY_OP_ATAN2;
   if (transcendental) return dtype == SY_F32 ? 8 : 200;
   if (op == SY_OP_REMAINDER || (op == SY_OP_DIVIDE && !sy_is_float(dtype))) return 50;
@@ -97,7 +97,7 @@ sy_expr *sy_expr_arithmetic(sy_compiler *c, sy_op op, sy_expr *a, sy_expr *b) {
   sy_dtype dtype = sy_compute_dtype(a->dtype);
   sy_expr *args[] = {sy_expr_as(c, a, dtype), b ? sy_expr_as(c, b, dtype) : NULL};
   sy_expr *x = sy_expr_call(c, sy_vector_arithmetic(c->machine->kernels, op, dtype), dtype, b ? 2 : 1, args);
-  x->cost = cost_of(op, dtype);
+  x->cost = sy_op_cost(op, dtype);
   return x;
 }
 

@@ -116,11 +116,11 @@ sy_expr *sy_fold(sy_compiler *c, sy_op op, sy_expr *x, int64_t results, int64_t 
   sy_view out = home && home->dtype == dtype && home->layout.n < SY_MAX_RANK ? *home : sy_temporary(c, dtype, results);
   sy_view spread = out;
   sy_layout_push(&spread.layout, length, 0);
-  fold *f = SY_KEEP(c, fold, 1);
+  fold *f = SY_NEW(c, fold, 1);
   f->along = sy_vector_fold(c->machine->kernels, op, dtype);
   f->across = sy_vector_arithmetic(c->machine->kernels, op, dtype);
   const sy_nest *nest = &f->nest;
-  sy_step *step = sy_nest_emit(c, &f->nest, 1, &spread, &x, run_fold);
+  sy_step *step = sy_nest_emit(c, &f->nest, sizeof *f, 1, &spread, &x, run_fold);
   f->groups = sy_product(nest->nkept, nest->grid);
   f->length = sy_product(nest->rank - nest->nkept, nest->grid + nest->nkept);
   f->groups_per_tile = sy_items_per_tile(f->groups, nest->nanoseconds);

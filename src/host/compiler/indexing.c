@@ -161,14 +161,14 @@ void sy_lower_gather(sy_compiler *c, const sy_node *node) {
   sy_dtype dtype = x->expr->kind == SY_EXPR_LOAD ? x->expr->dtype : sy_stored_dtype(x);
   int64_t strides[SY_MAX_RANK];
   sy_view table = sy_strided_view_of(c, x, dtype, strides);
-  walk *w = SY_KEEP(c, walk, 1);
+  walk *w = SY_NEW(c, walk, 1);
   sy_view indices = plan_indices(c, node, 1, strides, w);
   plan_window(node, strides, &node->type, w);
   w->window.element_bytes = sy_dtype_bytes(dtype);
   sy_copy_simplify(&w->window);
   w->per_tile = sy_items_per_tile(w->count, walk_nanoseconds(w));
   sy_view out = dtype == node->type.dtype ? sy_dense_home(c, node) : sy_temporary(c, dtype, sy_type_count(&node->type));
-  sy_step *step = sy_emit(c, run_gather, w, 1, 3, walk_nanoseconds(w));
+  sy_step *step = sy_emit(c, run_gather, w, sizeof *w, 1, 3, walk_nanoseconds(w));
   step->operands[0] = out.at;
   step->operands[1] = table.at;
   step->operands[2] = indices.at;
@@ -263,7 +263,7 @@ void sy_lower_scatter(sy_compiler *c, const sy_node *node) {
   }
   const sy_type *updates = &node->args[n + 1]->type;
   if (sy_type_count(updates) == 0) return;
-  scatter *s = SY_KEEP(c, scatter, 1);
+  scatter *s = SY_NEW(c, scatter, 1);
   s->n = n;
   plan_combiner(c, node, s);
   int64_t strides[SY_MAX_RANK];
@@ -273,6 +273,6 @@ void sy_lower_scatter(sy_compiler *c, const sy_node *node) {
   s->walk.window.element_bytes = s->widths[0];
   sy_copy_turn_around(&s->walk.window);
   sy_copy_simplify(&s->walk.window);
-  sy_step *step = sy_emit(c, run_scatter, s, n, 2 * n + 1, 2 * walk_nanoseconds(&s->walk));
+  sy_step *step = sy_emit(c, run_scatter, s, sizeof *s, n, 2 * n + 1, 2 * walk_nanoseconds(&s->walk));
   memcpy(step->operands, operands, (size_t)step->noperands * sizeof *operands);
 }

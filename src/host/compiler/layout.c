@@ -30,6 +30,17 @@ bool sy_layout_equal(const sy_layout *a, const sy_layout *b) {
   return a->n == b->n && !memcmp(a->sizes, b->sizes, bytes) && !memcmp(a->strides, b->strides, bytes);
 }
 
+bool sy_layout_is_permutation(const sy_layout *layout) {
+  int64_t inner = 1;
+  for (int placed = 0; placed < layout->n; placed++) {
+    int i = 0;
+    while (i < layout->n && layout->strides[i] != inner) i++;
+    if (i == layout->n) return false;
+    inner *= layout->sizes[i];
+  }
+  return true;
+}
+
 bool sy_layout_split(const sy_layout *layout, sy_ints dims, sy_layout *parts) {
   int factor = -1;
   int64_t left = 1;

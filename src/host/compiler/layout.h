@@ -16,6 +16,7 @@ sy_layout sy_layout_line(int64_t size, int64_t stride);
 bool sy_layout_push(sy_layout *layout, int64_t size, int64_t stride); // a new innermost factor; false if it is full
 bool sy_layout_append(sy_layout *layout, const sy_layout *inner);
 bool sy_layout_equal(const sy_layout *a, const sy_layout *b);
+bool sy_layout_is_permutation(const sy_layout *layout); // it fills a dense array, in any order
 
 static inline bool sy_layout_is_dense(const sy_layout *layout) {
   return layout->n == 0 || (layout->n == 1 && layout->strides[0] == 1);

@@ -102,7 +102,7 @@ static void run_loop(const sy_machine *machine, const void *params, char *const 
 
 // If the second store fills the gaps of the first, makes the first one's copy write both registers.
 static bool zip_stores(sy_compiler *c, sy_nest *nest, const sy_view *to) {
-  sy_port *first = &nest->ports[0];
+  const sy_port *first = &nest->ports[0];
   sy_address beside = to[0].at;
   beside.offset += first->width;
   if (to[0].at.region != to[1].at.region || to[0].dtype != to[1].dtype || !sy_same_offset(&beside, &to[1].at) ||
@@ -111,28 +111,32 @@ static bool zip_stores(sy_compiler *c, sy_nest *nest, const sy_view *to) {
     return false;
   }
   const int32_t *places = nest->routine.places;
+  size_t bytes = (size_t)nest->nports * sizeof *first;
+  sy_port *ports = memcpy(SY_NEW(c, sy_port, nest->nports), first, bytes);
   for (int shape = 0; shape < SY_BLOCK_SHAPES; shape++) {
     if (!first->copies[shape]) continue;
-    sy_copy *both = SY_KEEP(c, sy_copy, 1);
+    sy_copy *both = SY_NEW(c, sy_copy, 1);
     *both = *first->copies[shape];
     both->sizes[both->rank] = 2;
     both->from_strides[both->rank] = (places[nest->ports[1].cell] - places[first->cell]) / first->width;
     both->to_strides[both->rank++] = 1;
     sy_copy_simplify(both);
-    first->copies[shape] = both;
+    ports->copies[shape] = sy_keep(c, both, sizeof *both);
   }
+  nest->ports = sy_keep(c, ports, bytes);
   return true;
 }
 
 void sy_store_all(sy_compiler *c, int count, const sy_view *to, sy_expr *const *from) {
   sy_expr **roots = SY_NEW(c, sy_expr *, count);
   for (int i = 0; i < count; i++) roots[i] = sy_expr_as(c, from[i], to[i].dtype);
-  loop *l = SY_KEEP(c, loop, 1);
-  sy_nest_emit(c, &l->nest, count, to, roots, run_loop);
+  loop *l = SY_NEW(c, loop, 1);
+  sy_step *step = sy_nest_emit(c, &l->nest, sizeof *l, count, to, roots, run_loop);
   l->blocks = sy_product(l->nest.rank, l->nest.grid);
   l->blocks_per_tile = sy_items_per_tile(l->blocks, l->nest.nanoseconds);
   l->tiles = sy_ceil_div(l->blocks, l->blocks_per_tile);
   bool straight = count == 1 && l->nest.ports->kind == SY_PORT_DIRECT && l->nest.routine.nvectors > 0;
+  if (count == 1 && step->layouts && l->nest.routine.nvectors > 0) step->loop = &l->nest;
   l->nwrites = straight ? 0 : count == 2 && zip_stores(c, &l->nest, to) ? 1 : count;
 }
 
@@ -171,10 +175,11 @@ static bool emit_copy(sy_compiler *c, const sy_view *to, const sy_expr *load) {
   sy_copy_simplify(&copy);
   int64_t bytes = count * copy.element_bytes;
   bool short_run = same_layout && sy_layout_is_dense(&to->layout) && bytes <= SHORT_RUN;
-  plain_copy *plain = SY_KEEP(c, plain_copy, 1);
+  plain_copy *plain = SY_NEW(c, plain_copy, 1);
   *plain = (plain_copy){copy, same_layout, short_run ? (size_t)bytes : 0};
   bool elided = same_layout && to->at.region->twin == load->view->at.region && sy_same_offset(&to->at, &load->view->at);
-  sy_step *step = sy_emit(c, run_copy, plain, 1, 2, elided ? 0 : (double)bytes * (same_layout ? 0.04 : 0.1));
+  sy_step *step =
+      sy_emit(c, run_copy, plain, sizeof *plain, 1, 2, elided ? 0 : (double)bytes * (same_layout ? 0.04 : 0.1));
   step->operands[0] = to->at;
   step->operands[1] = load->view->at;
   step->layouts = layouts;

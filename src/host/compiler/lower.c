@@ -18,6 +18,13 @@ sy_view sy_dense_home(sy_compiler *c, const sy_node *node) {
   return sy_temporary(c, node->type.dtype, sy_type_count(&node->type));
 }
 
+sy_view sy_ordered_temporary(sy_compiler *c, const sy_node *node) {
+  const sy_layout *order = sy_fact_of(c, node)->order;
+  sy_view view = sy_temporary(c, node->type.dtype, sy_type_count(&node->type));
+  if (order && sy_layout_fit(order, sy_dims(node), (int64_t[SY_MAX_RANK]){0})) view.layout = *order;
+  return view;
+}
+
 void sy_set_loaded(sy_compiler *c, const sy_node *node, const sy_view *view) {
   sy_value_of(c, node)->expr = sy_expr_load(c, view);
 }
@@ -49,7 +56,7 @@ static sy_expr *lower_pointwise(sy_compiler *c, const sy_node *node) {
 void sy_limit_size(sy_compiler *c, sy_value *x, int limit) {
   if (x->expr->size > limit) x->expr->size = sy_expr_nodes(c, 1, &x->expr).n;
   if (x->expr->size <= limit) return;
-  sy_view view = sy_temporary(c, x->expr->dtype, x->expr->uniform ? 1 : sy_type_count(&x->type));
+  sy_view view = x->expr->uniform ? sy_temporary(c, x->expr->dtype, 1) : sy_temporary_as_read(c, x, sy_stored_dtype(x));
   sy_store(c, &view, x->expr);
   x->expr = sy_expr_load(c, &view);
 }
@@ -121,7 +128,8 @@ void sy_lower(sy_compiler *c, const sy_func *func, const sy_view *params, const 
     lower_node(c, node, params);
     for (int i = first_result[id]; i; i = next_result[i - 1]) settle(c, node, &results[i - 1]);
     if (fact->shared && fact->value.expr->kind == SY_EXPR_CALL && !fact->value.expr->uniform) {
-      sy_view view = sy_dense_home(c, node);
+      sy_view view =
+          fact->order ? sy_ordered_temporary(c, node) : sy_temporary_as_read(c, &fact->value, node->type.dtype);
       settle(c, node, &view);
     }
     if (fact->value.expr) sy_limit_size(c, &fact->value, SY_LARGEST_EXPRESSION);

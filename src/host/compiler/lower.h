@@ -12,10 +12,13 @@ typedef struct sy_fact {
   // The loops that would evaluate the node if it stayed lazy. A count above SY_MOST_CONSUMERS means many.
   int nconsumers;
   uint64_t consumers[SY_MOST_CONSUMERS];
-  bool shared; // too many of them: it goes to memory
+  bool costly; // its expression would hold a slow function, or the sums of a product
+  bool shared; // too many loops would evaluate it: it goes to memory
   // Where the node's elements end up, if that is known. Whoever computes it is spared a copy by writing there. The
   // type may be a half type where the node's is f32.
   const sy_view *home;
+  // The order in which a later kernel or a result wants the elements, if any does. A temporary for them takes it.
+  const sy_layout *order;
   const sy_node *product; // ADD: the dot or convolution that is computed here, with the other operand as its bias
   const sy_node *bias;
   bool absorbed; // that product, and the reshapes after it
@@ -51,11 +54,14 @@ static inline bool sy_ints_contain(sy_ints list, int64_t value) {
 const sy_func *sy_inline_composites(sy_compiler *c, const sy_func *func); // those that no kernel computes
 void sy_analyze(sy_compiler *c, const sy_func *func, const sy_view *results);
 void sy_lower(sy_compiler *c, const sy_func *func, const sy_view *params, const sy_view *results);
+void sy_fold_epilogues(sy_compiler *c);
 void sy_plan_memory(sy_compiler *c, const sy_view *results);
+void sy_seal(sy_compiler *c); // gives the plan its steps
 
 void sy_require_real(sy_compiler *c, const sy_node *node);
 sy_view sy_dense_home(sy_compiler *c,
                       const sy_node *node); // its home if that is dense and of its type, else new memory
+sy_view sy_ordered_temporary(sy_compiler *c, const sy_node *node);
 void sy_limit_size(sy_compiler *c, sy_value *x, int limit); // stores x if its expression has more nodes
 void sy_set_loaded(sy_compiler *c, const sy_node *node, const sy_view *view);
 

@@ -2,7 +2,13 @@
 //
 // Steps are emitted as if every result had memory of its own. They are right either way, so reuse is decided
 // afterwards.
+#include <stdlib.h>
+
 #include "host/compiler/lower.h"
+#include "host/compiler/nest.h"
+
+// Placing the largest temporaries first packs best, but takes quadratic time.
+enum { MOST_SORTED = 4096 };
 
 bool sy_same_offset(const sy_address *a, const sy_address *b) {
   const sy_shift *x = a->shifts, *y = b->shifts;
@@ -46,9 +52,10 @@ static void check_write(const sy_step *step, int written, int number) {
   }
 }
 
-static void plan_reuse(sy_plan *plan, const sy_view *results) {
+static void plan_reuse(sy_compiler *c, const sy_view *results) {
+  sy_plan *plan = c->plan;
   int number = 1;
-  for (const sy_step *step = plan->steps; step; step = step->next, number++) {
+  for (const sy_step *step = c->steps; step; step = step->next, number++) {
     for (int i = 0; i < step->noperands; i++) check_read(plan, &step->operands[i], number);
     for (int i = 0; i < step->nwritten; i++) check_write(step, i, number);
   }
@@ -77,52 +84,90 @@ static void note_use(sy_compiler *c, const sy_address *at, int number, tenant **
   *end = &added->next;
 }
 
-// Puts the newcomer into the tightest gap among the living, who are listed by offset, or else after them.
-static void move_in(tenant **living, tenant *newcomer) {
+static sy_region *host_of(sy_region *region) { return region->host ? region->host : region; }
+
+static bool needs_room(const sy_region *region) { return region->bytes && !region->host; }
+
+// Whether the loop may write over operand i: it is the last to read that temporary, and only where it writes.
+static bool can_overwrite(const sy_step *step, int i, int number) {
+  const sy_region *in = step->operands[i].region, *out = step->operands[0].region;
+  if (!in || !in->temporary || in == out || in->last_step != number || in->bytes != out->bytes) return false;
+  for (int k = 0; k < step->noperands; k++) {
+    if (step->operands[k].shifts) return false;
+    if (step->operands[k].region != in) continue;
+    if (!same_place(step, 0, k) || step->loop->ports[k].width != step->loop->ports[0].width) return false;
+  }
+  return true;
+}
+
+static void run_in_place(const sy_step *step, int number) {
+  sy_region *out = step->loop ? step->operands[0].region : NULL;
+  if (!out || !out->temporary || out->first_step != number) return;
+  for (int i = 1; i < step->noperands && !out->host; i++) {
+    if (can_overwrite(step, i, number)) out->host = host_of(step->operands[i].region);
+  }
+}
+
+// Puts the newcomer into the tightest gap among the tenants whose lives overlap its own, or else after them. They are
+// listed by offset. If newcomers arrive in the order of their first steps, the dead are struck off.
+static void move_in(tenant **tenants, tenant *newcomer, bool in_order) {
   sy_region *region = newcomer->region;
-  tenant **best = NULL, **link = living;
   int64_t end = 0, best_gap = INT64_MAX;
-  while (*link) {
+  for (tenant **link = tenants; *link;) {
     const sy_region *other = (*link)->region;
-    if (other->last_step < region->first_step) {
+    bool dead = other->last_step < region->first_step;
+    if (dead && in_order) {
       *link = (*link)->next;
       continue;
     }
+    link = &(*link)->next;
+    if (dead || other->first_step > region->last_step) continue;
     int64_t gap = other->offset - end;
     if (gap >= region->bytes && gap < best_gap) {
-      best = link;
       best_gap = gap;
       region->offset = end;
     }
-    end = other->offset + sy_round_up(other->bytes, SY_SCRATCH_ALIGNMENT);
-    link = &(*link)->next;
+    end = sy_max64(end, other->offset + sy_round_up(other->bytes, SY_SCRATCH_ALIGNMENT));
   }
-  if (!best) {
-    best = link;
-    region->offset = end;
-  }
-  newcomer->next = *best;
-  *best = newcomer;
+  if (best_gap == INT64_MAX) region->offset = end;
+  while (*tenants && (*tenants)->region->offset < region->offset) tenants = &(*tenants)->next;
+  newcomer->next = *tenants;
+  *tenants = newcomer;
+}
+
+static int larger_first(const void *a, const void *b) {
+  const sy_region *x = ((const tenant *)a)->region, *y = ((const tenant *)b)->region;
+  return x->bytes != y->bytes ? (x->bytes < y->bytes ? 1 : -1) : x->first_step - y->first_step;
 }
 
 static void plan_slab(sy_compiler *c) {
-  tenant *waiting = NULL, **end = &waiting, *living = NULL;
-  int number = 1;
-  for (const sy_step *step = c->plan->steps; step; step = step->next, number++) {
+  tenant *all = NULL, **end = &all, *placed = NULL;
+  int number = 1, count = 0;
+  for (const sy_step *step = c->steps; step; step = step->next, number++) {
     for (int i = 0; i < step->noperands; i++) note_use(c, &step->operands[i], number, &end);
   }
-  while (waiting) {
-    tenant *newcomer = waiting;
-    waiting = waiting->next;
-    move_in(&living, newcomer);
+  number = 1;
+  for (const sy_step *step = c->steps; step; step = step->next) run_in_place(step, number++);
+  for (const tenant *t = all; t; t = t->next) {
+    host_of(t->region)->last_step = t->region->last_step;
+    count += needs_room(t->region);
+  }
+  tenant *queue = SY_NEW(c, tenant, count), *last = queue;
+  for (const tenant *t = all; t; t = t->next) {
+    if (needs_room(t->region)) (last++)->region = t->region;
+  }
+  if (count <= MOST_SORTED) qsort(queue, (size_t)count, sizeof *queue, larger_first);
+  for (tenant *newcomer = queue; newcomer < last; newcomer++) {
+    move_in(&placed, newcomer, count > MOST_SORTED);
     c->plan->slab_bytes = sy_max64(c->plan->slab_bytes, newcomer->region->offset + newcomer->region->bytes);
     if (c->plan->slab_bytes > INT64_MAX / 4) {
       sy_compiler_fail(c, sy_errorf(SY_EXHAUSTED, "the intermediate arrays are too large"));
     }
   }
+  for (const tenant *t = all; t; t = t->next) t->region->offset = host_of(t->region)->offset;
 }
 
 void sy_plan_memory(sy_compiler *c, const sy_view *results) {
-  plan_reuse(c->plan, results);
+  plan_reuse(c, results);
   plan_slab(c);
 }

@@ -55,8 +55,10 @@ static sy_move move_of(sy_compiler *c, const sy_node *node) {
 
 void sy_lower_move(sy_compiler *c, const sy_node *node) {
   sy_value *x = sy_operand(c, node, 0);
-  // What a broadcast would have computed many times over is computed once, unless it is one op on one array.
-  if (sy_type_count(&node->type) > sy_type_count(&x->type) && !x->expr->uniform) sy_limit_size(c, x, 2);
+  // What a broadcast would have computed many times over is computed once, unless it is one cheap op on one array.
+  if (sy_type_count(&node->type) > sy_type_count(&x->type) && !x->expr->uniform) {
+    sy_limit_size(c, x, x->expr->cost > 1 ? 1 : 2);
+  }
   sy_move move = move_of(c, node);
   *sy_value_of(c, node) = sy_value_move(c, x, &move);
 }
@@ -82,7 +84,32 @@ static bool parts_join(sy_compiler *c, const sy_node *node) {
   return sy_expr_nodes(c, node->nargs, parts).n <= 2 * SY_LARGEST_EXPRESSION;
 }
 
+// Whether the parts already lie as those of one dense array do, as after a split. If so, *whole is that array.
+static bool parts_adjoin(sy_compiler *c, const sy_node *node, sy_view *whole) {
+  int dim = (int)sy_attr(node, SY_DIM);
+  int64_t start = 0;
+  for (int i = 0; i < node->nargs; i++) {
+    const sy_value *part = sy_operand(c, node, i);
+    if (!part->expr || part->expr->kind != SY_EXPR_LOAD) return false;
+    const sy_view *found = part->expr->view;
+    if (i == 0) *whole = (sy_view){found->at, found->dtype, sy_layout_line(sy_type_count(&node->type), 1)};
+    sy_move move = sy_move_slice(&node->type, dim, start, part->type.dims[dim], 1);
+    sy_view place = part_of(c, whole, &move);
+    if (found->at.region != place.at.region || found->dtype != place.dtype || !sy_same_offset(&found->at, &place.at) ||
+        !sy_layout_equal(&found->layout, &place.layout)) {
+      return false;
+    }
+    start += part->type.dims[dim];
+  }
+  return true;
+}
+
 void sy_lower_concatenate(sy_compiler *c, const sy_node *node) {
+  sy_view whole;
+  if (parts_adjoin(c, node, &whole)) {
+    sy_set_loaded(c, node, &whole);
+    return;
+  }
   const sy_view *home = sy_fact_of(c, node)->home;
   int dim = (int)sy_attr(node, SY_DIM);
   bool join = parts_join(c, node);

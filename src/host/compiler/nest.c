@@ -15,6 +15,7 @@ typedef struct axis {
 typedef struct planner {
   sy_compiler *c;
   sy_nest *nest;
+  sy_port *ports;
   sy_view *views;
   int rank;
   axis axes[SY_MAX_RANK];
@@ -28,17 +29,17 @@ static void find_axes(planner *p, const sy_exprs *inputs) {
   int64_t sizes[SY_MAX_RANK] = {count};
   p->rank = 1;
   for (int i = 0; i < nest->nports; i++) {
-    if (nest->ports[i].kind == SY_PORT_UNIFORM || sy_layout_refine(&p->views[i].layout, &p->rank, sizes)) continue;
+    if (p->ports[i].kind == SY_PORT_UNIFORM || sy_layout_refine(&p->views[i].layout, &p->rank, sizes)) continue;
     if (i < nest->nstores) sy_compiler_fail(p->c, sy_errorf(SY_INTERNAL, "the stores of a loop share no axes"));
     sy_expr *leaf = inputs->v[i - nest->nstores];
     p->views[i] = sy_temporary(p->c, leaf->dtype, count);
     sy_store(p->c, &p->views[i], leaf);
-    nest->ports[i].kind = SY_PORT_COPIED;
+    p->ports[i].kind = SY_PORT_COPIED;
   }
   for (int d = 0; d < p->rank; d++) p->axes[d] = (axis){sizes[d], 1, SY_NEW(p->c, int64_t, nest->nports), false};
   for (int i = 0; i < nest->nports; i++) {
     int64_t strides[SY_MAX_RANK] = {0};
-    if (nest->ports[i].kind != SY_PORT_UNIFORM) sy_layout_fit(&p->views[i].layout, (sy_ints){p->rank, sizes}, strides);
+    if (p->ports[i].kind != SY_PORT_UNIFORM) sy_layout_fit(&p->views[i].layout, (sy_ints){p->rank, sizes}, strides);
     for (int d = 0; d < p->rank; d++) p->axes[d].strides[i] = strides[d];
   }
   for (int d = 0; d < p->rank; d++) p->axes[d].reduced = p->axes[d].strides[0] == 0;
@@ -67,7 +68,7 @@ static int choose_leader(planner *p) {
   for (int d = 0; d < p->rank; d++) reduced *= p->axes[d].reduced ? p->axes[d].size : 1;
   int leader = 0;
   for (int i = 1; i < nest->nports && reduced > 1; i++) {
-    if (nest->ports[i].kind == SY_PORT_COPIED && elements_of(p, i) > elements_of(p, leader)) leader = i;
+    if (p->ports[i].kind == SY_PORT_COPIED && elements_of(p, i) > elements_of(p, leader)) leader = i;
   }
   int fastest = fastest_axis(p, leader);
   nest->along_rows = kept == 1 || (fastest >= 0 && p->axes[fastest].reduced && reduced >= SHORT_ROW);
@@ -108,9 +109,9 @@ static void order_axes(planner *p) {
 // The axis that a block must span too, because the load would otherwise use one element of each cache line. Or -1.
 static int crossing_axis(const planner *p, int port) {
   int fastest = fastest_axis(p, port);
-  if (p->nest->ports[port].kind != SY_PORT_COPIED || fastest < 0 || fastest == p->rank - 1) return -1;
+  if (p->ports[port].kind != SY_PORT_COPIED || fastest < 0 || fastest == p->rank - 1) return -1;
   bool scattered = llabs(p->axes[p->rank - 1].strides[port]) > 1;
-  return scattered && llabs(p->axes[fastest].strides[port]) * p->nest->ports[port].width < LINE ? fastest : -1;
+  return scattered && llabs(p->axes[fastest].strides[port]) * p->ports[port].width < LINE ? fastest : -1;
 }
 
 // Square blocks leave the other operands in runs too short for the prefetchers. Once those miss the cache, it is faster
@@ -118,7 +119,7 @@ static int crossing_axis(const planner *p, int port) {
 static bool transpose_first(planner *p, int port) {
   int crossing = crossing_axis(p, port);
   int64_t count = elements_of(p, port);
-  if (crossing < 0 || count * p->nest->ports[port].width < CACHE_BYTES || elements_of(p, 0) < count ||
+  if (crossing < 0 || count * p->ports[port].width < CACHE_BYTES || elements_of(p, 0) < count ||
       p->axes[crossing].size < TILE_SIDE || p->axes[p->rank - 1].size < LONG_ROW / 2) {
     return false;
   }
@@ -186,7 +187,7 @@ static int64_t extent_in(const planner *p, int d, int shape) {
 
 // Describes the copy of a port's part of a block, from memory to a register. True if no copy is needed.
 static bool describe_block(const planner *p, int port, int shape, sy_copy *copy) {
-  copy->element_bytes = p->nest->ports[port].width;
+  copy->element_bytes = p->ports[port].width;
   copy->rank = 0;
   for (int d = 0; d < p->rank; d++) {
     int64_t extent = extent_in(p, d, shape);
@@ -206,13 +207,14 @@ static bool describe_block(const planner *p, int port, int shape, sy_copy *copy)
 
 static void plan_port(planner *p, int i) {
   sy_nest *nest = p->nest;
-  sy_port *port = &nest->ports[i];
+  sy_port *port = &p->ports[i];
   if (port->kind == SY_PORT_UNIFORM) return;
-  port->jumps = SY_KEEP(p->c, int64_t, nest->rank);
+  int64_t jumps[SY_MAX_RANK];
   for (int g = 0; g < nest->rank; g++) {
     const axis *a = &p->axes[p->grid_order[g]];
-    port->jumps[g] = a->strides[i] * a->extent * (port->kind == SY_PORT_IOTA ? 1 : port->width);
+    jumps[g] = a->strides[i] * a->extent * (port->kind == SY_PORT_IOTA ? 1 : port->width);
   }
+  port->jumps = sy_keep(p->c, jumps, (size_t)nest->rank * sizeof *jumps);
   sy_copy copies[SY_BLOCK_SHAPES] = {0};
   bool contiguous = port->kind == SY_PORT_COPIED;
   for (int shape = 0; shape < SY_BLOCK_SHAPES; shape++) {
@@ -221,11 +223,10 @@ static void plan_port(planner *p, int i) {
   if (contiguous) port->kind = SY_PORT_DIRECT;
   for (int shape = 0; shape < SY_BLOCK_SHAPES && !contiguous; shape++) {
     if (!shape_exists(nest, shape)) continue;
-    sy_copy *copy = SY_KEEP(p->c, sy_copy, 1);
-    *copy = copies[shape];
+    sy_copy *copy = &copies[shape];
     if (i < nest->nstores) sy_copy_turn_around(copy);
     if (port->kind == SY_PORT_COPIED) sy_copy_simplify(copy);
-    port->copies[shape] = copy;
+    port->copies[shape] = sy_keep(p->c, copy, sizeof *copy);
   }
 }
 
@@ -239,7 +240,7 @@ static void measure(planner *p) {
     }
   }
   double each = 0.03 * nest->routine.cost;
-  for (const sy_port *port = nest->ports; port < nest->ports + nest->nports; port++) {
+  for (const sy_port *port = p->ports; port < p->ports + nest->nports; port++) {
     if (port->kind != SY_PORT_UNIFORM) each += 0.01 * port->width + (port->kind == SY_PORT_DIRECT ? 0 : 0.1);
   }
   nest->nanoseconds = each * (double)nest->counts[0] * (double)sy_product(nest->rank, nest->grid);
@@ -248,22 +249,22 @@ static void measure(planner *p) {
 static void list_ports(planner *p, const sy_view *to, const sy_exprs *inputs) {
   sy_nest *nest = p->nest;
   nest->nports = nest->nstores + inputs->n;
-  nest->ports = SY_KEEP(p->c, sy_port, nest->nports);
+  p->ports = SY_NEW(p->c, sy_port, nest->nports);
   p->views = SY_NEW(p->c, sy_view, nest->nports);
   for (int i = 0; i < nest->nstores; i++) {
     p->views[i] = to[i];
-    nest->ports[i] = (sy_port){SY_PORT_COPIED, nest->routine.results[i], .width = sy_dtype_bytes(to[i].dtype)};
+    p->ports[i] = (sy_port){SY_PORT_COPIED, nest->routine.results[i], .width = sy_dtype_bytes(to[i].dtype)};
   }
   for (int i = 0; i < inputs->n; i++) {
     const sy_expr *leaf = inputs->v[i];
     sy_port_kind kind = leaf->uniform ? SY_PORT_UNIFORM : leaf->kind == SY_EXPR_IOTA ? SY_PORT_IOTA : SY_PORT_COPIED;
     p->views[nest->nstores + i] = *leaf->view;
-    nest->ports[nest->nstores + i] = (sy_port){kind, i, sy_dtype_bytes(leaf->dtype), .start = leaf->view->at.offset};
+    p->ports[nest->nstores + i] = (sy_port){kind, i, sy_dtype_bytes(leaf->dtype), .start = leaf->view->at.offset};
   }
 }
 
-sy_step *sy_nest_emit(sy_compiler *c, sy_nest *nest, int nstores, const sy_view *to, sy_expr *const *roots,
-                      sy_step_fn run) {
+sy_step *sy_nest_emit(sy_compiler *c, sy_nest *nest, size_t bytes, int nstores, const sy_view *to,
+                      sy_expr *const *roots, sy_step_fn run) {
   sy_exprs inputs = {0};
   nest->routine = sy_routine_build(c, nstores, roots, &inputs);
   nest->nstores = nstores;
@@ -278,7 +279,8 @@ sy_step *sy_nest_emit(sy_compiler *c, sy_nest *nest, int nstores, const sy_view 
   make_grid(&p);
   for (int i = 0; i < nest->nports; i++) plan_port(&p, i);
   measure(&p);
-  sy_step *step = sy_emit(c, run, nest, nstores, nest->nports, nest->nanoseconds);
+  nest->ports = sy_keep(c, p.ports, (size_t)nest->nports * sizeof *p.ports);
+  sy_step *step = sy_emit(c, run, nest, bytes, nstores, nest->nports, nest->nanoseconds);
   sy_layout *layouts = SY_NEW(c, sy_layout, nest->nports);
   for (int i = 0; i < nest->nports; i++) {
     step->operands[i] = p.views[i].at;

@@ -14,8 +14,8 @@ typedef enum sy_port_kind { SY_PORT_UNIFORM, SY_PORT_DIRECT, SY_PORT_COPIED, SY_
 typedef struct sy_port {
   sy_port_kind kind;
   int cell, width;
-  int64_t start;  // IOTA: its first value
-  int64_t *jumps; // from one block to the next along each axis, in bytes (IOTA: in values)
+  int64_t start;        // IOTA: its first value
+  const int64_t *jumps; // from one block to the next along each axis, in bytes (IOTA: in values)
   const sy_copy *copies[SY_BLOCK_SHAPES];
 } sy_port;
 
@@ -27,7 +27,7 @@ typedef struct sy_nest {
   int64_t counts[SY_BLOCK_SHAPES], kept_counts[SY_BLOCK_SHAPES];
   bool along_rows; // a reduction's block holds its reduced axes innermost, not outermost
   int nstores, nports;
-  sy_port *ports; // the stores, then the routine's inputs
+  const sy_port *ports; // the stores, then the routine's inputs
   double nanoseconds;
 } sy_nest;
 
@@ -40,9 +40,9 @@ typedef struct sy_cursor {
 } sy_cursor;
 
 // Plans *nest and emits a step that has its ports as operands. A store with strides of 0 makes it a reduction, which
-// takes one root. Each root has the type of its store.
-sy_step *sy_nest_emit(sy_compiler *c, sy_nest *nest, int nstores, const sy_view *to, sy_expr *const *roots,
-                      sy_step_fn run);
+// takes one root. Each root has the type of its store. The step's parameters are the `bytes` that start with *nest.
+sy_step *sy_nest_emit(sy_compiler *c, sy_nest *nest, size_t bytes, int nstores, const sy_view *to,
+                      sy_expr *const *roots, sy_step_fn run);
 
 void sy_nest_open(const sy_nest *nest, const sy_machine *machine, char *const *operands, int64_t block, sy_cursor *at);
 void sy_nest_compute(const sy_nest *nest, char *const *operands, sy_cursor *at); // the block at the cursor

@@ -1,11 +1,11 @@
-// Running the compiler's passes, and running a plan.
+// Running the compiler's passes.
 #include <stdlib.h>
 
 #include "host/compiler/lower.h"
 
 static sy_view *open_slots(sy_compiler *c, int count, sy_node *const *nodes, int first_slot, sy_type **types) {
   sy_view *views = SY_NEW(c, sy_view, count);
-  sy_region *regions = SY_KEEP(c, sy_region, count);
+  sy_region *regions = SY_NEW(c, sy_region, count);
   *types = SY_KEEP(c, sy_type, count);
   for (int i = 0; i < count; i++) {
     const sy_type *type = &nodes[i]->type;
@@ -33,7 +33,9 @@ static void run_passes(sy_compiler *c, const sy_func *func) {
   func = sy_inline_composites(c, func);
   sy_analyze(c, func, results);
   sy_lower(c, func, params, results);
+  sy_fold_epilogues(c);
   sy_plan_memory(c, results);
+  sy_seal(c);
 }
 
 static sy_error *compile(sy_compiler *c, const sy_func *func) {
@@ -47,6 +49,7 @@ sy_error *sy_plan_create(const sy_machine *machine, sy_module *module, sy_plan *
   sy_compiler c = {.machine = machine, .plan = calloc(1, sizeof(sy_plan))};
   if (!c.plan) return sy_out_of_memory();
   sy_error *error = compile(&c, sy_module_main(module));
+  sy_map_clear(&c.kept, NULL);
   sy_arena_destroy(&c.arena);
   if (error) {
     sy_plan_destroy(c.plan);
@@ -60,22 +63,4 @@ void sy_plan_destroy(sy_plan *plan) {
   if (!plan) return;
   sy_arena_destroy(&plan->arena);
   free(plan);
-}
-
-static char *resolve(const sy_address *at, char *const *slots) {
-  const sy_region *region = at->region;
-  if (!region || !region->bytes) return NULL;
-  int64_t offset = at->offset;
-  for (const sy_shift *shift = at->shifts; shift; shift = shift->next) {
-    offset += sy_clamp_index(sy_load_index(shift->dtype, resolve(&shift->index, slots)), shift->limit) * shift->bytes;
-  }
-  return (region->constant ? (char *)region->constant : slots[region->slot] + region->offset) + offset;
-}
-
-void sy_plan_run(const sy_plan *plan, const sy_machine *machine, char *const *slots) {
-  char *operands[SY_MAX_OPERANDS];
-  for (const sy_step *step = plan->steps; step; step = step->next) {
-    for (int i = 0; i < step->noperands; i++) operands[i] = resolve(&step->operands[i], slots);
-    step->run(machine, step->params, operands);
-  }
 }

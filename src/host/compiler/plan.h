@@ -12,7 +12,7 @@ typedef struct sy_plan {
   int64_t slab_bytes;
   double nanoseconds; // a rough guess at one run on one core
   int nsteps;
-  const struct sy_step *steps;
+  const struct sy_call *steps;
   sy_arena arena;
 } sy_plan;
 

@@ -70,8 +70,15 @@ static sy_expr *special(sy_compiler *c, const sy_node *node, sy_expr *x) {
   return x;
 }
 
+static bool scales_by_one(const sy_node *node, sy_expr *const *args) {
+  if ((node->op != SY_OP_MULTIPLY && node->op != SY_OP_DIVIDE) || node->type.dtype != SY_F32) return false;
+  const void *factor = sy_expr_scalar(args[1]);
+  return factor && sy_load_double(args[1]->dtype, factor) == 1;
+}
+
 sy_expr *sy_expr_op(sy_compiler *c, const sy_node *node, sy_expr *const *args) {
   if (node->op != SY_OP_SELECT && node->op != SY_OP_BITCAST) sy_require_real(c, node);
+  if (scales_by_one(node, args)) return args[0];
   switch (node->op) {
   case SY_OP_CONVERT: return convert(c, args[0], node->type.dtype);
   case SY_OP_COMPARE: return compare(c, node, args);

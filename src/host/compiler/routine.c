@@ -17,6 +17,7 @@ typedef struct builder {
   int *last_use; // for each node: the last node that reads it
   int *register_of;
   block_register *registers;
+  sy_instruction *code;
   int nregisters, ncode;
 } builder;
 
@@ -32,8 +33,7 @@ static int new_cell(builder *b, int width) {
 }
 
 static void add_instruction(builder *b, sy_vector_fn fn, int out, const int *args) {
-  b->routine.code[b->ncode++] =
-      (sy_instruction){fn, (uint16_t)out, (uint16_t)args[0], (uint16_t)args[1], (uint16_t)args[2]};
+  b->code[b->ncode++] = (sy_instruction){fn, (uint16_t)out, (uint16_t)args[0], (uint16_t)args[1], (uint16_t)args[2]};
 }
 
 static void add_inputs(builder *b, sy_exprs *inputs) {
@@ -118,8 +118,9 @@ static void place_registers(builder *b) {
   while (lay_out(b, routine->block) > (routine->block > PREFERRED_BLOCK ? PREFERRED_BYTES : SY_FRAME_BYTES)) {
     routine->block /= 2;
   }
-  routine->places = SY_KEEP(b->c, int32_t, routine->ncells);
-  for (int i = 0; i < routine->ncells; i++) routine->places[i] = b->registers[b->register_of[i]].place;
+  int32_t *places = SY_NEW(b->c, int32_t, routine->ncells);
+  for (int i = 0; i < routine->ncells; i++) places[i] = b->registers[b->register_of[i]].place;
+  routine->places = sy_keep(b->c, places, (size_t)routine->ncells * sizeof *places);
 }
 
 sy_routine sy_routine_build(sy_compiler *c, int nroots, sy_expr *const *roots, sy_exprs *inputs) {
@@ -136,7 +137,7 @@ sy_routine sy_routine_build(sy_compiler *c, int nroots, sy_expr *const *roots, s
   b.last_use = SY_NEW(c, int, n);
   b.register_of = SY_NEW(c, int, 2 * n + inputs->n);
   b.registers = SY_NEW(c, block_register, 2 * n + inputs->n);
-  b.routine.code = SY_KEEP(c, sy_instruction, 2 * n);
+  b.code = SY_NEW(c, sy_instruction, 2 * n);
   for (int i = 0; i < n; i++) {
     const sy_expr *x = b.nodes.v[i];
     for (int k = 0; k < x->nargs && k < SY_COUNT(x->args) && !x->uniform; k++) b.last_use[x->args[k]->index] = i;
@@ -147,8 +148,10 @@ sy_routine sy_routine_build(sy_compiler *c, int nroots, sy_expr *const *roots, s
   add_fills(&b);
   add_vectors(&b);
   place_registers(&b);
-  b.routine.results = SY_KEEP(c, int, nroots);
-  for (int i = 0; i < nroots; i++) b.routine.results[i] = block_cell(&b, ends[i]);
+  int *results = SY_NEW(c, int, nroots);
+  for (int i = 0; i < nroots; i++) results[i] = block_cell(&b, ends[i]);
+  b.routine.results = sy_keep(c, results, (size_t)nroots * sizeof *results);
+  b.routine.code = sy_keep(c, b.code, (size_t)b.ncode * sizeof *b.code);
   return b.routine;
 }
 

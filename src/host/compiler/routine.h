@@ -14,11 +14,11 @@ typedef struct sy_instruction {
 typedef struct sy_routine {
   int64_t block; // the most elements that it takes at once
   int ncells;    // the first are the inputs, in their order
-  int32_t *places;
+  const int32_t *places;
   int nscalars, nfills, nvectors; // the code's parts: uniform values, their spreading over a block, and the rest
-  sy_instruction *code;
-  int *results; // a cell for each root, which no other root shares unless it is the only one
-  int cost;     // in passes of a simple primitive
+  const sy_instruction *code;
+  const int *results; // a cell for each root, which no other root shares unless it is the only one
+  int cost;           // in passes of a simple primitive
 } sy_routine;
 
 typedef struct sy_frame {

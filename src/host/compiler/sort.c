@@ -112,7 +112,7 @@ void sy_lower_sort(sy_compiler *c, const sy_node *node) {
   int n = node->nresults, rank = node->type.rank, dim = (int)sy_attr(node, SY_DIM);
   int64_t count = sy_type_count(&node->type), swap[SY_MAX_RANK];
   for (int d = 0; d < rank; d++) swap[d] = d == dim ? rank - 1 : d == rank - 1 ? dim : d;
-  sorter *s = SY_KEEP(c, sorter, 1);
+  sorter *s = SY_NEW(c, sorter, 1);
   *s = (sorter){n, SY_KEEP(c, int, n), count / node->type.dims[dim], .length = node->type.dims[dim]};
   sy_address *operands = SY_NEW(c, sy_address, 2 * n + 2);
   sy_expr **sides = SY_NEW(c, sy_expr *, 2 * n);
@@ -143,6 +143,6 @@ void sy_lower_sort(sy_compiler *c, const sy_node *node) {
   s->rows_per_tile = sy_items_per_tile(s->rows, nanoseconds);
   int64_t workers = s->rows_per_tile < s->rows ? sy_pool_threads(c->machine->pool) : 1;
   operands[0] = sy_scratch(c, (size_t)(workers * 2 * s->length) * sizeof(entry));
-  sy_step *step = sy_emit(c, run_sort, s, 1 + n, 2 * n + 2, nanoseconds);
+  sy_step *step = sy_emit(c, run_sort, s, sizeof *s, 1 + n, 2 * n + 2, nanoseconds);
   memcpy(step->operands, operands, (size_t)step->noperands * sizeof *operands);
 }

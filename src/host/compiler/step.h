@@ -11,7 +11,10 @@ typedef struct sy_region {
   int64_t offset, bytes;
   bool temporary;
   struct sy_region *twin; // joins a donated argument and its result
+  struct sy_region *host; // the temporary whose memory it takes over
   int first_step, last_step;
+  int mentions, last_write; // for folding epilogues: how many operands are in it, and the latest step to write it
+  struct sy_step *writer;
 } sy_region;
 
 typedef struct sy_address {
@@ -38,14 +41,18 @@ enum { SY_MAX_OPERANDS = 512 };
 
 typedef void (*sy_step_fn)(const sy_machine *machine, const void *params, char *const *operands);
 
+// A step of the compiler's. Only what running it takes is kept in the plan.
 typedef struct sy_step {
   sy_step_fn run;
-  const void *params;
+  const void *params; // may point to what the plan keeps, and to nothing else
+  size_t params_bytes;
   int noperands, nwritten; // those that it writes come first
   sy_address *operands;
-  // For the compiler only: the operands' layouts, if the step reads each position before it writes that position.
+  // The operands' layouts, if the step reads each position before it writes that position.
   const sy_layout *layouts;
-  bool copies; // it only copies operand 1 to operand 0, and does nothing if they are the same place
+  bool copies;                // it only copies operand 1 to operand 0, and does nothing if they are the same place
+  const struct sy_nest *loop; // if it is a pointwise loop with one store
+  const struct sy_product_sums *sums; // if its kernel can hand its sums to an epilogue
   struct sy_step *next;
 } sy_step;
 

@@ -37,7 +37,7 @@ sy_move sy_move_slice(const sy_type *from, int dim, int64_t start, int64_t size,
 
 static bool shift_view(sy_compiler *c, sy_view *view, const sy_layout *part, const sy_pick *pick) {
   if (part->n != 1 || !view->at.region) return false;
-  sy_shift *shift = SY_KEEP(c, sy_shift, 1);
+  sy_shift *shift = SY_NEW(c, sy_shift, 1);
   *shift = (sy_shift){pick->index->at, pick->index->dtype, part->sizes[0] - pick->size,
                       part->strides[0] * sy_dtype_bytes(view->dtype), view->at.shifts};
   view->at.shifts = shift;
@@ -110,6 +110,19 @@ sy_view sy_materialize(sy_compiler *c, sy_value *x, sy_dtype dtype) {
   if (!x->expr) return view;
   sy_store(c, &view, x->expr);
   if (dtype == x->type.dtype || dtype == sy_stored_dtype(x)) x->expr = sy_expr_load(c, &view);
+  return view;
+}
+
+sy_view sy_temporary_as_read(sy_compiler *c, const sy_value *x, sy_dtype dtype) {
+  sy_view view = sy_temporary(c, dtype, sy_type_count(&x->type));
+  sy_exprs nodes = sy_expr_nodes(c, 1, &x->expr);
+  for (int i = 0; i < nodes.n; i++) {
+    const sy_expr *leaf = nodes.v[i];
+    if (leaf->kind != SY_EXPR_LOAD || leaf->uniform || !sy_layout_is_permutation(&leaf->view->layout)) continue;
+    if (sy_layout_fit(&leaf->view->layout, sy_shape(&x->type), (int64_t[SY_MAX_RANK]){0}))
+      view.layout = leaf->view->layout;
+    break;
+  }
   return view;
 }
 

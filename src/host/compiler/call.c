@@ -1,0 +1,48 @@
+// Packing the steps into the plan, side by side, and running them.
+#include "host/compiler/call.h"
+
+#include "host/compiler/lower.h"
+
+static sy_place place_of(sy_compiler *c, const sy_address *at) {
+  const sy_region *region = at->region;
+  if (!region || !region->bytes) return (sy_place){SY_PLACE_FIXED, .fixed = NULL};
+  sy_place place = {region->slot, .offset = region->offset + at->offset};
+  if (region->constant) place = (sy_place){SY_PLACE_FIXED, .fixed = region->constant + at->offset};
+  for (const sy_shift *shift = at->shifts; shift; shift = shift->next) {
+    sy_shifted *shifted = SY_KEEP(c, sy_shifted, 1);
+    *shifted = (sy_shifted){place, place_of(c, &shift->index), shift->dtype, shift->limit, shift->bytes};
+    place = (sy_place){SY_PLACE_SHIFTED, .shifted = shifted};
+  }
+  return place;
+}
+
+void sy_seal(sy_compiler *c) {
+  int64_t noperands = 0;
+  for (const sy_step *step = c->steps; step; step = step->next) {
+    c->plan->nsteps++;
+    noperands += step->noperands;
+  }
+  sy_call *call = SY_KEEP(c, sy_call, c->plan->nsteps);
+  sy_place *places = SY_KEEP(c, sy_place, noperands);
+  c->plan->steps = call;
+  for (const sy_step *step = c->steps; step; step = step->next) {
+    *call++ = (sy_call){step->run, sy_keep(c, step->params, step->params_bytes), places, step->noperands};
+    for (int i = 0; i < step->noperands; i++) *places++ = place_of(c, &step->operands[i]);
+  }
+}
+
+static char *resolve(const sy_place *place, char *const *slots) {
+  if (place->slot >= 0) return slots[place->slot] + place->offset;
+  if (place->slot == SY_PLACE_FIXED) return (char *)place->fixed;
+  const sy_shifted *shift = place->shifted;
+  int64_t index = sy_load_index(shift->dtype, resolve(&shift->index, slots));
+  return resolve(&shift->base, slots) + sy_clamp_index(index, shift->limit) * shift->bytes;
+}
+
+void sy_plan_run(const sy_plan *plan, const sy_machine *machine, char *const *slots) {
+  char *operands[SY_MAX_OPERANDS];
+  for (const sy_call *call = plan->steps; call < plan->steps + plan->nsteps; call++) {
+    for (int i = 0; i < call->noperands; i++) operands[i] = resolve(&call->operands[i], slots);
+    call->run(machine, call->params, operands);
+  }
+}

@@ -1,4 +1,5 @@
 // Buffers, and copies to and from the host.
+#include <malloc.h>
 #include <stdlib.h>
 
 #include "ir/ir.h"
@@ -59,11 +60,26 @@ static sy_error *fill(sy_buffer *buffer, const void *elements) {
   return error;
 }
 
+// Moving a model to the device frees its weights on the host one by one, and glibc keeps what was freed. Where the
+// device's memory is the host's, the model would be held twice. So whenever the device has grown by a good deal, that
+// memory goes back to the system; a steady stream of uploads never pays for it.
+static void return_freed_memory(sy_device *device) {
+  enum { GROWTH = 64 << 20 };
+  int64_t allocated = device->allocated;
+  if (allocated < device->allocated_at_trim - GROWTH) device->allocated_at_trim = allocated + GROWTH;
+  if (allocated < device->allocated_at_trim + GROWTH) return;
+  device->allocated_at_trim = allocated;
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 sy_error *sy_buffer_upload(sy_device *device, const sy_type *type, const void *elements, sy_buffer **out) {
   SY_TRY(sy_device_check(device));
   SY_TRY(sy_type_check(type));
   int64_t bytes = sy_type_bytes(type);
   if (bytes && !elements) return sy_errorf(SY_INVALID, "there are no elements to upload");
+  if (bytes > STAGED_BYTES) return_freed_memory(device);
   sy_buffer *buffer = sy_buffer_create(device, type, bytes);
   if (!buffer) return sy_out_of_memory();
   sy_error *error = fill(buffer, elements);

@@ -18,6 +18,7 @@ struct sy_device {
   _Atomic int64_t allocated, peak_allocated, peak_reserved;
   _Atomic int64_t plugin_peak_at_reset; // PJRT cannot reset its own peak, so that counts only once it has passed this
   _Atomic int64_t uploaded;             // bytes since the last launch, which the next one may keep alive
+  _Atomic int64_t allocated_at_trim;
   pthread_mutex_t programs_lock;
   sy_map programs; // the live ones, by the hash of their text
 };

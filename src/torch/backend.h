@@ -20,6 +20,7 @@ void register_storage_ops(); // creating, viewing and resizing
 void register_transfer_ops();
 void register_lowered_ops();
 void register_attention_choice();
+void register_autocast();
 void register_fallback();
 
 // Autograd's device thread may still be freeing the last backward pass, which takes the GIL; if the interpreter is gone

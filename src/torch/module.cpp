@@ -20,6 +20,7 @@ void register_backend() {
   register_transfer_ops();
   register_lowered_ops();
   register_attention_choice();
+  register_autocast();
   register_fallback();
 }
 

@@ -1,6 +1,7 @@
 """torch.compile(backend="tpu") on small functions."""
 
 import copy
+import functools
 import gc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -100,7 +101,7 @@ def test_a_number_that_changes_does_not_recompile(function):
     fast = on_device_only(lambda x, scale: (x * scale).tanh() + scale, dynamic=True)
     for step in range(6):
         with counting() as grown:
-            agree(lambda x, scale=function(step): fast(x, scale), noise(4, 8))
+            agree(functools.partial(lambda scale, x: fast(x, scale), function(step)), noise(4, 8))
         assert grown["launches"] == 1 and (step == 0 or grown["programs"] == 0)
 
 

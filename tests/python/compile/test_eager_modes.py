@@ -4,8 +4,8 @@ import gc
 
 import pytest
 import torch
-from device.test_process import run
 
+from device.test_process import run
 from ops.compare import agree, counting, noise
 from pipelines import small
 

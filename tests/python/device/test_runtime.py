@@ -99,6 +99,19 @@ def test_several_threads_share_the_device():
     torch.testing.assert_close(torch.stack(got), want)
 
 
+@pytest.mark.parametrize("wrap", [lambda layer: layer, torch.compile(backend="tpu")], ids=["eager", "compiled"])
+def test_autocast(wrap):
+    layer, x = torch.nn.Linear(16, 16).requires_grad_(False), noise(4, 16)
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        want = layer(x)
+    layer, x = wrap(layer.to("tpu")), x.to("tpu")
+    with torch.autocast("tpu"):
+        torch.testing.assert_close(layer(x).cpu(), want)
+        assert layer(x).softmax(-1).dtype == torch.float32
+        with torch.autocast("tpu", enabled=False):
+            assert layer(x).dtype == torch.float32
+
+
 def test_pinned_memory_and_non_blocking_copies():
     want = noise(5)
     pinned = want.pin_memory()

@@ -47,7 +47,7 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 def _compile_functional(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-    from torch._functorch.aot_autograd import make_boxed_func
+    from torch._functorch._aot_autograd.utils import make_boxed_func
 
     # These views were valid for the strides of fake tensors. Nothing in the graph is mutated, so a copy would do too.
     aten = torch.ops.aten

@@ -74,7 +74,7 @@ static void offer_home(sy_compiler *c, const sy_node *node, const sy_view *home,
   if (!move || sy_view_move(c, &view, move)) sy_fact_of(c, node)->home = move ? keep(c, view) : home;
 }
 
-// For the ops that fill their result part by part.
+// For the ops that need somewhere to write with one stride for each dimension.
 static const sy_view *strided_home(sy_compiler *c, const sy_node *node) {
   sy_fact *fact = sy_fact_of(c, node);
   int64_t strides[SY_MAX_RANK];
@@ -183,5 +183,7 @@ void sy_analyze(sy_compiler *c, const sy_func *func, const sy_view *results) {
     pass_order(c, node);
     pass_home(c, node);
     if (node->op == SY_OP_ADD && sy_is_kernel_dtype(node->type.dtype)) find_product(c, node);
+    bool multiplies = fact->product || (sy_ops[node->op].traits & SY_CONTRACTS);
+    if (multiplies && !fact->home && fact->order && sy_is_kernel_dtype(node->type.dtype)) strided_home(c, node);
   }
 }

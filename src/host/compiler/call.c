@@ -26,7 +26,7 @@ void sy_seal(sy_compiler *c) {
   sy_place *places = SY_KEEP(c, sy_place, noperands);
   c->plan->steps = call;
   for (const sy_step *step = c->steps; step; step = step->next) {
-    *call++ = (sy_call){step->run, sy_keep(c, step->params, step->params_bytes), places, step->noperands};
+    *call++ = (sy_call){step->run, sy_keep(c, step->params, step->params_bytes), places, step->noperands, step->alone};
     for (int i = 0; i < step->noperands; i++) *places++ = place_of(c, &step->operands[i]);
   }
 }
@@ -40,9 +40,10 @@ static char *resolve(const sy_place *place, char *const *slots) {
 }
 
 void sy_plan_run(const sy_plan *plan, const sy_machine *machine, char *const *slots) {
+  const sy_machine alone = {machine->kernels, NULL};
   char *operands[SY_MAX_OPERANDS];
   for (const sy_call *call = plan->steps; call < plan->steps + plan->nsteps; call++) {
     for (int i = 0; i < call->noperands; i++) operands[i] = resolve(&call->operands[i], slots);
-    call->run(machine, call->params, operands);
+    call->run(call->alone ? &alone : machine, call->params, operands);
   }
 }

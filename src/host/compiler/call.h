@@ -27,4 +27,5 @@ typedef struct sy_call {
   const void *params;
   const sy_place *operands;
   int noperands;
+  bool alone;
 } sy_call;

@@ -12,6 +12,7 @@ _Noreturn void sy_compiler_fail(sy_compiler *c, sy_error *error) {
 void *sy_compiler_alloc(sy_compiler *c, sy_arena *arena, size_t bytes) {
   void *memory = sy_arena_zalloc(arena, bytes);
   if (!memory) sy_compiler_fail(c, sy_out_of_memory());
+  if (arena == &c->plan->arena) c->plan->own_bytes += (int64_t)bytes;
   return memory;
 }
 
@@ -53,8 +54,10 @@ sy_view sy_temporary(sy_compiler *c, sy_dtype dtype, int64_t count) {
 
 sy_address sy_scratch(sy_compiler *c, size_t bytes) { return sy_temporary(c, SY_U8, (int64_t)bytes).at; }
 
+bool sy_is_worth_threads(double nanoseconds) { return nanoseconds >= THREADED_NANOSECONDS; }
+
 int64_t sy_items_per_tile(int64_t items, double nanoseconds) {
-  if (nanoseconds < THREADED_NANOSECONDS) return sy_max64(1, items);
+  if (!sy_is_worth_threads(nanoseconds)) return sy_max64(1, items);
   // Tiles grow with the step, so that each thread streams through long runs of memory.
   double tiles = nanoseconds / TILE_NANOSECONDS;
   if (tiles > 16) tiles = 16 + (tiles - 16) / 8;

@@ -35,6 +35,7 @@ sy_step *sy_emit(sy_compiler *c, sy_step_fn run, const void *params, size_t para
                  double nanoseconds);
 sy_view sy_temporary(sy_compiler *c, sy_dtype dtype, int64_t count); // dense
 sy_address sy_scratch(sy_compiler *c, size_t bytes);
+bool sy_is_worth_threads(double nanoseconds);
 // How many of `items` go into one tile of the thread pool, if together they take about this long.
 int64_t sy_items_per_tile(int64_t items, double nanoseconds);
 

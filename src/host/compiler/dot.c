@@ -97,10 +97,12 @@ static bool try_gemm(sy_compiler *c, const matrix *matrices, const sy_type *type
   *kept = gemm;
   // Few rows are bound by reading the right factor.
   double products = (double)sy_type_count(type) / (double)gemm.m * (double)(gemm.m + 4) * (double)gemm.k;
-  sy_step *step = sy_emit(c, run_gemm, kept, sizeof gemm, SY_PRODUCT_LEFT, SY_PRODUCT_OPERANDS,
-                          products * (sy_is_kernel_dtype(gemm.a.dtype) ? 0.02 : 0.2));
+  double nanoseconds = products * (sy_is_kernel_dtype(gemm.a.dtype) ? 0.02 : 0.2);
+  sy_step *step = sy_emit(c, run_gemm, kept, sizeof gemm, SY_PRODUCT_LEFT, SY_PRODUCT_OPERANDS, nanoseconds);
+  step->alone = !sy_is_worth_threads(nanoseconds);
+  sy_machine machine = {c->machine->kernels, step->alone ? NULL : c->machine->pool};
   step->operands[SY_PRODUCT_OUT] = matrices[C].view.at;
-  step->operands[SY_PRODUCT_SCRATCH] = sy_scratch(c, sy_gemm_scratch(c->machine, kept));
+  step->operands[SY_PRODUCT_SCRATCH] = sy_scratch(c, sy_gemm_scratch(&machine, kept));
   step->operands[SY_PRODUCT_LEFT] = matrices[swapped ? B : A].view.at;
   step->operands[SY_PRODUCT_RIGHT] = matrices[swapped ? A : B].view.at;
   if (gemm.has_bias) step->operands[SY_PRODUCT_BIAS] = matrices[BIAS].view.at;

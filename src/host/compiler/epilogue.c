@@ -189,7 +189,8 @@ static bool fold(sy_compiler *c, sy_step *loop, int port) {
   f->routine = loop->loop->routine;
   f->nfeeds = loop->noperands;
   f->feeds = sy_keep(c, feeds, (size_t)f->nfeeds * sizeof *feeds);
-  *loop = (sy_step){run_folded, f, sizeof *f, noperands, SY_PRODUCT_LEFT, operands, .next = loop->next};
+  *loop = (sy_step){run_folded,        f, sizeof *f, noperands, SY_PRODUCT_LEFT, operands, .alone = product->alone,
+                    .next = loop->next};
   product->run = NULL;
   return true;
 }

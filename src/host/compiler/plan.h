@@ -10,6 +10,7 @@ typedef struct sy_plan {
   int *donations; // for each parameter, the result that it is donated to, or -1
   int *reuses;    // for each result, the donated parameter whose memory it may take over, or -1
   int64_t slab_bytes;
+  int64_t own_bytes;  // what the plan itself takes
   double nanoseconds; // a rough guess at one run on one core
   int nsteps;
   const struct sy_call *steps;

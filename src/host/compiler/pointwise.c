@@ -70,15 +70,21 @@ static sy_expr *special(sy_compiler *c, const sy_node *node, sy_expr *x) {
   return x;
 }
 
-static bool scales_by_one(const sy_node *node, sy_expr *const *args) {
-  if ((node->op != SY_OP_MULTIPLY && node->op != SY_OP_DIVIDE) || node->type.dtype != SY_F32) return false;
-  const void *factor = sy_expr_scalar(args[1]);
-  return factor && sy_load_double(args[1]->dtype, factor) == 1;
+// x * 1, x / 1, and squares and cubes, which norms and GELUs spell as powers. NULL for anything else.
+static sy_expr *simplified(sy_compiler *c, const sy_node *node, sy_expr *const *args) {
+  const void *constant = node->nargs == 2 && node->type.dtype == SY_F32 ? sy_expr_scalar(args[1]) : NULL;
+  if (!constant) return NULL;
+  double number = sy_load_double(args[1]->dtype, constant);
+  if ((node->op == SY_OP_MULTIPLY || node->op == SY_OP_DIVIDE) && number == 1) return args[0];
+  if (node->op != SY_OP_POWER || (number != 2 && number != 3)) return NULL;
+  sy_expr *square = sy_expr_arithmetic(c, SY_OP_MULTIPLY, args[0], args[0]);
+  return number == 2 ? square : sy_expr_arithmetic(c, SY_OP_MULTIPLY, square, args[0]);
 }
 
 sy_expr *sy_expr_op(sy_compiler *c, const sy_node *node, sy_expr *const *args) {
   if (node->op != SY_OP_SELECT && node->op != SY_OP_BITCAST) sy_require_real(c, node);
-  if (scales_by_one(node, args)) return args[0];
+  sy_expr *simpler = simplified(c, node, args);
+  if (simpler) return simpler;
   switch (node->op) {
   case SY_OP_CONVERT: return convert(c, args[0], node->type.dtype);
   case SY_OP_COMPARE: return compare(c, node, args);

@@ -51,6 +51,7 @@ typedef struct sy_step {
   // The operands' layouts, if the step reads each position before it writes that position.
   const sy_layout *layouts;
   bool copies;                // it only copies operand 1 to operand 0, and does nothing if they are the same place
+  bool alone;                 // it runs without the pool
   const struct sy_nest *loop; // if it is a pointwise loop with one store
   const struct sy_product_sums *sums; // if its kernel can hand its sums to an epilogue
   struct sy_step *next;

@@ -102,7 +102,7 @@ sy_error *sy_host_executable_outputs(PJRT_Executable_NumOutputs_Args *args) {
 }
 
 sy_error *sy_host_executable_code_size(PJRT_Executable_SizeOfGeneratedCodeInBytes_Args *args) {
-  args->size_in_bytes = 0;
+  args->size_in_bytes = args->executable->plan->own_bytes;
   return NULL;
 }
 
@@ -135,6 +135,7 @@ sy_error *sy_host_executable_memory_stats(PJRT_Executable_GetCompiledMemoryStats
   PJRT_Executable *e = args->executable;
   const sy_plan *plan = e->plan;
   *args = (PJRT_Executable_GetCompiledMemoryStats_Args){args->struct_size, args->extension_start, e,
+                                                        .generated_code_size_in_bytes = plan->own_bytes,
                                                         .temp_size_in_bytes = plan->slab_bytes};
   for (int i = 0; i < plan->nparams; i++) args->argument_size_in_bytes += e->bytes[i];
   for (int i = 0; i < plan->nresults; i++) {

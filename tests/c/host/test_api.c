@@ -243,6 +243,24 @@ static void threads_share_the_queue(void) {
   for (int i = 0; i < SY_COUNT(counts); i++) pthread_join(threads[i], NULL);
 }
 
+// Each shape gets its own executable and its own size of buffer, in no order.
+static void many_shapes_leave_the_heap_flat(void) {
+  enum { SHAPES = 10000, SETTLED = 500 };
+  int64_t settled = 0;
+  for (int64_t i = 1; i <= SHAPES; i++) {
+    int64_t count = 1 + i * 7919 % 40009;
+    PJRT_LoadedExecutable *program = adder(count, 0, "");
+    PJRT_Buffer *a = filled(0, count, 1), *sum = NULL;
+    if (!CHECK_OK(add(program, a, a, false, &sum, NULL))) abort();
+    destroy(a);
+    destroy(sum);
+    unload(program);
+    CALL(now, PJRT_Device_MemoryStats, .device = devices[0]);
+    if (i == SETTLED) settled = now.pool_bytes;
+    if (i == SHAPES) CHECK(now.pool_bytes == settled);
+  }
+}
+
 static void trimming_gives_everything_back(void) {
   CALL(before, PJRT_Device_MemoryStats, .device = devices[0]);
   CHECK(before.bytes_in_use == 0 && before.peak_bytes_in_use >= 8 * LARGE && before.pool_bytes >= 8 * LARGE);
@@ -285,6 +303,7 @@ int main(void) {
   RUN(a_failed_launch_donates_nothing);
   RUN(threads_share_the_queue);
   RUN(trimming_gives_everything_back);
+  RUN(many_shapes_leave_the_heap_flat);
   RUN(a_small_launch_is_ready_on_return);
   CHECK_OK(TRY(PJRT_Client_Destroy, .client = client));
   return check_summary();

@@ -11,25 +11,10 @@ static sy_node *input(sy_dtype dtype, sy_ints dims) { return trial_input(&t, dty
 
 static sy_node *wide(sy_node *x) { return sy_convert(x, SY_F32); }
 
-typedef struct cost {
-  int steps;
-  int64_t slab;
-  bool in_place;
-} cost;
-
-// Also checks the result, and closes the trial.
-static cost cost_of(sy_node *result, sy_node *donor) {
-  trial_output(&t, result, donor);
-  sy_plan *plan;
-  if (!CHECK_OK(trial_plan(&t, test_machine(false), &plan))) abort();
-  cost found = {plan->nsteps, plan->slab_bytes, plan->reuses[0] >= 0};
-  sy_plan_destroy(plan);
-  CHECK(trial_agrees(&t, 0));
-  return found;
-}
+static trial_cost cost_of(sy_node *result, sy_node *donor) { return trial_measure(&t, result, donor, 0); }
 
 static bool is_one_pass(sy_node *result) {
-  cost found = cost_of(result, NULL);
+  trial_cost found = cost_of(result, NULL);
   return found.steps == 1 && found.slab == 0;
 }
 
@@ -73,7 +58,7 @@ static void convolution_is_one_kernel(void) {
 static void parts_go_straight_into_the_result(void) {
   trial_open(&t);
   sy_node *parts[] = {wide(input(SY_BF16, SY_INTS(2, 3, 50))), input(SY_F32, SY_INTS(2, 4, 50))};
-  cost found = cost_of(sy_transpose(sy_convert(sy_concatenate(2, parts, 1), SY_BF16), SY_INTS(0, 2, 1)), NULL);
+  trial_cost found = cost_of(sy_transpose(sy_convert(sy_concatenate(2, parts, 1), SY_BF16), SY_INTS(0, 2, 1)), NULL);
   CHECK(found.steps == 2 && found.slab == 0);
 }
 
@@ -95,7 +80,7 @@ static void mixed_layouts_are_tiled(void) {
 }
 
 // base[10:30] = f(base[from:from + 20]), between reshapes.
-static cost update(int64_t from) {
+static trial_cost update(int64_t from) {
   trial_open(&t);
   sy_node *storage = input(SY_BF16, SY_INTS(6400));
   sy_node *base = sy_reshape(storage, SY_INTS(64, 100));
@@ -106,7 +91,7 @@ static cost update(int64_t from) {
 }
 
 static void donated_arrays_are_updated_in_place(void) {
-  cost same = update(10), overlapping = update(5);
+  trial_cost same = update(10), overlapping = update(5);
   CHECK(same.in_place && same.slab == 0);
   CHECK(overlapping.in_place && overlapping.slab == 20 * 100 * 2);
   for (int transposed = 0; transposed < 2; transposed++) {

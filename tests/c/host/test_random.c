@@ -298,7 +298,9 @@ static void sort(sy_node *x) {
 
 static void remember_product(sy_node *product) {
   if (sy_type_count(&product->type) > MOST_ELEMENTS) return;
-  remember(one_in(2) ? sy_add(product, like(product)) : product, true);
+  if (one_in(2)) product = sy_add(product, like(product));
+  if (one_in(2)) product = sy_binary(SY_OP_MAXIMUM, product, like(product));
+  remember(product, true);
 }
 
 static void dot(sy_node *x) {
@@ -308,7 +310,8 @@ static void dot(sy_node *x) {
   int shared = nbatch + ncontracted;
   shuffle(rank, order);
   shuffle(shared + 1, places);
-  for (int d = 0; d <= shared; d++) sizes[places[d]] = d < shared ? x->type.dims[order[d]] : random_in(1, 5);
+  for (int d = 0; d <= shared; d++)
+    sizes[places[d]] = d < shared ? x->type.dims[order[d]] : random_in(1, one_in(2) ? 5 : 40);
   sy_dot_dims dims = {{nbatch, order}, {nbatch, places}, {ncontracted, order + nbatch}, {ncontracted, places + nbatch}};
   sy_node *other = partner(x->type.dtype, (sy_ints){shared + 1, sizes});
   remember_product(sy_dot(x, other, &dims, summing_dtype(x->type.dtype), SY_PRECISION_HIGHEST));
@@ -323,7 +326,7 @@ static void convolution(sy_node *x) {
   shuffle(rank, kernel);
   shuffle(rank, out);
   int64_t channels = x->type.dims[in[1]], groups = channels % 2 == 0 && one_in(2) ? 2 : 1;
-  sizes[kernel[0]] = groups * random_in(1, 3);
+  sizes[kernel[0]] = groups * random_in(1, one_in(2) ? 3 : 24);
   sizes[kernel[1]] = channels / groups;
   for (int64_t d = 0; d < spatial; d++) {
     int64_t taps = sizes[kernel[2 + d]] = random_in(1, 3);

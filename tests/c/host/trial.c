@@ -101,6 +101,7 @@ static sy_error *launch_on_xla(const trial *t, sy_program **program, sy_buffer *
   static sy_client *client;
   if (!client) {
     setenv("SYSTOLIC_PLUGIN", XLA_CPU_LIBRARY, 1);
+    setenv("SYSTOLIC_CACHE", "off", 1);
     setenv("TF_CPP_MIN_LOG_LEVEL", "2", 1);
     setenv("XLA_FLAGS",
            "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0 "
@@ -163,4 +164,14 @@ bool trial_agrees(trial *t, double tolerance) {
   }
   trial_close(t);
   return agrees;
+}
+
+trial_cost trial_measure(trial *t, sy_node *result, sy_node *donor, double tolerance) {
+  trial_output(t, result, donor);
+  sy_plan *plan;
+  if (!CHECK_OK(trial_plan(t, test_machine(false), &plan))) abort();
+  trial_cost found = {plan->nsteps, plan->slab_bytes, plan->own_bytes, plan->reuses[0] >= 0};
+  sy_plan_destroy(plan);
+  CHECK(trial_agrees(t, tolerance));
+  return found;
 }

@@ -29,6 +29,15 @@ sy_error *trial_plan(trial *t, const sy_machine *machine, sy_plan **out);
 void trial_run(const trial *t, const sy_plan *plan, const sy_machine *machine, char **results);
 const sy_machine *test_machine(bool threaded);
 
+typedef struct trial_cost {
+  int steps;
+  int64_t slab, own_bytes;
+  bool in_place; // the first result takes over its donor
+} trial_cost;
+
+// What the plan for one thread costs, with `result` as the last output. Checks trial_agrees too.
+trial_cost trial_measure(trial *t, sy_node *result, sy_node *donor, double tolerance);
+
 // Whether the host compiler gives XLA's results, to within tolerance * (1 + |result|), and the same bits with one
 // thread and with several. Closes the trial.
 bool trial_agrees(trial *t, double tolerance);

@@ -8,11 +8,12 @@ typedef struct access {
   sy_lowering *l;
   const sy_arg *arg;
   sy_view view;
+  sy_dtype dtype; // in which the cell is handled
   sy_dtype index_dtype;
 } access;
 
 static bool begin(sy_lowering *l, const sy_arg *arg, access *out) {
-  *out = (access){.l = l, .arg = arg};
+  *out = (access){.l = l, .arg = arg, .dtype = arg->tensor.dtype};
   sy_error *error = sy_view_plan(&arg->tensor, &out->view);
   if (error) sy_module_fail(l->module, error);
   out->index_dtype = sy_index_dtype(out->view.length);
@@ -39,13 +40,13 @@ static sy_node *contents(sy_lowering *l, const sy_cell *cell, sy_dtype dtype) {
   return reinterpret(base->parameter, dtype);
 }
 
-static int64_t used_bytes(const access *a) { return a->view.length * sy_dtype_bytes(a->arg->tensor.dtype); }
+static int64_t used_bytes(const access *a) { return a->view.length * sy_dtype_bytes(a->dtype); }
 
 // The cell's whole elements, which leave out its last bytes if its size is ragged.
 static sy_node *load(const access *a) {
-  const sy_tensor *tensor = &a->arg->tensor;
-  if (used_bytes(a) == tensor->cell->bytes) return contents(a->l, tensor->cell, tensor->dtype);
-  return reinterpret(sy_narrow(contents(a->l, tensor->cell, SY_U8), 0, 0, used_bytes(a)), tensor->dtype);
+  const sy_cell *cell = a->arg->tensor.cell;
+  if (used_bytes(a) == cell->bytes) return contents(a->l, cell, a->dtype);
+  return reinterpret(sy_narrow(contents(a->l, cell, SY_U8), 0, 0, used_bytes(a)), a->dtype);
 }
 
 static void store(const access *a, sy_node *elements) {
@@ -158,6 +159,11 @@ static sy_node *insert(const access *a, sy_node *stored) {
   return sy_dynamic_update_slice(all, sy_flatten(stored), &start);
 }
 
+static bool holds_numbers(const sy_base *base) {
+  const sy_type *type = base->written ? &base->written->type : base->stored;
+  return type && type->dtype != SY_BOOL;
+}
+
 void sy_write(sy_lowering *l, const sy_arg *arg, sy_node *value) {
   SY_EXPECT(l, arg->kind == SY_ARG_TENSOR && arg->written, "cannot write to a tensor that is not on the tpu");
   const sy_tensor *tensor = &arg->tensor;
@@ -171,5 +177,9 @@ void sy_write(sy_lowering *l, const sy_arg *arg, sy_node *value) {
                "more than one element of the written-to tensor refers to a single memory location; clone() it first");
   sy_list order = sy_storage_order(tensor);
   sy_node *stored = sy_permute(sy_cast(value, tensor->dtype), SY_VIEW(order));
+  if (a.dtype == SY_BOOL && a.view.kind != SY_VIEW_WHOLE && holds_numbers(&l->bases[tensor->cell->slot])) {
+    a.dtype = SY_U8; // the bytes around the view would not survive being read as bools
+    stored = sy_convert(stored, SY_U8);
+  }
   store(&a, a.view.kind == SY_VIEW_WHOLE ? stored : insert(&a, stored));
 }

@@ -37,7 +37,9 @@ sy_error *sy_key_tensors(sy_context *context, int count, const sy_tensor *tensor
   context->calls++;
   for (int i = 0; i < count; i++) {
     key = put_view(context, key, &tensors[i], i);
-    *key++ = tensors[i].cell->bytes << 1 | (tensors[i].cell->buffer != NULL);
+    // A capture moves an input to the type of buffer that it was compiled for, and only bool cannot hold any bytes.
+    const sy_buffer *buffer = tensors[i].cell->buffer;
+    *key++ = tensors[i].cell->bytes << 2 | (buffer && buffer->type.dtype == SY_BOOL) << 1 | (buffer != NULL);
   }
   *bytes = (size_t)((char *)key - (char *)context->key.items);
   return NULL;

@@ -166,3 +166,13 @@ def test_moving_a_module_keeps_its_parameters_tied():
     model = torch.nn.Sequential(first, second).to("tpu")
     assert first.weight is second.weight is weight and weight.is_tpu
     assert model.cpu()[1].weight is weight and weight.is_cpu
+
+
+@pytest.mark.parametrize("mode", torch.tpu.EagerMode)
+def test_writing_bools_into_part_of_a_storage_keeps_the_rest(mode):
+    def write(x):
+        x.view(torch.bool)[4:8].fill_(True)
+        return x + 1
+
+    with torch.tpu.set_eager_mode(mode):
+        agree(write, noise(6, dtype=torch.int32))

@@ -94,6 +94,10 @@ def init() -> None:
     _C.info()
 
 
+# Unless this is true, torch.utils.checkpoint recomputes with other random numbers. The generator needs no plugin.
+_initialized = True
+
+
 def _is_in_bad_fork() -> bool:
     return _C.is_forked()
 

@@ -1,5 +1,6 @@
 #include "torch/graph.h"
 
+#include <ATen/ThreadLocalState.h>
 #include <c10/util/ScopeExit.h>
 
 #include <unordered_map>
@@ -65,6 +66,12 @@ Prepared prepare(Inputs inputs) {
   return prepared;
 }
 
+struct Graph::Numbering {
+  std::unordered_map<const c10::TensorImpl *, size_t> tensors;
+  std::unordered_map<const sy_cell *, size_t> storages;
+  std::vector<sy_cell *> new_cells;
+};
+
 Graph::Graph(const Inputs &inputs, const std::function<Tensors(const Tensors &)> &function)
     : capture_(nullptr, destroy), inputs_(inputs.size()) {
   std::vector<sy_cell *> cells(inputs_);
@@ -79,37 +86,44 @@ Graph::Graph(const Inputs &inputs, const std::function<Tensors(const Tensors &)>
   }
 
   const auto scope = enter({.capture = capture});
+  // The function may stop half way, inside a region of autocast, vmap or the like.
+  const at::ThreadLocalStateGuard modes{at::ThreadLocalState()};
   const Tensors outputs = function(stand_ins);
+  Numbering numbering;
   for (size_t i = 0; i < inputs_; i++) {
     const at::Tensor &after = stand_ins[i];
     TORCH_CHECK(cell_of(after.storage()) == cells[i] && after.sizes() == inputs[i]->sizes() &&
                     after.strides() == inputs[i]->strides() && after.storage_offset() == 0,
                 "the graph changes the sizes or the storage of an input");
+    numbering.tensors.emplace(after.unsafeGetTensorImpl(), i);
+    numbering.storages.emplace(cells[i], i);
   }
-  const std::vector<sy_cell *> returned = note_outputs(stand_ins, outputs);
-  check(sy_capture_finish(capture, static_cast<int>(returned.size()), returned.data()));
+  for (const at::Tensor &output : outputs) {
+    outputs_.push_back(note(output, numbering));
+    const size_t storage = numbering.storages.at(cell_of(output.storage()));
+    if (storage < inputs_) touched_.push_back(storage);
+  }
+  new_cells_ = numbering.new_cells.size();
+  check(sy_capture_finish(capture, static_cast<int>(new_cells_), numbering.new_cells.data()));
   for (size_t i = 0; i < inputs_; i++) {
     if (sy_capture_writes(capture, static_cast<int>(i))) touched_.push_back(i);
   }
 }
 
-std::vector<sy_cell *> Graph::note_outputs(const Tensors &stand_ins, const Tensors &outputs) {
-  std::unordered_map<const sy_cell *, size_t> storages;
-  for (size_t i = 0; i < inputs_; i++) storages.emplace(cell_of(stand_ins[i].storage()), i);
-  std::vector<sy_cell *> returned;
-  for (const at::Tensor &output : outputs) {
-    TORCH_CHECK(output.is_privateuseone() && !output.is_conj() && !output.is_neg(),
-                "the graph returns a tensor that is not plain");
-    sy_cell *cell = cell_of(output.storage());
-    const auto [entry, is_new] = storages.emplace(cell, inputs_ + returned.size());
-    if (is_new) returned.push_back(cell);
-    const bool shares = entry->second < inputs_;
-    if (shares) touched_.push_back(entry->second);
-    outputs_.push_back({entry->second, shares && output.is_same(stand_ins[entry->second]), output.scalar_type(),
-                        c10::DimVector(output.sizes()), c10::DimVector(output.strides()), output.storage_offset()});
-  }
-  made_ = returned.size();
-  return returned;
+size_t Graph::note(const at::Tensor &tensor, Numbering &numbering) {
+  const auto known = numbering.tensors.find(tensor.unsafeGetTensorImpl());
+  if (known != numbering.tensors.end()) return known->second;
+  TORCH_CHECK(tensor.is_privateuseone() && !tensor.is_conj() && !tensor.is_neg(),
+              "the graph returns a tensor that is not plain");
+  std::optional<size_t> base;
+  if (tensor.is_view() && tensor._base().dtype() == tensor.dtype() && tensor._base().is_alias_of(tensor))
+    base = note(at::Tensor(tensor._base()), numbering);
+  sy_cell *cell = cell_of(tensor.storage());
+  const auto [storage, is_new] = numbering.storages.emplace(cell, inputs_ + numbering.new_cells.size());
+  if (is_new) numbering.new_cells.push_back(cell);
+  made_.push_back({storage->second, base, tensor.scalar_type(), c10::DimVector(tensor.sizes()),
+                   c10::DimVector(tensor.strides()), tensor.storage_offset()});
+  return numbering.tensors[tensor.unsafeGetTensorImpl()] = inputs_ + made_.size() - 1;
 }
 
 Tensors Graph::run(const Inputs &inputs) const {
@@ -117,27 +131,28 @@ Tensors Graph::run(const Inputs &inputs) const {
   session(); // fails in a forked child
   const std::vector<sy_tensor> described = describe_all(inputs);
   const Draw draw = next_draw(std::nullopt, sy_capture_draws(capture_.get()));
-  std::vector<sy_cell *> cells(made_);
+  std::vector<sy_cell *> cells(new_cells_);
   const sy_replay replay = {described.data(), draw.seed, draw.number, cells.data()};
   check(sy_capture_replay(capture_.get(), &replay));
-  std::vector<c10::Storage> made;
-  made.reserve(made_);
-  for (sy_cell *cell : cells) made.push_back(own_storage(cell));
+  std::vector<c10::Storage> storages;
+  storages.reserve(new_cells_);
+  for (sy_cell *cell : cells) storages.push_back(own_storage(cell));
   for (const size_t i : touched_) {
     if (sy_capture_writes(capture_.get(), static_cast<int>(i)) && !inputs[i]->is_inference()) {
       inputs[i]->unsafeGetTensorImpl()->bump_version();
     }
   }
 
-  Tensors results;
-  results.reserve(outputs_.size());
-  for (const Output &output : outputs_) {
-    const c10::Storage &storage =
-        output.storage < inputs_ ? inputs[output.storage]->storage() : made[output.storage - inputs_];
-    results.push_back(output.is_input
-                          ? *inputs[output.storage]
-                          : make_tensor(storage, output.dtype, output.sizes, output.strides, output.offset));
+  Tensors made, results;
+  made.reserve(made_.size());
+  const auto tensor = [&](size_t i) -> const at::Tensor & { return i < inputs_ ? *inputs[i] : made[i - inputs_]; };
+  for (const Made &m : made_) {
+    const c10::Storage &storage = m.storage < inputs_ ? inputs[m.storage]->storage() : storages[m.storage - inputs_];
+    made.push_back(m.base ? tensor(*m.base).as_strided(m.sizes, m.strides, m.offset)
+                          : make_tensor(storage, m.dtype, m.sizes, m.strides, m.offset));
   }
+  results.reserve(outputs_.size());
+  for (const size_t output : outputs_) results.push_back(tensor(output));
   block_if_asked();
   return results;
 }

@@ -31,20 +31,22 @@ class Graph {
   const std::vector<size_t> &touched() const { return touched_; }
 
  private:
-  struct Output {
-    size_t storage; // an input's index or, past those, one of the cells that a run makes
-    bool is_input;  // the very tensor
+  // A run's tensors are numbered, the inputs first and then these. So are its storages, with the new cells second.
+  struct Made {
+    size_t storage;
+    std::optional<size_t> base; // the tensor that autograd must know it to be a view of
     c10::ScalarType dtype;
     c10::DimVector sizes, strides;
     int64_t offset;
   };
+  struct Numbering;
 
-  std::vector<sy_cell *> note_outputs(const Tensors &stand_ins, const Tensors &outputs);
+  size_t note(const at::Tensor &tensor, Numbering &numbering);
 
   std::unique_ptr<sy_capture, void (*)(sy_capture *)> capture_;
-  size_t inputs_, made_ = 0;
-  std::vector<Output> outputs_;
-  std::vector<size_t> touched_;
+  size_t inputs_, new_cells_ = 0;
+  std::vector<Made> made_;
+  std::vector<size_t> outputs_, touched_;
 };
 
 // Runs the function for real, with its ops launched as one program wherever no result is read in between.

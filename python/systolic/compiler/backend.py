@@ -1,6 +1,7 @@
 """Takes graphs from Dynamo. One that needs no gradient is run as it is; any other goes through AOTAutograd."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,6 +47,19 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     return table | {_ATTENTION_BACKWARD: _attention_backward}
 
 
+def _partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
+    """A checkpoint keeps what random ops gave, since PyTorch can replay only its own devices' generators."""
+    from torch._functorch.partitioners import default_partition
+    from torch.utils.checkpoint import CheckpointPolicy
+
+    for node in joint.graph.nodes:
+        if "recompute" in node.meta and torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            parts = [user for user in node.users if user.target is operator.getitem]
+            for kept in (node, *parts):
+                kept.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return default_partition(joint, *args, **kwargs)
+
+
 def _compile_functional(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
     from torch._functorch._aot_autograd.utils import make_boxed_func
 
@@ -53,7 +67,8 @@ def _compile_functional(module: GraphModule, inputs: Sequence[Any]) -> Callable[
     aten = torch.ops.aten
     for view in (aten.view.default, aten._unsafe_view.default):
         for node in module.graph.find_nodes(op="call_function", target=view):
-            node.target = aten.reshape.default
+            with module.graph.inserting_before(node):
+                node.update_arg(0, module.graph.call_function(aten.reshape.default, node.args))
     module.recompile()
     boxed: Callable[..., Any] = make_boxed_func(Runner(module))
     return boxed
@@ -75,7 +90,9 @@ class TpuBackend:
             return Runner(module)
         from torch._dynamo.backends.common import aot_autograd
 
-        compile_both = aot_autograd(fw_compiler=_compile_functional, decompositions=_decompositions())
+        compile_both = aot_autograd(
+            fw_compiler=_compile_functional, partition_fn=_partition, decompositions=_decompositions()
+        )
         compiled: Callable[..., Any] = compile_both(module, inputs)
         return compiled
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils._pytree import tree_leaves
 
 from systolic import _C
@@ -52,19 +53,25 @@ def _is_recordable(module: GraphModule) -> bool:
 
 @contextlib.contextmanager
 def _modes_unchanged() -> Iterator[None]:
-    """A graph can switch these, which a launch would not repeat. They are also put back if it stops half way."""
+    """Refuses a graph that leaves a mode switched, which a launch would not repeat.
+
+    `_C.Graph` puts the thread's modes back, all but the state of autocast's cache.
+    """
 
     def modes() -> tuple[bool, bool]:
         return torch.is_grad_enabled(), torch.is_autocast_enabled("tpu")
 
-    grad, autocast = modes()
+    before, caching, depth = modes(), torch.is_autocast_cache_enabled(), torch.autocast_increment_nesting()
     try:
         yield
-        if modes() != (grad, autocast):
+        if modes() != before:
             raise RuntimeError("the graph changes the gradient or autocast mode")
     finally:
-        torch.set_grad_enabled(grad)
-        torch.set_autocast_enabled("tpu", autocast)
+        torch.set_autocast_cache_enabled(caching)
+        while torch.autocast_decrement_nesting() >= depth:
+            pass
+        if depth == 1:
+            torch.clear_autocast_cache()
 
 
 @dataclass
@@ -93,6 +100,7 @@ class Runner:
     """
 
     def __init__(self, module: GraphModule) -> None:
+        _LazyGraphModule.force_recompile(module)  # or `forward` goes through a wrapper that prints every error
         self._forward = module.forward
         self._recordable = _is_recordable(module)
         is_tensor = [torch.is_tensor(example(node)) for node in module.graph.find_nodes(op="placeholder")]
@@ -111,8 +119,11 @@ class Runner:
             if found and not (copies and found.reaches(tensors, [tensors[index] for index, _ in copies])):
                 return found.run(given)
         outputs = []
-        _C.run_deferred(lambda: outputs.append(self._forward(*inputs)))
-        return outputs.pop()
+        try:
+            _C.run_deferred(lambda: outputs.append(self._forward(*inputs)))
+            return outputs[0]
+        finally:
+            outputs.clear()  # while a traceback kept them, every later op would try the failed launch again
 
     def _find(self, key: bytes, inputs: tuple[Any, ...], tensors: list[torch.Tensor]) -> _Specialisation | None:
         entry = self._entry(key, *(inputs[place] for place in self._number_places))

@@ -52,6 +52,12 @@ def test_an_input_that_is_stored_in_another_shape_shares_the_program():
     assert torch.tpu.compiled_ops().get("graph") == before
 
 
+def test_bytes_do_not_share_the_program_of_bools_that_were_viewed_as_bytes():
+    fast, x = compiled(lambda x: x + 1), torch.arange(4, dtype=torch.uint8).to("tpu")
+    fast(torch.ones(4, dtype=torch.bool).to("tpu").view(torch.uint8))
+    assert (fast(x).tolist(), x.tolist()) == ([1, 2, 3, 4], [0, 1, 2, 3])
+
+
 def test_the_backend_has_torchtpus_name_and_takes_inductors_mode():
     from torch_tpu._internal.compile import TpuBackend
 
@@ -182,6 +188,16 @@ def test_an_op_without_a_lowering_splits_the_graph(monkeypatch):
     with counting() as grown, warnings.catch_warnings(action="ignore"):
         agree(fast, noise(5))
     assert (grown["launches"], grown["fallbacks"]) == (2, 1)
+
+
+@pytest.mark.skipif(torch.tpu.info()["plugin"] != "host", reason="other plugins report it on a later read")
+def test_the_device_works_while_a_graphs_lack_of_memory_is_handled():
+    x = torch.ones(1, device="tpu")
+    with pytest.raises(torch.OutOfMemoryError) as caught:
+        compiled(lambda x, number: x.expand(2**42) * number)(x, torch.tensor(2.0))
+    torch.tpu.empty_cache()
+    assert (x + 1).item() == 2
+    assert "out of memory" in str(caught.value)
 
 
 def test_a_bad_index_is_reported():

@@ -1,4 +1,6 @@
 // One ATen call from end to end: decide when it runs, pack small views, measure if need be, then launch or record it.
+#include <math.h>
+
 #include "aten/cell.h"
 #include "aten/context.h"
 #include "aten/lowering.h"
@@ -41,6 +43,7 @@ static void apply_signature(const sy_call *call) {
     if (arg->kind != SY_ARG_SCALAR) continue;
     if (signature[i] == 's' || signature[i] == 'k') arg->fixed = signature[i] == 's';
     if (signature[i] == 'u') arg->fixed = sy_fixed_or(arg, 0) == 0 || sy_fixed_or(arg, 0) == 1;
+    if (signature[i] == 'X') arg->fixed = sy_fixed_or(arg, 0) <= 3 && fmod(sy_fixed_or(arg, 0), 0.5) == 0;
   }
 }
 

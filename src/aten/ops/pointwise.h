@@ -1,7 +1,8 @@
 // The frame that all pointwise ops share: type promotion, broadcasting, widening and the result's strides.
 //
-// In a pointwise op's signature, 'x' is an operand, which takes part in promotion, 'X' one that is fixed if it is a
-// scalar, and 'c' a condition. A 'k' or 'u' is a coefficient: converted to the compute type, with no say in it.
+// In a pointwise op's signature, 'x' is an operand, which takes part in promotion, 'X' an exponent, which is fixed if
+// it is a multiple of 0.5 up to 3, and 'c' a condition. A 'k' or 'u' is a coefficient: converted to the compute type,
+// with no say in it.
 #pragma once
 
 #include "aten/lowering.h"

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from ops.compare import FLOATS, agree, cases, noise
+from ops.compare import FLOATS, agree, cases, counting, noise
 
 SPECIAL = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 1.5, 2.5, 8.0, 1000.0, 1e-3, 30.0, -30.0, math.inf, -math.inf, math.nan]
 UNARY = """abs neg sign floor ceil round trunc frac reciprocal sqrt rsqrt exp expm1 exp2 log log1p log2 log10 sin cos
@@ -147,3 +147,21 @@ def test_in_place_and_out_forms():
 
 def test_empty_and_zero_dimensional_tensors():
     agree(lambda empty, point: (empty + point, empty.exp_(), point.sin(), point.mul_(point)), noise(0, 3), noise())
+
+
+@pytest.mark.parametrize("exponent", [-2, -1, -0.5, 0, 0.5, 1, 2, 2.5, 3])
+def test_common_exponents_have_the_cpus_special_values(exponent):
+    agree(lambda x: x**exponent, torch.tensor([-torch.inf, -3, -0.0, 0, 0.7, 4, torch.inf, torch.nan]))
+
+
+def test_other_exponents_share_a_program():
+    x = noise(11).abs().to("tpu")
+    with counting() as grown:
+        for step in range(20):
+            x.pow(step + 3.5)
+    assert grown["programs"] <= 1
+
+
+def test_integers_refuse_negative_powers():
+    with pytest.raises(RuntimeError, match="negative integer powers"):
+        torch.arange(3, device="tpu") ** -1

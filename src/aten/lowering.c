@@ -109,9 +109,18 @@ sy_node *sy_read_as(sy_lowering *l, const sy_arg *arg, sy_dtype dtype) {
 
 sy_node *sy_read(sy_lowering *l, const sy_arg *arg) { return sy_read_as(l, arg, sy_dtype_of(arg)); }
 
+static bool may_skip_rounding(const sy_lowering *l, sy_dtype dtype) {
+  return l->fused && (dtype == SY_F16 || dtype == SY_BF16);
+}
+
+sy_node *sy_as_stored(const sy_lowering *l, sy_node *wide, sy_dtype dtype) {
+  return may_skip_rounding(l, dtype) ? sy_round_to(wide, dtype) : wide;
+}
+
 sy_node *sy_read_narrowed(sy_lowering *l, const sy_arg *arg, sy_dtype dtype) {
-  bool skippable = l->fused && (dtype == SY_F16 || dtype == SY_BF16) && sy_dtype_of(arg) != dtype;
-  return skippable ? sy_convert(sy_round_to(sy_read_as(l, arg, SY_F32), dtype), dtype) : sy_read_as(l, arg, dtype);
+  sy_dtype from = sy_dtype_of(arg), rounded = sy_is_integer(dtype) ? from : dtype;
+  if (from == dtype || !may_skip_rounding(l, rounded)) return sy_read_as(l, arg, dtype);
+  return sy_cast(sy_round_to(sy_read_as(l, arg, SY_F32), rounded), dtype);
 }
 
 sy_node *sy_read_wide(sy_lowering *l, const sy_arg *arg) {

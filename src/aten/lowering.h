@@ -64,6 +64,9 @@ sy_node *sy_read_as(sy_lowering *l, const sy_arg *arg, sy_dtype dtype);
 sy_node *sy_read_wide(sy_lowering *l, const sy_arg *arg); // in its compute type
 // As sy_read_as, for a cast that the user wrote: a plugin may not skip its rounding when it fuses calls.
 sy_node *sy_read_narrowed(sy_lowering *l, const sy_arg *arg, sy_dtype dtype);
+// A value of `dtype` in its compute type, with the rounding that a fused program may have skipped. This is for ops
+// whose results jump, where a skipped rounding would change more than the last bits.
+sy_node *sy_as_stored(const sy_lowering *l, sy_node *wide, sy_dtype dtype);
 
 int sy_wrap_dim(sy_lowering *l, int64_t dim, int rank);       // rank 0 has the dimension 0
 sy_list sy_wrap_dims(sy_lowering *l, sy_ints dims, int rank); // sorted; fails on a repeat

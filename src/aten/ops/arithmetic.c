@@ -129,7 +129,7 @@ static double largest_finite(sy_dtype dtype) {
 }
 
 static sy_node *nan_to_num(const sy_operands *o) {
-  sy_node *x = o->x[0];
+  sy_node *x = sy_as_stored(o->l, o->x[0], o->dtype);
   if (!sy_is_float(o->dtype)) return x;
   double largest = largest_finite(o->dtype);
   sy_node *y = sy_select(sy_is_nan(x), sy_like(x, sy_fixed_or(&o->args[1], 0)), x);

@@ -33,7 +33,8 @@ static sy_node *read_operand(sy_lowering *l, const sy_arg *arg, char letter, sy_
   }
   // An array is rounded to the promoted type as PyTorch would round it. A single number keeps its precision.
   sy_dtype compute = sy_compute_dtype(dtype);
-  return sy_convert(sy_read_as(l, arg, kind == TEST || sy_sizes_of(arg).n ? dtype : compute), compute);
+  sy_node *x = sy_convert(sy_read_as(l, arg, kind == TEST || sy_sizes_of(arg).n ? dtype : compute), compute);
+  return kind == TEST ? sy_as_stored(l, x, dtype) : x;
 }
 
 static void lower(sy_lowering *l, const sy_arg *args, family kind) {

@@ -226,6 +226,17 @@ def test_a_cast_that_the_user_wrote_rounds(dtype):
     agree(on_device_only(lambda x: (x * 2).to(dtype).float() * 2), x, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@cases(
+    equality=lambda x: torch.cat([x * x, x])[:64] == x * x,
+    overflow=lambda x: (x * 60000).isinf(),
+    nan_to_num=lambda x: (x * 60000).nan_to_num(),
+    to_integer=lambda x: (x * 999).long(),
+)
+def test_results_that_jump_see_rounded_operands(function, dtype):
+    agree(on_device_only(function), noise(64, dtype=dtype), rtol=0, atol=0)
+
+
 def test_changing_a_weight_takes_effect_without_compiling():
     model, x = mlp(), noise(3, 16)
     on_device = copy.deepcopy(model).to("tpu")

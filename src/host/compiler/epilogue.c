@@ -8,7 +8,7 @@
 #include "host/compiler/nest.h"
 
 // Shorter lines do not pay for the calls of a routine.
-enum { SHORTEST_LINE = 16, MOST_AXES = 4, MOST_FEEDS = 16 };
+enum { SHORTEST_LINE = 16, MOST_AXES = 4, MOST_FEEDS = 16, LINES_AHEAD = 4, CACHE_LINE = 64 };
 
 typedef enum feed_kind { FEED_UNIFORM, FEED_SUMS, FEED_LINE, FEED_REPEATED } feed_kind;
 
@@ -26,7 +26,8 @@ typedef struct folded {
   sy_vector_fn narrow; // NULL if the output is f32
   sy_routine routine;
   int64_t rank, sizes[MOST_AXES]; // the output's axes as they lie in memory, from the innermost out
-  int64_t nfeeds;
+  int nfeeds;
+  bool fetches;
   const feed *feeds; // the store, then the routine's inputs
 } folded;
 
@@ -53,6 +54,27 @@ static void run_line(const folded_call *call, sy_frame *frame, const int64_t *po
   sy_routine_run(&f->routine, frame, n);
 }
 
+static void locate(const folded *f, int64_t offset, int64_t *position) {
+  position[0] = offset;
+  for (int d = 0; d + 1 < f->rank && d + 1 < MOST_AXES; d++) {
+    position[d + 1] = position[d] / f->sizes[d];
+    position[d] %= f->sizes[d];
+  }
+}
+
+// Lines are too short and too far apart for the processor to see the next one coming.
+static void fetch_line(const folded_call *call, const sy_sums *sums, int64_t line) {
+  const folded *f = call->folded;
+  int64_t position[MOST_AXES];
+  locate(f, sums->offset + line * sums->out_stride, position);
+  int64_t n = sy_min64(sums->length, f->sizes[0] - position[0]);
+  for (const feed *port = f->feeds; port < f->feeds + f->nfeeds; port++) {
+    if (port->kind != FEED_LINE) continue;
+    const char *at = call->operands[port->operand] + sy_position_offset((int)f->rank, position, port->strides);
+    for (int64_t i = 0; i < n * port->strides[0]; i += CACHE_LINE) __builtin_prefetch(at + i);
+  }
+}
+
 static void take_sums(const void *context, const sy_sums *sums, int worker) {
   (void)worker;
   const folded_call *call = context;
@@ -64,13 +86,11 @@ static void take_sums(const void *context, const sy_sums *sums, int worker) {
     if (port->kind == FEED_UNIFORM) frame.cells[port->cell] = call->operands[port->operand];
   }
   sy_routine_prepare(&f->routine, &frame, longest);
-  for (int64_t line = 0; line < sums->lines; line++) {
+  for (int64_t line = 0, fetched = 0; line < sums->lines; line++) {
+    while (f->fetches && fetched < sy_min64(sums->lines, line + LINES_AHEAD)) fetch_line(call, sums, fetched++);
     for (int64_t done = 0, n; done < sums->length; done += n) {
-      int64_t position[MOST_AXES] = {sums->offset + line * sums->out_stride + done};
-      for (int d = 0; d + 1 < f->rank && d + 1 < MOST_AXES; d++) {
-        position[d + 1] = position[d] / f->sizes[d];
-        position[d] %= f->sizes[d];
-      }
+      int64_t position[MOST_AXES];
+      locate(f, sums->offset + line * sums->out_stride + done, position);
       n = sy_min64(sy_min64(longest, sums->length - done), f->sizes[0] - position[0]);
       run_line(call, &frame, position, sums->values + line * sums->stride + done, n);
     }
@@ -188,6 +208,7 @@ static bool fold(sy_compiler *c, sy_step *loop, int port) {
   if (product->sums->dtype != SY_F32) f->narrow = sy_vector_convert(c->machine->kernels, SY_F32, product->sums->dtype);
   f->routine = loop->loop->routine;
   f->nfeeds = loop->noperands;
+  f->fetches = !product->alone;
   f->feeds = sy_keep(c, feeds, (size_t)f->nfeeds * sizeof *feeds);
   *loop = (sy_step){run_folded,        f, sizeof *f, noperands, SY_PRODUCT_LEFT, operands, .alone = product->alone,
                     .next = loop->next};

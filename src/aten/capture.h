@@ -10,7 +10,7 @@ typedef enum sy_fit {
   SY_DOES_NOT_FIT,
 } sy_fit;
 
-sy_error *sy_capture_fit(const sy_tensor *input, sy_fit *out);
+sy_error *sy_capture_fit(const sy_tensor *tensor, sy_fit *out);
 // Calls `take` with bytes that are equal for all inputs that one capture can serve. Runs deferred calls first.
 sy_error *sy_capture_key(sy_context *context, int count, const sy_tensor *inputs,
                          void (*take)(void *user, const void *key, size_t bytes), void *user);

@@ -66,8 +66,8 @@ sy_list sy_pointwise_order(sy_ints sizes, int count, const sy_tensor *const *ten
   for (int i = 0; i < count; i++) {
     plain = plain && sy_ints_equal(sy_sizes(tensors[i]), sizes) && sy_is_contiguous(tensors[i]);
   }
-  for (int i = plain ? -1 : sizes.n - 2; i >= 0; i--) {
-    for (int at = i, next = i + 1; next < sizes.n; next++) {
+  for (int i = plain ? -1 : order.n - 2; i >= 0; i--) {
+    for (int at = i, next = i + 1; next < order.n; next++) {
       int verdict = misplaced(sizes, count, tensors, order.v[next], order.v[at]);
       if (verdict < 0) break;
       if (verdict == 0) continue;

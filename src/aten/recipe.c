@@ -114,7 +114,8 @@ static void return_cells(sy_lowering *l) {
     if (base->parameter && base->parameter->type.dtype == base->written->type.dtype) {
       base->written = sy_reshape(base->written, sy_dims(base->parameter));
     }
-    if (base->written != base->parameter) sy_add_output(l, &(sy_output){.slot = slot}, base->written);
+    if (base->written != base->parameter)
+      sy_add_output(l, &(sy_output){.slot = slot, .code = SY_INTERNAL}, base->written);
   }
 }
 

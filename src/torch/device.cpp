@@ -180,8 +180,10 @@ void drain_autograd() {
 
 void register_device() {
   c10::SetAllocator(kTpu, allocator());
-  c10::impl::registerDeviceGuard(kTpu, new Guard);
-  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  static auto *const guard = new Guard; // PyTorch uses both until the process ends
+  static auto *const hooks = new Hooks;
+  c10::impl::registerDeviceGuard(kTpu, guard);
+  at::RegisterPrivateUse1HooksInterface(hooks);
 }
 
 } // namespace systolic

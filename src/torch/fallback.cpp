@@ -42,7 +42,8 @@ void note_fallback(const std::string &op, const char *reason) {
   TORCH_CHECK_NOT_IMPLEMENTED(mode == "warn", op, " would run on the CPU (", reason,
                               "), which SYSTOLIC_FALLBACK=error forbids");
   sy_counter_bump(SY_COUNT_FALLBACKS);
-  if (is_first(op)) TORCH_WARN(op, " runs on the CPU, with a copy each way (", reason, ")");
+  if (!is_first(op)) return;
+  TORCH_WARN(op, " runs on the CPU, with a copy each way (", reason, ")");
 }
 
 void run_on_cpu(const c10::OperatorHandle &op, torch::jit::Stack *stack, const char *reason) {

@@ -59,6 +59,7 @@ const at::Tensor &resize(const at::Tensor &self, c10::IntArrayRef sizes, std::op
   TORCH_CHECK(format != c10::MemoryFormat::Preserve, "Unsupported memory format Preserve");
   if (self.sizes() != sizes) restride(self, sizes, {}, self.storage_offset());
   if (format) self.unsafeGetTensorImpl()->empty_tensor_restride(*format);
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): the signature is PyTorch's
   return self;
 }
 

@@ -60,7 +60,7 @@ static void yield_gradient(sy_lowering *l, sy_node *matrix, int over, sy_node *o
 static void lower_attention_backward(sy_lowering *l, const sy_arg *a) {
   sy_attention_inputs in = {0};
   read_inputs(l, &a[1], &a[12], &a[13], &a[16], &in);
-  if (sy_failed(l)) return;
+  if (!in.q || sy_failed(l)) return;
   sy_node *scores = sy_attention_scores(&in), *gradient = sy_permute(sy_read(l, &a[0]), SWAP_HEADS);
   sy_node *weights = sy_fused_softmax(scores, scores->type.dtype, true);
   sy_dot_dims dims = {SY_INTS(0, 2), SY_INTS(0, 2), SY_INTS(3), SY_INTS(3)};

@@ -58,7 +58,7 @@ static void read_geometry(sy_lowering *l, const sy_arg *a, geometry *g) {
   g->precision = sy_precision_for(l, x->dtype);
   g->channels_last = sy_is_channels_last(x) || sy_is_channels_last(weight);
   sy_list extra = transposed ? sy_per_dimension(l, &a[OUTPUT_PADDING], count, 0, "output_padding") : (sy_list){0};
-  for (int d = 0; d < count; d++) {
+  for (int d = 0; d < g->strides.n; d++) {
     int64_t last = x->sizes[2 + d] - 1, stride = g->strides.v[d];
     int64_t shrinkage = g->dilations.v[d] * (weight->sizes[2 + d] - 1) - 2 * g->padding.v[d];
     int64_t span = transposed ? last * stride + shrinkage + extra.v[d] : last - shrinkage;
@@ -103,7 +103,7 @@ static void yield_stored(sy_lowering *l, sy_node *y, sy_dtype dtype, const geome
 }
 
 static void lower_convolution(sy_lowering *l, const sy_arg *a) {
-  geometry g = {0};
+  geometry g = {.groups = 1};
   read_geometry(l, a, &g);
   sy_node *x = sy_read(l, &a[INPUT]), *weight = sy_read(l, &a[WEIGHT]);
   if (sy_failed(l)) return;
@@ -135,7 +135,7 @@ static void lower_convolution_backward(sy_lowering *l, const sy_arg *args) {
   memcpy(a, args + 1, sizeof a);
   a[BIAS] = (sy_arg){.kind = SY_ARG_NONE};
   const int64_t *wanted = args[GROUPS + 2].ints;
-  geometry g = {0};
+  geometry g = {.groups = 1};
   read_geometry(l, a, &g);
   sy_node *gradient = sy_read(l, &args[0]), *x = sy_read(l, &a[INPUT]), *weight = sy_read(l, &a[WEIGHT]);
   if (sy_failed(l)) return;

@@ -46,8 +46,7 @@ static void read_padding(sy_lowering *l, const sy_arg *a, sy_list *low, sy_list 
   *low = *high = sy_repeated(sizes.n, 0);
   SY_EXPECT(l, pads.n % 2 == 0 && pads.n / 2 <= sizes.n, "cannot pad a tensor of size %s by %s", sy_show(sizes).text,
             sy_show(pads).text);
-  for (int i = 0; i < pads.n; i += 2) {
-    int dim = sizes.n - 1 - i / 2;
+  for (int i = 0, dim = low->n - 1; i < pads.n && dim >= 0; i += 2, dim--) {
     low->v[dim] = pads.v[i];
     high->v[dim] = pads.v[i + 1];
     SY_EXPECT(l, sizes.v[dim] + sy_min64(pads.v[i], 0) + sy_min64(pads.v[i + 1], 0) >= 0,

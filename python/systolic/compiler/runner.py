@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.fx import GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils._pytree import tree_leaves
@@ -109,7 +110,7 @@ class Runner:
         self._entry = functools.lru_cache(MAX_SPECIALISATIONS)(lambda *key: list[_Specialisation | None]())
 
     def __call__(self, *inputs: Any) -> Any:
-        if self._recordable:
+        if self._recordable and forward_ad._current_level < 0:  # a launch would carry no tangents
             tensors = [inputs[place] for place in self._tensor_places] if self._number_places else list(inputs)
             key, copies = _C.prepare(tensors)
             given = tensors.copy() if copies else tensors

@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 
 from ops.compare import agree, cases, counting, noise
 
@@ -289,3 +290,10 @@ def test_backward_graphs_compile(dynamic):
     assert (grown["programs"], grown["launches"]) == (0, 3)  # forward, the gradient of 1, backward
     for mine, reference in zip(on_device.parameters(), model.parameters(), strict=True):
         torch.testing.assert_close(mine.grad.cpu(), reference.grad)
+
+
+def test_forward_mode_tangents_pass_through():
+    fast, x, tangent = compiled(lambda x: x.sin() * x), noise(5), noise(5)
+    with forward_ad.dual_level():
+        got = forward_ad.unpack_dual(fast(forward_ad.make_dual(x.to("tpu"), tangent.to("tpu")))).tangent
+    torch.testing.assert_close(got.cpu(), (x.cos() * x + x.sin()) * tangent)

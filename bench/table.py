@@ -52,6 +52,7 @@ def main() -> int:
     wrong = []
     results: Results = {}
     for workload in args.workloads:
+        print(f"racing on {workload}", file=sys.stderr)
         field = race.race(workload, [*OURS, INDUCTOR] if workload in args.inductor else OURS, args)
         wrong += [f"{workload}: {fault}" for fault in race.faults(workload, field)]
         results[workload] = {each.name: each for each in field if not each.fault}

@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils._pytree import tree_leaves
 
@@ -21,6 +22,23 @@ MAX_SPECIALISATIONS = 128
 def example(node: Node) -> Any:
     """The fake value that Dynamo or AOTAutograd gave the node."""
     return node.meta.get("example_value", node.meta.get("val"))
+
+
+def _lift_tensors(module: GraphModule) -> tuple[GraphModule, tuple[torch.Tensor, ...]]:
+    """A module that takes the tensors which this one holds as further inputs, and those tensors.
+
+    Dynamo leaves weights in the graph when Inductor's freezing is on. They are the model's own, so they stay live.
+    """
+    nodes = [node for node in module.graph.find_nodes(op="get_attr") if torch.is_tensor(example(node))]
+    if not nodes:
+        return module, ()
+    graph = Graph()  # Dynamo still reads its own
+    copies = {node: graph.node_copy(node) for node in module.graph.find_nodes(op="placeholder")}
+    for place, node in enumerate(nodes):
+        copies[node] = graph.placeholder(f"held_{place}")
+        copies[node].meta.update(node.meta)
+    graph.output(graph.graph_copy(module.graph, copies))
+    return GraphModule(module, graph), tuple(operator.attrgetter(str(node.target))(module) for node in nodes)
 
 
 def _is_opaque(node: Node) -> bool:
@@ -101,6 +119,7 @@ class Runner:
     """
 
     def __init__(self, module: GraphModule) -> None:
+        module, self._held = _lift_tensors(module)
         _LazyGraphModule.force_recompile(module)  # or `forward` goes through a wrapper that prints every error
         self._forward = module.forward
         self._recordable = _is_recordable(module)
@@ -110,6 +129,7 @@ class Runner:
         self._entry = functools.lru_cache(MAX_SPECIALISATIONS)(lambda *key: list[_Specialisation | None]())
 
     def __call__(self, *inputs: Any) -> Any:
+        inputs += self._held
         if self._recordable and forward_ad._current_level < 0:  # a launch would carry no tangents
             tensors = [inputs[place] for place in self._tensor_places] if self._number_places else list(inputs)
             key, copies = _C.prepare(tensors)

@@ -251,6 +251,17 @@ def test_changing_a_weight_takes_effect_without_compiling():
         assert grown["programs"] == 0
 
 
+def test_weights_that_dynamo_leaves_in_the_graph_are_inputs_too():
+    model, x = mlp(), noise(11, 16)
+    on_device, before = copy.deepcopy(model).to("tpu"), torch.tpu.compiled_ops().get("graph", 0)
+    fast = compiled(on_device)
+    with torch._inductor.config.patch(freezing=True):
+        for _ in range(2):
+            torch.testing.assert_close(fast(x.to("tpu")).cpu(), model(x))
+            on_device[0].weight.copy_(model[0].weight.mul_(2))
+    assert torch.tpu.compiled_ops().get("graph") == before + 1
+
+
 def test_offloading_a_compiled_model_frees_its_memory():
     layer = torch.nn.Linear(2048, 2048).to("tpu")
     fast = compiled(layer)

@@ -33,7 +33,8 @@ def package_url(kind, folder):
     if kind == "git":
         if not (ROOT / ".git").exists():
             pytest.skip("the source is not a git checkout")
-        return f"git+{ROOT.as_uri()}"
+        # Older releases of pip refuse a named requirement whose URL has no host.
+        return ROOT.as_uri().replace("file://", "git+file://localhost", 1)
     # With no option, `build` makes the sdist and then the wheel from it.
     only = ["--sdist"] if kind == "sdist" else []
     run(folder, sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, *only, ROOT)

@@ -14,15 +14,18 @@ struct sy_marker {
 };
 
 static _Atomic(bool (*)(void)) interrupt_check;
+static _Thread_local bool ignores_interrupts;
+
+void sy_ignore_interrupts(void) { ignores_interrupts = true; }
 
 void sy_set_interrupt_check(bool (*check)(void)) { interrupt_check = check; }
 
 // The interval runs across waits, since a caller such as a backward pass may make many short ones.
-static bool is_interrupted(void) {
+bool sy_is_interrupted(void) {
   static _Thread_local int64_t last_check;
   bool (*check)(void) = interrupt_check;
   int64_t now = sy_now();
-  if (!check || now - last_check < CHECK_INTERVAL) return false;
+  if (!check || ignores_interrupts || now - last_check < CHECK_INTERVAL) return false;
   last_check = now;
   return check();
 }
@@ -31,7 +34,7 @@ static sy_error *wait_until(sy_device *device, int64_t ticket, int64_t deadline)
   SY_TRY(sy_device_check(device));
   for (bool done = device->queue.retired >= ticket; !done;) {
     done = sy_queue_advance(&device->queue, ticket, sy_min64(CHECK_INTERVAL, sy_max64(0, deadline - sy_now())));
-    bool interrupted = is_interrupted();
+    bool interrupted = sy_is_interrupted();
     if (interrupted || (!done && sy_now() >= deadline)) {
       device->abandoned = ticket;
       return interrupted ? sy_errorf(SY_CANCELLED, "interrupted while waiting for the device")

@@ -7,6 +7,8 @@
 
 // Sets what each waiting thread asks, some twenty times a second, to learn whether it should stop waiting.
 void sy_set_interrupt_check(bool (*check)(void));
+bool sy_is_interrupted(void);    // asks that, for other waits and long work, which then fail with SY_CANCELLED
+void sy_ignore_interrupts(void); // for a thread of our own, which is never interrupted from then on
 
 sy_error *sy_device_pace(sy_device *device); // waits while too much is in flight; call it before launching
 sy_error *sy_device_wait(sy_device *device); // for all launches, whose failures stay to be reported

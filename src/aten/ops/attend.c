@@ -4,15 +4,13 @@
 
 #include "aten/nodes.h"
 #include "aten/ops/fused.h"
+#include "aten/ops/loop.h"
 #include "base/util.h"
-#include "ir/control.h"
 
 #define SWAP_HEADS SY_INTS(0, 2, 1, 3)
 
 // A block is a whole number of a TPU's 128 x 128 products.
 enum { SCORE_BYTES = 128 << 20, QUERY_STEP = 128 };
-// The counter, q, k, v, the bias, dy and four gradients.
-enum { MOST_CARRIED = 10 };
 
 static sy_node *each_query_head(sy_node *keys_or_values, const sy_node *q) {
   return sy_repeat_each(keys_or_values, 2, q->type.dims[2] / sy_max64(keys_or_values->type.dims[2], 1));
@@ -65,62 +63,25 @@ static void backward(const sy_attention_inputs *in, sy_node *start, sy_node *dy,
   results[3] = to_scores;
 }
 
-// A loop under construction. It goes from the last block to the first. The last one is moved back to end with the
-// queries, so it may overlap the one before it, which then writes those rows again.
-typedef struct blocks {
-  int64_t queries, rows;
-  sy_func *outside, *body;
-  sy_node *first, *start; // the first query that is this block's own, and the first that it takes
-  sy_attention_inputs inputs;
-  int count;
-  sy_node *initial[MOST_CARRIED], *next[MOST_CARRIED];
-} blocks;
-
-static sy_node *carry(blocks *b, sy_node *initial) {
-  b->initial[b->count] = initial;
-  return b->next[b->count++] = sy_parameter(b->body, &initial->type);
-}
-
-static void find_corner(const blocks *b, int dim, sy_node *corner[4]) {
-  for (int d = 0; d < 4; d++) corner[d] = d == dim ? b->start : sy_like_int(b->start, 0);
-}
-
-static sy_node *take_rows(blocks *b, sy_node *whole, int dim) {
-  sy_node *corner[4];
-  find_corner(b, dim, corner);
-  sy_type part = whole->type;
-  part.dims[dim] = b->rows;
-  return sy_dynamic_slice(carry(b, whole), corner, (sy_ints){4, part.dims});
-}
-
-// This and the next add a result to the loop.
-static void put_rows(blocks *b, sy_node *part, int dim) {
-  sy_node *corner[4];
-  find_corner(b, dim, corner);
-  sy_type whole = part->type;
-  whole.dims[dim] = b->queries;
-  sy_node *so_far = carry(b, sy_splat(b->outside, whole.dtype, (sy_ints){whole.rank, whole.dims}, 0));
-  b->next[b->count - 1] = sy_dynamic_update_slice(so_far, part, corner);
-}
-
-static void add_up(blocks *b, sy_node *term) {
-  sy_node *so_far = carry(b, sy_splat(b->outside, term->type.dtype, sy_dims(term), 0));
-  b->next[b->count - 1] = sy_add(so_far, term);
+static sy_node *add_up(sy_loop *loop, sy_node *term) {
+  sy_node *sum = sy_loop_carry(loop, sy_splat(loop->outside, term->type.dtype, sy_dims(term), 0));
+  sy_loop_set(loop, sum, sy_add(sum, term));
+  return sum;
 }
 
 // A loop's operands are in memory, so a broadcast bias goes in without its repeats.
-static sy_node *take_bias(blocks *b, const sy_attention_inputs *in) {
+static sy_node *take_bias(sy_blocks *b, const sy_attention_inputs *in) {
   sy_node *bias = in->bias;
   const int64_t *dims = bias->type.dims;
   for (int d = 0; d < 4; d++) {
     if (in->bias_repeats[d]) bias = sy_narrow(bias, d, 0, 1);
   }
-  bias = in->bias_repeats[2] ? carry(b, bias) : take_rows(b, bias, 2);
+  bias = in->bias_repeats[2] ? sy_loop_carry(&b->loop, bias) : sy_blocks_take(b, bias, 2);
   return sy_expand(bias, SY_INTS(dims[0], dims[1], b->rows, dims[3]));
 }
 
-// False if one block would take every query.
-static bool begin(blocks *b, const sy_attention_inputs *in) {
+// Gives the loop and the inputs of one block. False if one block would take every query.
+static bool begin(const sy_attention_inputs *in, sy_blocks *b, sy_attention_inputs *block) {
   const int64_t *q = in->q->type.dims;
   double row_bytes = (double)q[0] * (double)q[2] * (double)in->k->type.dims[1] *
                      (double)sy_dtype_bytes(sy_compute_dtype(in->q->type.dtype));
@@ -128,52 +89,46 @@ static bool begin(blocks *b, const sy_attention_inputs *in) {
   int64_t most = sy_max64(1, (int64_t)(SCORE_BYTES / row_bytes) / QUERY_STEP) * QUERY_STEP;
   // Even blocks overlap least.
   int64_t rows = sy_ceil_div(q[1], sy_ceil_div(q[1], most) * QUERY_STEP) * QUERY_STEP;
-  *b = (blocks){q[1], rows, in->q->func, sy_func_create(in->q->func->module), .inputs = *in};
-  b->first = carry(b, sy_splat_int(b->outside, SY_I32, SY_NO_INTS, (q[1] - 1) / rows * rows));
-  b->next[0] = sy_sub(b->first, sy_like_int(b->first, rows));
-  b->start = sy_min(b->first, sy_like_int(b->first, q[1] - rows));
-  b->inputs.q = take_rows(b, in->q, 1);
-  b->inputs.k = carry(b, in->k);
-  b->inputs.v = carry(b, in->v);
-  if (in->bias) b->inputs.bias = take_bias(b, in);
+  *b = sy_blocks_begin(in->q->func, q[1], rows);
+  *block = *in;
+  block->q = sy_blocks_take(b, in->q, 1);
+  block->k = sy_loop_carry(&b->loop, in->k);
+  block->v = sy_loop_carry(&b->loop, in->v);
+  if (in->bias) block->bias = take_bias(b, in);
   return true;
 }
 
-// Gives the last `count` of the loop's results.
-static void finish(blocks *b, int count, sy_node **results) {
-  sy_func *condition = sy_func_create(b->body->module);
-  sy_node *first = sy_parameter(condition, &b->first->type);
-  for (int i = 1; i < b->count; i++) sy_parameter(condition, &b->initial[i]->type);
-  sy_func_return(condition, 1, (sy_node *[]){sy_is(first, SY_GE, 0)});
-  sy_func_return(b->body, b->count, b->next);
-  sy_node *loop = sy_while(b->count, b->initial, condition, b->body);
-  for (int i = 0; i < count; i++) results[i] = loop->results[b->count - count + i];
+// Replaces each of the carried values by the loop's result for it.
+static void finish(sy_loop *loop, int count, sy_node **results) {
+  sy_loop_end(loop);
+  for (int i = 0; i < count; i++) results[i] = sy_loop_result(loop, results[i]);
 }
 
 void sy_attend(const sy_attention_inputs *inputs, sy_node *results[2]) {
-  blocks b;
-  if (!begin(&b, inputs)) {
+  sy_blocks b;
+  sy_attention_inputs block;
+  if (!begin(inputs, &b, &block)) {
     forward(inputs, NULL, results);
     return;
   }
-  forward(&b.inputs, b.start, results);
-  put_rows(&b, results[0], 1);
-  put_rows(&b, results[1], 2);
-  finish(&b, 2, results);
+  forward(&block, b.start, results);
+  results[0] = sy_blocks_put(&b, results[0], 1);
+  results[1] = sy_blocks_put(&b, results[1], 2);
+  finish(&b.loop, 2, results);
 }
 
 void sy_attend_backward(const sy_attention_inputs *inputs, sy_node *dy, sy_node *results[4]) {
-  blocks b;
-  if (begin(&b, inputs)) {
-    dy = take_rows(&b, dy, 1);
-    sy_node *query = sy_add(sy_iota(b.body, SY_I32, sy_dims(dy), 1), b.start);
+  sy_blocks b;
+  sy_attention_inputs block;
+  if (begin(inputs, &b, &block)) {
+    dy = sy_blocks_take(&b, dy, 1);
+    sy_node *query = sy_add(sy_iota(b.loop.body, SY_I32, sy_dims(dy), 1), b.start);
     // Rows in the overlap must add to dk and dv only once.
-    backward(&b.inputs, b.start, sy_select(sy_compare(SY_GE, query, b.first), dy, sy_like(dy, 0)), results);
-    put_rows(&b, results[0], 1);
-    add_up(&b, results[1]);
-    add_up(&b, results[2]);
-    if (inputs->bias) put_rows(&b, results[3], 2);
-    finish(&b, inputs->bias ? 4 : 3, results);
+    backward(&block, b.start, sy_select(sy_compare(SY_GE, query, b.loop.counter), dy, sy_like(dy, 0)), results);
+    results[0] = sy_blocks_put(&b, results[0], 1);
+    for (int i = 1; i < 3; i++) results[i] = add_up(&b.loop, results[i]);
+    if (inputs->bias) results[3] = sy_blocks_put(&b, results[3], 2);
+    finish(&b.loop, inputs->bias ? 4 : 3, results);
   } else {
     backward(inputs, NULL, dy, results);
   }

@@ -1,9 +1,10 @@
-// sort: a stable merge sort of each row's positions, by integer keys if the comparator has them. Any other comparator
-// is run for each comparison. Where only the start of each row is used, as in a top-k, the rest is not sorted.
+// sort: a stable sort of each row's positions. If the comparator has integer keys, it is a radix sort of those. Any
+// other comparator is run for each comparison of a merge sort. Where only the start of each row is used, as in a top-k,
+// the rest is not sorted.
 #include "host/compiler/lower.h"
 #include "host/compiler/routine.h"
 
-enum { INSERTION_RUN = 8 };
+enum { INSERTION_RUN = 8, DIGIT_BITS = 8, FEWEST_FOR_RADIX = 64 };
 
 typedef struct entry {
   int64_t key, position;
@@ -15,6 +16,7 @@ typedef struct sorter {
   int *widths;
   int64_t rows, rows_per_tile, length;
   int64_t wanted; // of each row's results; the others stay unwritten
+  int64_t held;   // entries that a row needs, with as many to spare
   bool keyed;
   sy_routine routine;
   const char *const *constants;
@@ -81,6 +83,32 @@ static entry *merge_sort(judge *j, entry *entries, entry *spare, int64_t count) 
   return entries;
 }
 
+// Sorts in place, by the leading bits in which the keys differ and then within each bucket.
+static void radix_sort(entry *entries, entry *spare, int64_t count) {
+  if (count < FEWEST_FOR_RADIX) {
+    if (merge_sort(NULL, entries, spare, count) == spare) memcpy(entries, spare, (size_t)count * sizeof *entries);
+    return;
+  }
+  int64_t least = INT64_MAX, most = INT64_MIN, ends[1 << DIGIT_BITS] = {0};
+  for (int64_t i = 0; i < count; i++) {
+    least = sy_min64(least, entries[i].key);
+    most = sy_max64(most, entries[i].key);
+  }
+  if (least == most) return;
+  int shift = (int)sy_max64(64 - __builtin_clzll((uint64_t)most - (uint64_t)least) - DIGIT_BITS, 0);
+  for (int64_t i = 0; i < count; i++) ends[((uint64_t)entries[i].key - (uint64_t)least) >> shift]++;
+  for (int64_t digit = 0, start = 0; digit < SY_COUNT(ends); digit++) {
+    int64_t size = ends[digit];
+    ends[digit] = start;
+    start += size;
+  }
+  for (int64_t i = 0; i < count; i++) spare[ends[((uint64_t)entries[i].key - (uint64_t)least) >> shift]++] = entries[i];
+  memcpy(entries, spare, (size_t)count * sizeof *entries);
+  for (int64_t digit = 0, start = 0; shift && digit < SY_COUNT(ends); start = ends[digit++]) {
+    if (ends[digit] - start > 1) radix_sort(entries + start, spare, ends[digit] - start);
+  }
+}
+
 // Sorts the `wanted` least of a row's keys, and some others. Candidates gather until there are twice as many; then the
 // better half is kept, and its last key is the bar for those that follow.
 static entry *sort_least(const sorter *s, const int64_t *keys, int64_t first, entry *entries, entry *spare) {
@@ -91,16 +119,17 @@ static entry *sort_least(const sorter *s, const int64_t *keys, int64_t first, en
     entries[count++] = (entry){keys[i], i};
     if (count < 2 * s->wanted) continue;
     count = s->wanted;
-    memmove(entries, merge_sort(NULL, entries, spare, 2 * count), (size_t)count * sizeof *entries);
+    radix_sort(entries, spare, 2 * count);
     bar = entries[count - 1].key;
     barred = true;
   }
-  return merge_sort(NULL, entries, spare, count);
+  radix_sort(entries, spare, count);
+  return entries;
 }
 
 static entry *sort_row(judge *j, int64_t first, entry *entries) {
   const sorter *s = j->sorter;
-  if (s->keyed) return sort_least(s, (const int64_t *)j->inputs[s->n], first, entries, entries + s->length);
+  if (s->keyed) return sort_least(s, (const int64_t *)j->inputs[s->n], first, entries, entries + s->held);
   for (int64_t i = 0; i < s->length; i++) entries[i] = (entry){0, first + i};
   return merge_sort(j, entries, entries + s->length, s->length);
 }
@@ -113,7 +142,7 @@ static void sort_tile(const void *context, int64_t tile, int worker) {
   j.sorter = s;
   j.inputs = results + s->n;
   if (!s->keyed) sy_routine_open_region(&s->routine, s->constants, &j.frame, 1);
-  entry *entries = (entry *)call->operands[0] + (s->rows_per_tile < s->rows ? 2 * s->length * worker : 0);
+  entry *entries = (entry *)call->operands[0] + (s->rows_per_tile < s->rows ? 2 * s->held * worker : 0);
   for (int64_t row = tile * s->rows_per_tile; row < sy_min64(s->rows, (tile + 1) * s->rows_per_tile); row++) {
     int64_t first = row * s->length;
     const entry *sorted = sort_row(&j, first, entries);
@@ -171,6 +200,7 @@ void sy_lower_sort(sy_compiler *c, const sy_node *node) {
   }
   sy_value keys = {sy_type_of(SY_I64, SY_INTS(count)), sy_sort_keys(c, node->body, sides)};
   s->keyed = keys.expr != NULL;
+  s->held = s->keyed ? sy_min64(s->length, 2 * s->wanted) : s->length;
   if (s->keyed) {
     operands[1 + n + n] = sy_dense_view_of(c, &keys, SY_I64).at;
   } else {
@@ -180,7 +210,7 @@ void sy_lower_sort(sy_compiler *c, const sy_node *node) {
       s->keyed ? (double)count + 40.0 * (double)(s->rows * sy_min64(s->length, 8 * s->wanted)) : 300.0 * (double)count;
   s->rows_per_tile = sy_items_per_tile(s->rows, nanoseconds);
   int64_t workers = s->rows_per_tile < s->rows ? sy_pool_threads(c->machine->pool) : 1;
-  operands[0] = sy_scratch(c, (size_t)(workers * 2 * s->length) * sizeof(entry));
+  operands[0] = sy_scratch(c, (size_t)(workers * 2 * s->held) * sizeof(entry));
   sy_step *step = sy_emit(c, run_sort, s, sizeof *s, 1 + n, 2 * n + 2, nanoseconds);
   memcpy(step->operands, operands, (size_t)step->noperands * sizeof *operands);
 }

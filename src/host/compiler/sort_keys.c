@@ -33,15 +33,33 @@ static sy_expr *as_key(sy_compiler *c, sy_expr *x, bool total, bool falling) {
 }
 
 // For f(a) < f(b) and f(a) > f(b), written either way round.
-static sy_expr *keys_of_function(sy_compiler *c, const sy_func *body, sy_expr *const *sides) {
-  const sy_node *test = body->results[0];
+static sy_expr *keys_of_function(sy_compiler *c, const sy_node *test, sy_expr *const *sides) {
   if (test->op != SY_OP_COMPARE) return NULL;
   int64_t direction = sy_attr(test, SY_COMPARE_DIRECTION);
   bool swapped = !mirrors(test->args[0], test->args[1], 0);
   if ((direction != SY_LT && direction != SY_GT) || (swapped && !mirrors(test->args[1], test->args[0], 0))) return NULL;
-  sy_expr **exprs = sy_expr_region(c, body, sides);
+  sy_expr **exprs = sy_expr_region(c, test->func, sides);
   if (!exprs) return NULL;
   return as_key(c, exprs[test->args[0]->id], sy_attr(test, SY_COMPARE_TOTAL), (direction == SY_GT) != swapped);
+}
+
+static bool compares_words(const sy_node *test, sy_direction direction) {
+  return test->op == SY_OP_COMPARE && sy_attr(test, SY_COMPARE_DIRECTION) == direction &&
+         test->args[0]->type.dtype == SY_U32 && mirrors(test->args[0], test->args[1], 0);
+}
+
+// For f(a) == f(b) ? g(a) < g(b) : f(a) < f(b), where f and g are the halves of a 64-bit number.
+static sy_expr *keys_of_halves(sy_compiler *c, const sy_node *choice, sy_expr *const *sides) {
+  if (choice->op != SY_OP_SELECT) return NULL;
+  const sy_node *tie = choice->args[0], *low = choice->args[1], *high = choice->args[2];
+  bool fits = compares_words(tie, SY_EQ) && compares_words(low, SY_LT) && compares_words(high, SY_LT) &&
+              tie->args[0] == high->args[0];
+  sy_expr **exprs = fits ? sy_expr_region(c, choice->func, sides) : NULL;
+  if (!exprs) return NULL;
+  sy_expr *upper = sy_expr_as(c, exprs[high->args[0]->id], SY_U64),
+          *lower = sy_expr_as(c, exprs[low->args[0]->id], SY_U64);
+  upper = sy_expr_arithmetic(c, SY_OP_SHIFT_LEFT, upper, sy_expr_int(c, SY_U64, 32));
+  return as_key(c, sy_expr_arithmetic(c, SY_OP_OR, upper, lower), false, false);
 }
 
 // The truth of a node that is logic over comparisons of the first two parameters. Clears *known for any other.
@@ -90,6 +108,7 @@ static sy_expr *keys_of_logic(sy_compiler *c, const sy_func *body, sy_expr *x) {
 }
 
 sy_expr *sy_sort_keys(sy_compiler *c, const sy_func *comparator, sy_expr *const *sides) {
-  sy_expr *keys = keys_of_function(c, comparator, sides);
+  sy_expr *keys = keys_of_function(c, comparator->results[0], sides);
+  if (!keys) keys = keys_of_halves(c, comparator->results[0], sides);
   return keys ? keys : keys_of_logic(c, comparator, sides[0]);
 }

@@ -1,9 +1,36 @@
 // Norms of rows: distances between them, and an embedding's bound on them.
-#include "aten/nodes.h"
+#include "aten/ops/distance.h"
+
 #include "aten/ops/indices.h"
+#include "aten/ops/loop.h"
+#include "aten/ops/matrices.h"
 #include "aten/ops/reduction.h"
 #include "aten/ops/tables.h"
 #include "aten/promote.h"
+#include "base/util.h"
+
+enum { DIFFERENCES_PER_BLOCK = 1 << 21 };
+
+sy_node *sy_over_pairs(sy_pair_formula *formula, int count, sy_node **args, double order) {
+  int64_t length = sy_rows(args[1]), per_row = sy_type_count(&args[0]->type);
+  int64_t rows = sy_max64(DIFFERENCES_PER_BLOCK / sy_max64(per_row, 1), 1);
+  if (length <= rows || length > INT32_MAX) return formula(args, order);
+  sy_blocks blocks = sy_blocks_begin(args[0]->func, length, sy_ceil_div(length, sy_ceil_div(length, rows)));
+  args[0] = sy_loop_carry(&blocks.loop, args[0]);
+  for (int i = 1; i < count; i++) args[i] = sy_blocks_take(&blocks, args[i], sy_batch(args[i]).n);
+  sy_node *part = formula(args, order), *whole = sy_blocks_put(&blocks, part, sy_batch(part).n);
+  sy_loop_end(&blocks.loop);
+  return sy_loop_result(&blocks.loop, whole);
+}
+
+// The two have the same batch.
+static sy_node *norms_of_differences(sy_node *const *args, double order) {
+  int rank = args[0]->type.rank;
+  sy_node *y = sy_unsqueeze(args[0], rank - 2), *x = sy_unsqueeze(args[1], rank - 1);
+  sy_list sizes = sy_list_of(sy_dims(y));
+  sizes.v[rank - 2] = x->type.dims[rank - 2];
+  return sy_vector_norm(sy_sub(sy_expand(x, SY_VIEW(sizes)), sy_expand(y, SY_VIEW(sizes))), order, SY_INTS(rank));
+}
 
 static sy_node *distances(sy_lowering *l, const sy_arg *first, const sy_arg *second, double order) {
   sy_node *x = sy_read_wide(l, first), *y = sy_read_wide(l, second);
@@ -15,12 +42,16 @@ static sy_node *distances(sy_lowering *l, const sy_arg *first, const sy_arg *sec
                    sy_show(sy_dims(x)).text, sy_show(sy_dims(y)).text);
   }
   if (!(order >= 0)) return sy_fail(l, SY_INVALID, "only non-negative p values are supported");
-  x = sy_unsqueeze(x, x->type.rank - 1);
-  y = sy_unsqueeze(y, y->type.rank - 2);
-  sy_list sizes = sy_broadcast_sizes(l, sy_dims(x), sy_dims(y));
-  sy_node *gaps = sy_sub(sy_expand(x, SY_VIEW(sizes)), sy_expand(y, SY_VIEW(sizes)));
-  sy_node *norms = sy_vector_norm(gaps, order, SY_INTS(sizes.n - 1));
-  return sy_convert(sizes.v[sizes.n - 1] ? norms : sy_like(norms, 0), sy_dtype_of(first));
+  sy_list batch = sy_broadcast_sizes(l, sy_batch(x), sy_batch(y));
+  sy_node *both[] = {y, x};
+  for (int i = 0; i < 2; i++) {
+    sy_list sizes = batch;
+    sy_extend(&sizes, 2, (int64_t[]){sy_rows(both[i]), sy_columns(both[i])});
+    both[i] = sy_expand(both[i], SY_VIEW(sizes));
+  }
+  if (sy_failed(l)) return x;
+  sy_node *norms = sy_over_pairs(norms_of_differences, 2, both, order);
+  return sy_convert(sy_columns(x) ? norms : sy_like(norms, 0), sy_dtype_of(first));
 }
 
 static void lower_cdist(sy_lowering *l, const sy_arg *a) {
@@ -31,8 +62,13 @@ static void lower_pdist(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, sy_sizes_of(&a[0]).n == 2, "pdist only supports 2D tensors");
   sy_node *all = distances(l, &a[0], &a[0], sy_fixed_or(&a[1], 2));
   int64_t rows = all->type.dims[0];
-  sy_node *above = sy_compare(SY_LT, sy_places(all, 0), sy_places(all, 1));
-  sy_yield(l, sy_take(sy_flatten(all), 0, sy_true_places(above, rows * (rows - 1) / 2)));
+  // The pairs are those above the diagonal. At the start of row i, their place in the matrix skips i + 1 entries.
+  sy_dtype dtype = sy_index_dtype(2 * rows * rows);
+  sy_node *row = sy_iota(sy_main(l), dtype, SY_INTS(rows), 0);
+  sy_node *starts = sy_over(sy_mul(row, sy_sub(sy_like_int(row, 2 * rows - 1), row)), 2);
+  sy_node *steps = sy_splat_int(sy_main(l), dtype, SY_INTS(rows * (rows - 1) / 2), 1);
+  steps = sy_put(steps, 0, starts, sy_plus(row, 1), SY_OP_ADD);
+  sy_yield(l, sy_take(sy_flatten(all), 0, sy_plus(sy_scan(SY_OP_ADD, steps, 0), -1)));
 }
 
 static void lower_embedding_renorm(sy_lowering *l, const sy_arg *a) {

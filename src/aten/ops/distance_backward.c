@@ -1,12 +1,13 @@
 // The gradients of cdist and pdist.
 #include <math.h>
 
-#include "aten/nodes.h"
+#include "aten/ops/distance.h"
 #include "aten/ops/gradient.h"
 #include "aten/ops/tables.h"
 
 // For points x[..., R, M] and others[..., S, M], with distances and their gradient of size [..., R, S].
-static sy_node *to_points(sy_node *x, sy_node *others, sy_node *distances, sy_node *gradient, double order) {
+static sy_node *to_points(sy_node *const *args, double order) {
+  sy_node *others = args[0], *x = args[1], *distances = args[2], *gradient = args[3];
   int rank = distances->type.rank;
   sy_list sizes = sy_list_of(sy_dims(distances));
   sy_push(&sizes, x->type.dims[x->type.rank - 1]);
@@ -33,7 +34,9 @@ static void lower_between(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, x->type.rank >= 2 && others->type.rank >= 2 && distances->type.rank >= 2,
             "cdist only supports at least 2D tensors");
   sy_node *gradient = sy_read_gradient(l, &a[0], sy_dims(distances));
-  sy_yield(l, sy_convert(to_points(x, others, distances, gradient, sy_fixed_or(&a[3], 2)), sy_dtype_of(&a[1])));
+  if (sy_failed(l)) return;
+  sy_node *to_x = sy_over_pairs(to_points, 4, (sy_node *[]){others, x, distances, gradient}, sy_fixed_or(&a[3], 2));
+  sy_yield(l, sy_convert(to_x, sy_dtype_of(&a[1])));
 }
 
 // The pairs are listed row by row of the upper triangle. On the diagonal any entry will do, since nothing is apart.
@@ -48,7 +51,8 @@ static void lower_within(sy_lowering *l, const sy_arg *a) {
   sy_node *distances = sy_take(sy_read_gradient(l, &a[3], SY_INTS(pairs)), 0, pair);
   sy_node *gradient = sy_take(sy_read_gradient(l, &a[0], SY_INTS(pairs)), 0, pair);
   if (sy_failed(l)) return;
-  sy_yield(l, sy_convert(to_points(x, x, distances, gradient, sy_fixed_or(&a[2], 2)), sy_dtype_of(&a[1])));
+  sy_node *to_x = sy_over_pairs(to_points, 4, (sy_node *[]){x, x, distances, gradient}, sy_fixed_or(&a[2], 2));
+  sy_yield(l, sy_convert(to_x, sy_dtype_of(&a[1])));
 }
 
 const sy_aten_op sy_distance_backward_ops[] = {

@@ -1,6 +1,8 @@
 // Ops that rank or look up values: argmax, sort, topk, searchsorted, isin. NaN counts as the largest value.
 #include "aten/ops/order.h"
 
+#include <math.h>
+
 #include "aten/ops/indices.h"
 #include "aten/ops/reduction.h"
 #include "aten/ops/tables.h"
@@ -59,14 +61,14 @@ static void lower_best_place(sy_lowering *l, const sy_arg *a) { yield_best(l, a,
 
 static void lower_best(sy_lowering *l, const sy_arg *a) { yield_best(l, a, true); }
 
-static sy_node *is_below(sy_node *a, sy_node *b) { return sy_or(sy_compare(SY_LT, a, b), only_first_is_nan(b, a)); }
+sy_node *sy_is_below(sy_node *a, sy_node *b) { return sy_or(sy_compare(SY_LT, a, b), only_first_is_nan(b, a)); }
 
 sy_ranked sy_sorted(sy_node *x, int dim, bool descending) {
   sy_node *places = sy_places(x, dim);
   sy_func *comparator = sy_func_create(x->func->module);
   sy_node *a = scalar_parameter(comparator, x), *b = scalar_parameter(comparator, x);
   for (int i = 0; i < 2; i++) scalar_parameter(comparator, places);
-  sy_func_return(comparator, 1, (sy_node *[]){descending ? is_below(b, a) : is_below(a, b)});
+  sy_func_return(comparator, 1, (sy_node *[]){descending ? sy_is_below(b, a) : sy_is_below(a, b)});
   return ranked(sy_sort(2, (sy_node *[]){x, places}, dim, comparator));
 }
 
@@ -84,10 +86,9 @@ static void yield_sorted(sy_lowering *l, const sy_arg *input, int64_t along, boo
   sy_node *x = sy_at_least_1d(sy_read_wide(l, input));
   int dim = sy_wrap_dim(l, along, x->type.rank);
   SY_EXPECT(l, count <= x->type.dims[dim], "selected index k out of range");
-  sy_ranked sorted = sy_sorted(x, dim, descending);
+  sy_ranked sorted = count < 0 ? sy_sorted(x, dim, descending) : sy_leading_values(x, dim, descending, count);
   for (int i = 0; i < 2; i++) {
     sy_node *y = i ? sorted.places : sorted.values;
-    if (count >= 0) y = sy_narrow(y, dim, 0, count);
     if (sy_sizes_of(input).n == 0 && count != 0) y = sy_reshape(y, SY_NO_INTS);
     sy_yield(l, sy_convert(y, i ? SY_I64 : sy_dtype_of(input)));
   }
@@ -144,14 +145,28 @@ static void lower_searchsorted(sy_lowering *l, const sy_arg *a) {
   sy_yield(l, sy_reshape(sy_convert(count, sy_flag(&a[2]) ? SY_I32 : SY_I64), values));
 }
 
+// With so few values on either side, comparing every pair is cheaper than a sort.
+enum { FEW_TO_MATCH = 16 };
+
+// Both of these take vectors.
+static sy_node *match_every_pair(sy_node *x, sy_node *entries) {
+  sy_ints pairs = SY_INTS(x->type.dims[0], entries->type.dims[0]);
+  return sy_fold(SY_OP_OR, sy_compare(SY_EQ, sy_spread(x, pairs, 0), sy_spread(entries, pairs, 1)), SY_INTS(1));
+}
+
+static sy_node *match_by_bisection(sy_node *x, sy_node *entries) {
+  sy_node *table = sy_sorted(sy_unsqueeze(entries, 0), 1, false).values, *rising = table;
+  if (sy_is_float(table->type.dtype)) rising = sy_select(sy_is_nan(table), sy_like(table, INFINITY), table);
+  x = sy_unsqueeze(x, 0);
+  sy_node *place = sy_bisect(rising, x, false);
+  place = sy_min(place, sy_like_int(place, entries->type.dims[0] - 1));
+  return sy_compare(SY_EQ, sy_take_along(table, 1, place), x);
+}
+
 static void lower_isin(sy_lowering *l, const sy_arg *a) {
-  sy_node *x = read_promoted(l, a, 0), *entries = sy_flatten(read_promoted(l, a, 1));
-  int rank = x->type.rank;
-  sy_list sizes = sy_list_of(sy_dims(x));
-  sy_push(&sizes, entries->type.dims[0]);
-  sy_node *matches =
-      sy_compare(SY_EQ, sy_expand(sy_unsqueeze(x, rank), SY_VIEW(sizes)), sy_expand(entries, SY_VIEW(sizes)));
-  sy_node *found = sy_fold(SY_OP_OR, matches, SY_INTS(rank));
+  sy_node *x = sy_flatten(read_promoted(l, a, 0)), *entries = sy_flatten(read_promoted(l, a, 1));
+  bool few = sy_min64(x->type.dims[0], entries->type.dims[0]) <= FEW_TO_MATCH;
+  sy_node *found = sy_reshape(few ? match_every_pair(x, entries) : match_by_bisection(x, entries), sy_sizes_of(&a[0]));
   sy_yield(l, sy_flag(&a[3]) ? sy_not(found) : found);
 }
 

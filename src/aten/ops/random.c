@@ -19,13 +19,12 @@ static sy_node *rotated(sy_node *x, int bits) {
   return sy_or(shifted(SY_OP_SHIFT_LEFT, x, bits), shifted(SY_OP_SHIFT_RIGHT_LOGICAL, x, 32 - bits));
 }
 
-static words draw(sy_lowering *l, sy_ints sizes) {
+static words threefry(sy_node *const seed[2], sy_ints sizes) {
   static const int rotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
   int64_t count = sy_product(sizes.n, sizes.v);
-  sy_node *key[3];
-  sy_read_seed(l, key);
-  key[2] = sy_binary(SY_OP_XOR, sy_binary(SY_OP_XOR, key[0], key[1]), sy_like_int(key[0], 0x1BD11BDA));
-  sy_node *index = sy_iota(sy_main(l), count > UINT32_MAX ? SY_U64 : SY_U32, SY_INTS(count), 0);
+  sy_node *key[] = {seed[0], seed[1],
+                    sy_binary(SY_OP_XOR, sy_binary(SY_OP_XOR, seed[0], seed[1]), sy_like_int(seed[0], 0x1BD11BDA))};
+  sy_node *index = sy_iota(seed[0]->func, count > UINT32_MAX ? SY_U64 : SY_U32, SY_INTS(count), 0);
   sy_node *a = sy_add(sy_convert(index, SY_U32), key[0]), *b = sy_expand(key[1], SY_INTS(count));
   if (count > UINT32_MAX) b = sy_add(b, sy_convert(shifted(SY_OP_SHIFT_RIGHT_LOGICAL, index, 32), SY_U32));
   for (int round = 0; round < 20; round++) {
@@ -39,6 +38,12 @@ static words draw(sy_lowering *l, sy_ints sizes) {
   return (words){sy_reshape(a, sizes), sy_reshape(b, sizes)};
 }
 
+static words draw(sy_lowering *l, sy_ints sizes) {
+  sy_node *seed[2];
+  sy_read_seed(l, seed);
+  return threefry(seed, sizes);
+}
+
 // The top `bits` bits of a word, as a float in [0, 1).
 static sy_node *fraction(sy_node *word, int bits, sy_dtype dtype) {
   return sy_times(sy_convert(shifted(SY_OP_SHIFT_RIGHT_LOGICAL, word, 32 - bits), dtype), ldexp(1, -bits));
@@ -48,6 +53,14 @@ sy_node *sy_uniform(sy_lowering *l, sy_ints sizes, sy_dtype dtype) {
   words w = draw(l, sizes);
   if (dtype != SY_F64) return fraction(w.high, sy_dtypes[dtype].mantissa_bits + 1, SY_F32);
   return sy_add(fraction(w.high, 26, SY_F64), sy_times(fraction(w.low, 27, SY_F64), 0x1p-26));
+}
+
+// A stream's key is the call's key, changed in a fixed way and then enciphered.
+void sy_uniform_pair(sy_node *const seed[2], sy_node *stream, sy_ints sizes, sy_dtype wide, sy_node *out[2]) {
+  sy_node *changed[] = {sy_binary(SY_OP_XOR, seed[0], sy_convert(stream, SY_U32)), sy_not(seed[1])};
+  words key = threefry(changed, SY_NO_INTS), w = threefry((sy_node *[]){key.high, key.low}, sizes);
+  int bits = (int)sy_min64(sy_dtypes[wide].mantissa_bits, 32);
+  for (int i = 0; i < 2; i++) out[i] = sy_plus(fraction(i ? w.low : w.high, bits, wide), ldexp(0.5, -bits));
 }
 
 // Box and Muller's transform.

@@ -7,10 +7,10 @@
 #include "aten/ops/tables.h"
 #include "aten/promote.h"
 
-// These give, for sorted values, the position along `dim` of the one that is wanted. The result lacks that dimension.
-static sy_node *median_position(sy_node *sorted, int dim, bool ignore_nan) {
-  int64_t length = sorted->type.dims[dim];
-  sy_node *numbers = sy_fold(SY_OP_ADD, sy_convert(sy_not(sy_is_nan(sorted)), sy_index_dtype(length)), SY_INTS(dim));
+// These give the position along `dim`, in sorted order, of the value that is wanted. The result lacks that dimension.
+static sy_node *median_position(sy_node *x, int dim, bool ignore_nan) {
+  int64_t length = x->type.dims[dim];
+  sy_node *numbers = sy_count_numbers(x, dim);
   sy_node *middle = sy_like_int(numbers, (length - 1) / 2);
   if (ignore_nan) return sy_select(sy_is(numbers, SY_GT, 0), sy_over(sy_plus(numbers, -1), 2), middle);
   return sy_select(sy_is(numbers, SY_LT, (double)length), numbers, middle);
@@ -24,6 +24,15 @@ static sy_node *mode_position(sy_node *sorted, int dim) {
 }
 
 enum { MEDIAN, NAN_MEDIAN, MODE, KTH };
+
+static sy_ranked select_along(sy_node *x, int dim, int kind, const sy_arg *k) {
+  if (kind == MODE) {
+    sy_ranked sorted = sy_sorted(x, dim, false);
+    return sy_ranked_at(sorted, dim, mode_position(sorted.values, dim));
+  }
+  sy_node *middle = median_position(x, dim, kind == NAN_MEDIAN);
+  return sy_nth_value(x, dim, kind == KTH ? sy_like_int(middle, k->integer - 1) : middle);
+}
 
 static void lower_selection(sy_lowering *l, const sy_arg *a) {
   int kind = sy_current_op(l)->variant;
@@ -41,17 +50,10 @@ static void lower_selection(sy_lowering *l, const sy_arg *a) {
   int dim = dims.n == 1 ? (int)dims.v[0] : 0;
   SY_EXPECT(l, kind != KTH || (a[1].integer >= 1 && a[1].integer <= x->type.dims[dim]),
             "selected number k out of range for dimension %d", dim);
-  sy_ranked sorted = sy_sorted(x, dim, false);
   if (sy_failed(l)) return;
-  sy_node *position =
-      kind == MODE ? mode_position(sorted.values, dim) : median_position(sorted.values, dim, kind == NAN_MEDIAN);
-  for (int i = 0; i < (sy_given(along) ? 2 : 1); i++) {
-    sy_node *all = i ? sorted.places : sorted.values;
-    sy_node *y =
-        kind == KTH ? sy_narrow(all, dim, a[1].integer - 1, 1) : sy_take_along(all, dim, sy_unsqueeze(position, dim));
-    y = sy_reshape(y, sy_dims(position));
-    sy_yield_reduced(l, sy_convert(y, i ? SY_I64 : dtype), &a[0], &dims, &along[1]);
-  }
+  sy_ranked chosen = select_along(x, dim, kind, &a[1]);
+  sy_yield_reduced(l, sy_convert(chosen.values, dtype), &a[0], &dims, &along[1]);
+  if (sy_given(along)) sy_yield_reduced(l, sy_convert(chosen.places, SY_I64), &a[0], &dims, &along[1]);
 }
 
 // Of equal extremes, and of NaNs, the last counts.

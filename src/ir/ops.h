@@ -85,6 +85,7 @@ typedef enum sy_trait {
   X(COLLECTIVE_BROADCAST, "collective_broadcast", 1, SY_COLLECTIVE, collective) \
   X(SHARDING, "sdy.sharding_constraint", 1, 0, sharding)                        \
   X(MANUAL, "sdy.manual_computation", -1, 0, manual)                            \
+  X(OPTIMIZATION_BARRIER, "optimization_barrier", 1, 0, same)                   \
   X(WHILE, "while", -1, 0, while)                                               \
   X(CASE, "case", -1, 0, case)                                                  \
   X(COMPOSITE, "composite", -1, 0, composite)

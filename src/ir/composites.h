@@ -3,6 +3,10 @@
 // also the type of the statistics. A weight or bias may have any float type. Settings are in braces.
 #pragma once
 
+#include <string.h>
+
+#include "ir/ir.h"
+
 // (x) -> y, of the same type. gelu has {tanh}: 1 for the tanh approximation, which with {linear, cubic} is
 // x / 2 * (1 + tanh(linear * x + cubic * x^3)).
 #define SY_COMPOSITE_ERF "systolic.erf"
@@ -30,3 +34,12 @@
 // results for those operands. Each gradient has its operand's sizes and type, except that dbias, which is there if the
 // bias is, has the compute type.
 #define SY_COMPOSITE_ATTENTION_BACKWARD "systolic.attention_backward"
+
+// () -> a ui64 scalar, the key of one stablehlo.rng. The host plugin gives another each time that the op runs; the
+// decomposition can only give {index}, which keeps the keys of one program apart. Only the importer makes this one.
+#define SY_COMPOSITE_RANDOM_KEY "systolic.random_key"
+
+static inline bool sy_is_random_key(const sy_node *node) {
+  return node->op == SY_OP_COMPOSITE && !node->nargs && node->nresults == 1 && node->type.dtype == SY_U64 &&
+         !node->type.rank && !strcmp(node->name, SY_COMPOSITE_RANDOM_KEY);
+}

@@ -2,7 +2,10 @@
 #include "ir/composites.h"
 
 #include <math.h>
+#include <stdatomic.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "host/compiler/epilogue.h"
 #include "host/compiler/pattern.h"
 
@@ -358,6 +361,23 @@ static void lower_attention_backward(sy_compiler *c, const sy_node *node) {
   memcpy(step->operands, operands, sizeof operands);
 }
 
+// The count tells apart the keys of one process, and the process's id and the time of compiling those of different
+// ones.
+static void run_random_key(const sy_machine *machine, const void *params, char *const *operands) {
+  (void)machine;
+  static atomic_uint_least64_t count;
+  *(uint64_t *)operands[0] = *(const uint64_t *)params + count++;
+}
+
+static void lower_random_key(sy_compiler *c, const sy_node *node) {
+  const int64_t origin[] = {getpid(), sy_now()};
+  uint64_t *seed = SY_NEW(c, uint64_t, 1);
+  *seed = sy_hash(origin, sizeof origin, 0);
+  const sy_view key = sy_dense_home(c, node);
+  sy_emit(c, run_random_key, seed, sizeof *seed, 1, 1, 0)->operands[0] = key.at;
+  sy_set_loaded(c, node, &key);
+}
+
 typedef struct composite {
   const char *name;
   bool (*matches)(const sy_node *node);
@@ -373,6 +393,7 @@ static const composite *find(const sy_node *node) {
       {SY_COMPOSITE_ATTENTION, matches_attention, lower_attention},
       {SY_COMPOSITE_PLAIN_ATTENTION, matches_plain_attention, lower_attention},
       {SY_COMPOSITE_ATTENTION_BACKWARD, matches_attention_backward, lower_attention_backward},
+      {SY_COMPOSITE_RANDOM_KEY, sy_is_random_key, lower_random_key},
   };
   for (int i = 0; i < SY_COUNT(composites); i++) {
     if (!strcmp(node->name, composites[i].name)) return &composites[i];
@@ -381,6 +402,7 @@ static const composite *find(const sy_node *node) {
 }
 
 bool sy_has_kernel(const sy_node *node) {
+  if (sy_is_random_key(node)) return true;
   const composite *found = find(node);
   if (!found || node->nargs == 0 || !sy_is_kernel_dtype(node->type.dtype)) return false;
   const bool masked = found->matches == matches_plain_attention && is_set(node, "mask");

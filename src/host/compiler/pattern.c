@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "ir/composites.h"
+
 enum { LONGEST_SEARCH = 256 };
 
 // Giving up on a long search only keeps a rule from applying.
@@ -101,7 +103,7 @@ static bool is_worth_searching(const sy_func *func) {
   bool promising = false;
   for (int id = 0; id < func->nnodes; id++) {
     const sy_node *node = func->nodes[id];
-    if (node->op == SY_OP_COMPOSITE && !sy_is_pointwise(node)) return false;
+    if (node->op == SY_OP_COMPOSITE && !sy_is_pointwise(node) && !sy_is_random_key(node)) return false;
     promising |= node->op == SY_OP_TANH || node->op == SY_OP_REDUCE || node->op == SY_OP_REDUCE_WINDOW;
   }
   return promising;

@@ -11,7 +11,7 @@ enum { LONGEST_SYMBOL = 4096 };
 typedef struct symbol {
   const sy_source_op *op;
   const sy_func *func; // once it is built as a function of its own
-  bool active;
+  bool active, draws;  // the second is set if `func` has an rng op
 } symbol;
 
 void sy_import_symbols(sy_importer *im) {
@@ -62,7 +62,9 @@ static symbol *enter(sy_importer *im, sy_span name) {
 const sy_func *sy_import_function(sy_importer *im, sy_span name) {
   symbol *callee = enter(im, name);
   if (!callee) return NULL;
+  int64_t draws = im->draws;
   if (!callee->func) callee->func = sy_import_closed(im, callee->op->regions);
+  callee->draws |= im->draws != draws;
   callee->active = false;
   return sy_import_ok(im) ? callee->func : NULL;
 }
@@ -130,7 +132,12 @@ static void import_composite(sy_site *site) {
   }
   key.settings = settings;
   key.body = sy_import_function(im, callee);
-  sy_site_intern(site, &key);
+  const symbol *decomposition = find_symbol(im, callee, "function");
+  if (decomposition && decomposition->draws) {
+    inline_function(site, callee); // equal nodes are merged, and each use must draw for itself
+  } else {
+    sy_site_intern(site, &key);
+  }
 }
 
 static sy_values join(sy_importer *im, sy_values first, int count, sy_node *const *more) {

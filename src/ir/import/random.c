@@ -2,6 +2,7 @@
 // counters and results are laid out as XLA lays them out on a CPU, so the bits are the same.
 #include <math.h>
 
+#include "ir/composites.h"
 #include "ir/import/import.h"
 
 typedef struct generator {
@@ -130,7 +131,15 @@ static sy_node *unit_uniform(generator *g, sy_ints dims, sy_dtype dtype, int bit
   return sy_mul(x, sy_like(x, ldexp(1, -bits)));
 }
 
-// A program has no hidden state, so each op of it draws the same numbers whenever it runs, as StableHLO allows.
+static sy_node *fresh_key(sy_site *site) {
+  sy_setting index = {"index", (double)++site->im->draws};
+  sy_func *fixed = sy_func_create(site->im->module);
+  sy_func_return(fixed, 1, (sy_node *[]){sy_splat(fixed, SY_U64, SY_NO_INTS, index.value)});
+  sy_node key = {
+      .op = SY_OP_COMPOSITE, .name = SY_COMPOSITE_RANDOM_KEY, .nsettings = 1, .settings = &index, .body = fixed};
+  return sy_intern(site->func, &key);
+}
+
 static void import_rng(sy_site *site) {
   sy_ints dims = sy_site_dims(site, 0);
   sy_dtype dtype = sy_site_type(site, 0)->dtype, compute = sy_compute_dtype(dtype);
@@ -141,7 +150,7 @@ static void import_rng(sy_site *site) {
     return;
   }
   sy_node *zero = sy_splat(site->func, SY_U64, SY_NO_INTS, 0);
-  generator g = {sy_like(zero, (double)++site->im->draws), {zero, zero}};
+  generator g = {fresh_key(site), {zero, zero}};
   if (!sy_is_float(dtype)) {
     sy_node *low = sy_convert(site->args[0], SY_U64), *range = sy_sub(sy_convert(site->args[1], SY_U64), low);
     site->results[0] = sy_convert(sy_add(low, sy_binary(SY_OP_REMAINDER, threefry_bits(&g, dims, true), range)), dtype);

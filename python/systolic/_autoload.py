@@ -31,17 +31,25 @@ def _check_release(folder: Path, running: str) -> None:
         )
 
 
-def _leave() -> None:
-    """Gets other threads out of PyTorch, where one that wakes after the interpreter has gone aborts the process."""
-    from systolic import _C
+class _LastAtExit:
+    """Gets daemon threads out of the device, once no exit handler is left that could wait for their work.
 
-    _C.drain()
-    if not _C.dismiss_threads():
-        return
-    deadline = time.monotonic() + _GRACE_SECONDS
-    for thread in threading.enumerate():
-        if thread.daemon and not isinstance(thread, threading._DummyThread):
-            thread.join(max(deadline - time.monotonic(), 0))
+    Handlers run newest first, so older ones follow this one. But `atexit` releases its handlers only when all have run,
+    and does so before the interpreter stops its threads.
+    """
+
+    exiting = False  # `atexit._clear` releases handlers too, and runs none
+
+    def __call__(self) -> None:
+        self.exiting = True
+
+    def __del__(self) -> None:
+        if not self.exiting or not sys.modules["systolic._C"].dismiss_threads():
+            return
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for thread in threading.enumerate():
+            if thread.daemon and not isinstance(thread, threading._DummyThread) and thread.is_alive():
+                thread.join(max(deadline - time.monotonic(), 0))
 
 
 def register(*, defer_to_gpu: bool = False) -> None:
@@ -66,7 +74,7 @@ def register(*, defer_to_gpu: bool = False) -> None:
         return
     backend_registration.rename_privateuse1_backend(NAME)
     _C.register()
-    atexit.register(_leave)
+    atexit.register(_LastAtExit())
     torch._register_device_module(NAME, device)
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     modes.choose_from_environment()

@@ -1,15 +1,29 @@
-"""The two places where PyTorch's Python takes "tpu" for another device than ours, and offers no hook to say so."""
+"""Where PyTorch's Python does not suit this device, and offers no hook. Other devices' calls pass through."""
 
 import functools
+import importlib
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._C._dynamo import eval_frame
 from torch.utils._pytree import tree_leaves
 from torch.utils.dlpack import DLDeviceType
 
+from systolic import _C
+
+_inductor_init = torch._TorchCompileInductorWrapper.__init__
 _inductor = torch._TorchCompileInductorWrapper.__call__
 _dlpack_device = torch.Tensor.__dlpack_device__
+_run_backward = torch.autograd.graph._engine_run_backward
+
+
+@functools.wraps(_inductor_init)
+def _choose_inductor(self: Any, *args: Any, **kwargs: Any) -> None:
+    """Our backend may take Inductor's place, and must be loaded before Dynamo traces. That is too slow to do sooner."""
+    importlib.import_module("systolic.compiler")
+    _inductor_init(self, *args, **kwargs)
 
 
 @functools.wraps(_inductor)
@@ -32,6 +46,29 @@ def _device_for_dlpack(self: torch.Tensor) -> Any:
     return _dlpack_device(self)
 
 
+@functools.wraps(_run_backward)
+def _backward(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+    """A pass that reaches the device runs in the calling thread, where Ctrl-C and the chosen precision apply to it.
+
+    While autograd's own thread runs a pass, the caller sleeps where no signal wakes it.
+    """
+    if not _C.backward_reaches_device(roots):
+        return _run_backward(roots, *args, **kwargs)
+    with torch.autograd.set_multithreading_enabled(False):
+        return _run_backward(roots, *args, **kwargs)
+
+
+# Dynamo passes over the frame of PyTorch's own function, but would compile ours.
+eval_frame.set_code_exec_strategy(
+    _backward.__code__, eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.DEFAULT)
+)
+
+
 def install() -> None:
+    if "torch._dynamo" in sys.modules:  # a function may already be waiting to be compiled
+        importlib.import_module("systolic.compiler")
+    torch._TorchCompileInductorWrapper.__init__ = _choose_inductor  # type: ignore[method-assign]
+    for module in (torch.autograd, torch.autograd.graph):
+        vars(module)["_engine_run_backward"] = _backward
     torch._TorchCompileInductorWrapper.__call__ = _compile  # type: ignore[method-assign,assignment]
     torch.Tensor.__dlpack_device__ = _device_for_dlpack  # type: ignore[method-assign]

@@ -5,8 +5,6 @@ import enum
 import os
 from collections.abc import Iterator
 
-import torch
-
 from systolic import _C
 
 
@@ -68,7 +66,6 @@ def precision(level: Precision) -> Iterator[None]:
         raise TypeError(f"the precision must be a member of torch.tpu.Precision, not {level!r}")
     outer = _C.exchange_precision(level.value)
     try:
-        with torch.autograd.set_multithreading_enabled(False):
-            yield
+        yield
     finally:
         _C.exchange_precision(outer)

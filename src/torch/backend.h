@@ -23,10 +23,6 @@ void register_attention_choice();
 void register_autocast();
 void register_fallback();
 
-// Autograd's device thread may still be freeing the last backward pass, which takes the GIL; if the interpreter is gone
-// by then, the process aborts. This waits for that thread. Call it at exit, without the GIL.
-void drain_autograd();
-
 void resize_storage(const c10::Storage &storage, size_t bytes);
 
 // Counts and announces work that goes to PyTorch's CPU kernels, or throws if SYSTOLIC_FALLBACK forbids it.

@@ -100,7 +100,6 @@ PYBIND11_MODULE(_C, module) { // NOLINT(bugprone-reserved-identifier)
   using namespace systolic;
   module.def("configure", configure);
   module.def("register", register_backend);
-  module.def("drain", drain_autograd, WithoutGil());
   module.def("dismiss_threads", dismiss_threads);
   module.def("exchange_precision", [](std::optional<int> level) -> std::optional<int> {
     return std::exchange(chosen_precision, level ? std::optional(static_cast<sy_precision>(*level)) : std::nullopt);
@@ -121,6 +120,7 @@ PYBIND11_MODULE(_C, module) { // NOLINT(bugprone-reserved-identifier)
         flush();
       },
       WithoutGil());
+  bind_backward(module);
   bind_chips(module);
   bind_graphs(module);
   bind_engines(module);

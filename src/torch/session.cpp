@@ -95,13 +95,13 @@ std::string tpu_topology(int ranks) {
 }
 
 const Session &session() {
+  admit_thread();
   if (phase != Phase::Open) {
     TORCH_CHECK(!is_forked(),
                 "the tpu device cannot be used in a process that was forked after its first use; "
                 "start the process with the 'spawn' method");
     open();
   }
-  admit_thread();
   return state().session;
 }
 

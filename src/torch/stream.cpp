@@ -1,8 +1,6 @@
 // There is one device with one queue. A stream is only a name for that queue, so work on any two is already in order.
 #include "torch/stream.h"
 
-#include <ATen/ops/empty.h>
-#include <c10/core/InferenceMode.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <atomic>
@@ -13,7 +11,6 @@
 namespace systolic {
 namespace {
 
-std::atomic<bool> streams_used; // as autograd does for each node that it runs
 std::atomic<c10::StreamId> streams_made;
 thread_local c10::StreamId current_stream;
 
@@ -52,7 +49,6 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
   c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override { return getNewStream(device, 0); }
   c10::Stream exchangeStream(c10::Stream next) const override {
-    streams_used = true;
     return stream(std::exchange(current_stream, next.id()));
   }
   bool queryStream(const c10::Stream &) const override {
@@ -83,14 +79,6 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 };
 
 } // namespace
-
-void drain_autograd() {
-  if (!is_open() || !streams_used) return;
-  const c10::InferenceMode plain(false);
-  const at::Tensor nothing = at::empty({0}, our_device());
-  c10::AutogradState::get_tls_state().set_multithreading_enabled(true); // a first use of the device turns it off
-  nothing.detach().set_requires_grad(true).backward(nothing);           // queued behind whatever the thread is doing
-}
 
 void register_guard() {
   static auto *const guard = new Guard; // PyTorch uses it until the process ends

@@ -1,10 +1,10 @@
 #include "torch/threads.h"
 
-#include <c10/core/AutogradState.h>
 #include <torch/csrc/Exceptions.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <exception>
 
 #include "torch/session.h"
 
@@ -14,7 +14,6 @@ namespace {
 enum class Role : uint8_t { Unknown, Main, Other };
 
 thread_local Role role;
-thread_local bool runs_own_backward;
 thread_local std::exception_ptr interrupt;
 std::atomic<bool> others_admitted, others_dismissed;
 
@@ -40,13 +39,13 @@ bool is_interrupted() {
   return interrupt != nullptr;
 }
 
-// While autograd's own thread runs a backward pass, the caller sleeps where no signal wakes it. With one queue that
-// thread gains nothing. If it is off already, that may be the doing of a block such as inference_mode, whose end would
-// turn it on again, so a later use settles it.
-void keep_backward_here() {
-  c10::AutogradState &state = c10::AutogradState::get_tls_state();
-  runs_own_backward = state.get_multithreading_enabled();
-  state.set_multithreading_enabled(false);
+// Once the interpreter has gone, Python unwinds each thread that asks for the GIL. PyTorch asks for it in destructors,
+// where unwinding calls std::terminate. Such a thread sleeps until the process ends, as it would from Python 3.14 on.
+void park_stragglers() {
+  static const std::terminate_handler outer = std::set_terminate([] {
+    while (!is_main() && !Py_IsInitialized()) pause();
+    outer();
+  });
 }
 
 } // namespace
@@ -56,7 +55,6 @@ void register_interrupts() { sy_set_interrupt_check(is_interrupted); }
 void raise_interrupt() { std::rethrow_exception(std::exchange(interrupt, nullptr)); }
 
 void admit_thread() {
-  if (!runs_own_backward) keep_backward_here();
   if (is_main()) return;
   if (!others_admitted) others_admitted = true;
   if (others_dismissed) throw SystemExit();
@@ -64,6 +62,7 @@ void admit_thread() {
 
 bool dismiss_threads() {
   others_dismissed = true;
+  if (others_admitted) park_stragglers();
   return others_admitted;
 }
 

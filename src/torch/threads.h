@@ -7,7 +7,8 @@ void register_interrupts();
 [[noreturn]] void raise_interrupt(); // whatever stopped this thread's wait with SY_CANCELLED
 
 void admit_thread(); // call it whenever a thread uses the device
-// From now on the device raises SystemExit in all threads but the main one. Returns whether any of them has used it.
+// From this call on, the device raises SystemExit in all threads but the main one, and one that outlives the
+// interpreter cannot abort the process. Returns whether any of them has used the device.
 bool dismiss_threads();
 
 } // namespace systolic

@@ -59,8 +59,7 @@ def _signature(arguments: Sequence[Any]) -> Any:
 def _within(entered: Scope) -> Iterator[None]:
     token = scope.set(entered)
     try:
-        with torch.autograd.set_multithreading_enabled(False):  # only this thread's ops are recorded
-            yield
+        yield
     finally:
         scope.reset(token)
 

@@ -1,48 +1,218 @@
-"""Lets Dynamo trace a layer that is cast up from fp8 for one call and back, as in Diffusers' layerwise casting.
+"""Lets Dynamo trace `module.to(dtype=...)` on this device, which Diffusers' layerwise casting calls around each layer.
 
-Dynamo breaks the graph where `Module.to` makes parameters. In its place it is given a function that lends the layer
-widened tensors, and then puts the very same parameters back. The graph holds only the widening, and returns no weight.
+In eager mode that call keeps each parameter and replaces its data. Dynamo cannot do so and breaks the graph. Here the
+variable that stands for the parameter is pointed at the cast tensor, so every name for it sees the new type. Where the
+graph ends, for whatever reason, Dynamo assigns the result to the parameter's `data`. An fp8 weight that was widened,
+only read and narrowed again needs no assignment, so a graph of layerwise casting holds only the widening.
 """
 
-import types
+import re
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import nn
+from torch._dynamo import config
+from torch._dynamo.comptime import ComptimeContext, comptime
+from torch._dynamo.guards import install_guard
+from torch._dynamo.source import AttrSource
+from torch._dynamo.variables import TensorVariable, UserFunctionVariable, UserMethodVariable
+from torch._dynamo.variables.builder import wrap_fx_proxy
+from torch._guards import Guard
+from torch.fx import Node, Proxy
+from torch.utils._pytree import tree_leaves
 
-# These only read their parameters, so casting back would give the bits that were stored.
-_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+from systolic.compiler.dynamo import is_on_device
+from systolic.compiler.runner import example
+
+# Each of the second holds every value of the first.
 _NARROW = (torch.float8_e4m3fn, torch.float8_e5m2)
-_WIDE = (torch.float16, torch.bfloat16, torch.float32)
-_module_to = types.FunctionType(nn.Module.to.__code__, nn.Module.to.__globals__)  # a twin that Dynamo does not divert
+_WIDE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_call_method = UserMethodVariable.call_function
 
 
-def _lend(held: dict[str, Any], dtype: torch.dtype) -> bool:
-    if dtype not in _WIDE or not all(each.dtype in _NARROW and each.device.type == "tpu" for each in held.values()):
-        return False
-    for name, stored in list(held.items()):
-        held[name] = stored.to(dtype)
-        held[name]._widened_from = stored
-    return True
+class _Joined(torch.autograd.Function):
+    """A copy of the values in the type of `leaf`, whose gradient goes to `leaf`."""
+
+    @staticmethod
+    def forward(_: Any, leaf: torch.Tensor, values: torch.Tensor | None) -> torch.Tensor:
+        return torch.empty_like(leaf) if values is None else values.to(leaf.dtype)
+
+    @staticmethod
+    def backward(_: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return gradient, None
 
 
-def _take_back(held: dict[str, Any], dtype: torch.dtype) -> bool:
-    if not all(hasattr(each, "_widened_from") and each._widened_from.dtype == dtype for each in held.values()):
-        return False
-    for name, lent in list(held.items()):
-        held[name] = lent._widened_from
-    return True
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def gradient_sink(parameter: nn.Parameter, dtype: torch.dtype) -> torch.Tensor:
+    """An input for the graph, with no contents. The parameter gets its gradient in `dtype`, not rounded to its own."""
+    stored = parameter.data
+    try:
+        parameter.data = torch.empty_like(stored, dtype=dtype)
+        with torch.enable_grad():
+            return _Joined.apply(parameter, None)  # type: ignore[no-any-return]
+    finally:
+        parameter.data = stored
 
 
-def _traced_to(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    if type(self) in _LAYERS and not args and list(kwargs) == ["dtype", "non_blocking"]:
-        held = {name: each for name, each in self._parameters.items() if each is not None}
-        if _lend(held, kwargs["dtype"]) or _take_back(held, kwargs["dtype"]):
-            self._parameters.update(held)
-            return self
-    return _module_to(self, *args, **kwargs)
+def _cast(tensor: torch.Tensor, dtype: torch.dtype, sink: torch.Tensor | None = None) -> torch.Tensor:
+    if sink is None:
+        return tensor.detach().to(dtype)
+    with torch.enable_grad():
+        return _Joined.apply(sink, tensor.detach())  # type: ignore[no-any-return]
+
+
+def _results(node: Node) -> list[torch.Tensor]:
+    return [each for each in tree_leaves(example(node)) if torch.is_tensor(each)]
+
+
+def _may_be_written(node: Node) -> bool:
+    """Whether the graph so far may write to the node's tensor, or to a view of it."""
+    if any(each.is_inference() or each._version for each in _results(node)):
+        return True
+    for user in node.users:
+        # On fake tensors, a write by one of these need not count as a version.
+        in_place = re.search("[^_]_$", getattr(user.target, "__name__", str(user.target)))
+        if in_place or isinstance(user.target, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
+            return True
+        aliases = any(torch._C._is_alias_of(ours, theirs) for ours in _results(node) for theirs in _results(user))
+        if aliases and _may_be_written(user):
+            return True
+    return False
+
+
+def _is_differentiated(node: Node) -> bool:
+    return any(
+        isinstance(user.target, torch._ops.HigherOrderOperator) or any(each.grad_fn for each in _results(user))
+        for user in node.users
+    )
+
+
+def _guard_distinct(builder: Any, guard: Guard) -> None:
+    """Dynamo does not check that distinct parameters stay distinct, but tying two changes what a cast reaches."""
+    if config.skip_no_tensor_aliasing_guards_on_parameters:
+        builder.no_tensor_aliasing_names.append(builder.arg_ref(guard))
+        builder.no_tensor_aliasing_guard_managers.append(builder.get_guard_manager(guard))
+
+
+@dataclass
+class _History:
+    """Of one parameter or gradient."""
+
+    stored: Proxy  # the graph's input
+    casts: list[Node] = field(default_factory=list)
+    exact: bool = True  # whether each cast since the input has kept every value
+
+
+class _Casts:
+    """Those of one graph. It takes the place of the graph's `compile_subgraph`, to settle them first."""
+
+    def __init__(self, output: Any) -> None:
+        self._output, self._compile_subgraph = output, output.compile_subgraph
+        self._histories: dict[TensorVariable, _History] = {}
+
+    def cast(self, tx: Any, variable: TensorVariable, dtype: torch.dtype) -> None:
+        history = self._histories.setdefault(variable, _History(variable.proxy))
+        stored_dtype = example(history.stored.node).dtype
+        if variable.proxy is history.stored:
+            history.exact = stored_dtype in _NARROW
+        elif _may_be_written(variable.proxy.node):
+            history.exact = False
+        if history.exact and dtype == stored_dtype:
+            variable.proxy = history.stored
+        else:
+            history.exact &= dtype in _WIDE
+            proxy = self._output.create_proxy("call_function", _cast, (variable.proxy, dtype), {})
+            result = example(wrap_fx_proxy(tx, proxy).proxy.node)
+            if variable.class_type is nn.Parameter:
+                proxy.node.meta["example_value"] = nn.Parameter(result, variable.requires_grad)
+            proxy.node.meta["tensor_dict"] = history.stored.node.meta["tensor_dict"]
+            history.casts.append(proxy.node)
+            variable.proxy = proxy
+        variable.dtype = dtype
+
+    def __call__(self, tx: Any, *args: Any, **kwargs: Any) -> Any:
+        for variable, history in self._histories.items():
+            for node in history.casts:
+                if variable.requires_grad and not self._output.export and _is_differentiated(node):
+                    self._connect_gradient(variable, node)
+            if variable.proxy is not history.stored:
+                data = self._output.create_proxy("call_method", "detach", (variable.proxy,), {})
+                self._output.side_effects.store_attr(variable, "data", wrap_fx_proxy(tx, data))
+        for source, variable in self._output.input_source_to_var.items():
+            if type(variable) is TensorVariable and variable.class_type is nn.Parameter:
+                install_guard(source.make_guard(_guard_distinct))
+        self._forget_sources()
+        return self._compile_subgraph(tx, *args, **kwargs)
+
+    def _connect_gradient(self, variable: TensorVariable, node: Node) -> None:
+        parameter = self._histories[variable].stored.node.meta["grapharg"].example
+        sink = self._output.synthetic_graph_input(gradient_sink, (parameter, node.args[1]), (variable.source, None))
+        node.args = (*node.args, sink.as_proxy().node)
+
+    def _forget_sources(self) -> None:
+        """Dynamo would fetch a value such as `weight.data` or `weight.T` anew after the graph, in the stored type."""
+        sources = {variable.source for variable in self._histories}
+        for each in self._output.root_tracer.tracked_proxyable_vt:
+            source = each.source
+            while isinstance(source, AttrSource) and source not in sources:
+                source = source.base
+            if source in sources and each not in self._histories and each.as_proxy().node.op != "placeholder":
+                each.source = None
+
+
+def _cast_variable(context: ComptimeContext) -> None:
+    """Runs inside Dynamo, when it reaches the call in `_cast_data`."""
+    tx: Any = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    variable, dtype = tx.symbolic_locals["tensor"].realize(), tx.symbolic_locals["dtype"].as_python_constant()
+    is_input = (
+        type(variable) is TensorVariable and variable.source and tx.output.side_effects.is_attribute_mutation(variable)
+    )
+    if not is_input or not tx.output.is_root_tracer():
+        context.graph_break("Module.to is traced only for a module from outside the graph, and outside any checkpoint")
+    if not isinstance(tx.output.compile_subgraph, _Casts):
+        tx.output.compile_subgraph = _Casts(tx.output)
+    tx.output.compile_subgraph.cast(tx, variable, dtype)
+
+
+def _cast_data(tensor: torch.Tensor | None, dtype: torch.dtype) -> None:
+    if tensor is not None and tensor.dtype != dtype:
+        comptime(_cast_variable)
+
+
+def _is_plain(module: nn.Module) -> bool:
+    return type(module)._apply is nn.Module._apply and all(
+        each is None or (type(each) is nn.Parameter and each.device.type == "tpu" and each.is_floating_point())
+        for each in module._parameters.values()
+    )
+
+
+def _traced_to(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """What Dynamo traces in place of `Module.to`."""
+    dtype = kwargs.get("dtype")
+    ours = not args and dtype in _NARROW + _WIDE and all(name in ("dtype", "non_blocking") for name in kwargs)
+    keeps_parameters = not (
+        torch.__future__._overwrite_module_params_on_conversion or torch.__future__._swap_module_params_on_conversion
+    )
+    if not (ours and keeps_parameters and all(_is_plain(each) for each in module.modules())):
+        return nn.Module.to(module, *args, **kwargs)
+    for each in module.modules():
+        for parameter in each._parameters.values():
+            if parameter is not None:
+                _cast_data(parameter, dtype)
+                _cast_data(parameter.grad, dtype)
+        for name, buffer in list(each._buffers.items()):
+            if buffer is not None and (buffer.is_floating_point() or buffer.is_complex()):
+                each._buffers[name] = buffer.to(dtype)
+    return module
+
+
+def _divert(method: UserMethodVariable, tx: Any, args: Any, kwargs: Any) -> Any:
+    if method.fn is nn.Module.to and is_on_device(getattr(method.obj, "value", None)):
+        return UserFunctionVariable(_traced_to).call_function(tx, [method.obj, *args], kwargs)
+    return _call_method(method, tx, args, kwargs)
 
 
 def install() -> None:
-    """Only tracing is affected: a call of `Module.to` runs PyTorch's own code."""
-    nn.Module.to._torchdynamo_inline = _traced_to  # type: ignore[attr-defined]
+    """Only tracing is affected, and only that of this device's modules."""
+    UserMethodVariable.call_function = _divert  # type: ignore[method-assign,assignment]

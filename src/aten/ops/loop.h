@@ -16,6 +16,7 @@ typedef struct sy_loop {
   sy_node *node; // once it has ended
 } sy_loop;
 
+sy_loop sy_loop_repeat(sy_func *outside, int64_t turns); // the counter goes down to 0
 // Runs at most `turns` times, counting down to 0. It does not run at all if no element of `pending` is true.
 sy_loop sy_loop_begin(sy_node *pending, int turns);
 void sy_loop_continue(sy_loop *loop, sy_node *pending); // ends the loop after this turn unless an element is true
@@ -24,6 +25,12 @@ sy_node *sy_loop_carry(sy_loop *loop, sy_node *initial); // gives its value in t
 void sy_loop_set(sy_loop *loop, const sy_node *carried, sy_node *next);
 void sy_loop_end(sy_loop *loop);
 sy_node *sy_loop_result(const sy_loop *loop, const sy_node *carried); // after sy_loop_end
+
+// These take an i32 scalar. The second compares each element's index along `dim` with it.
+sy_node *sy_narrow_at(sy_node *x, int dim, sy_node *start, int64_t length);
+sy_node *sy_against_step(const sy_node *x, int dim, sy_direction direction, sy_node *step);
+// Sets entry `step` of each vector in a batch. `entries` has one element for each vector.
+sy_node *sy_record_step(sy_node *vectors, sy_node *step, sy_node *entries);
 
 // A loop over `length` rows, a block at a time from the last block to the first. The counter is the first row that is
 // the block's own. The last block is moved back to end with the rows, so it may overlap the one before it.

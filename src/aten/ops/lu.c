@@ -1,5 +1,6 @@
 // Gaussian elimination with partial pivoting, and what rests on it: solutions, inverses and determinants.
 #include "aten/ops/indices.h"
+#include "aten/ops/loop.h"
 #include "aten/ops/matrices.h"
 #include "aten/ops/order.h"
 #include "aten/ops/tables.h"
@@ -13,29 +14,28 @@ typedef struct factors {
 static sy_node *across(sy_node *part, const sy_node *x) { return sy_expand(part, sy_dims(x)); }
 
 // `other` is a 1 x 1 matrix.
-static sy_node *exchange_rows(sy_node *x, int64_t row, sy_node *other) {
+static sy_node *exchange_rows(sy_node *x, sy_node *row, sy_node *other) {
   int dim = sy_batch(x).n;
-  sy_node *rows = sy_places(x, dim), *own = sy_narrow(x, dim, row, 1),
+  sy_node *rows = sy_places(x, dim), *own = sy_narrow_at(x, dim, row, 1),
           *taken = sy_take_along(x, dim, across(other, own));
   x = sy_select(sy_compare(SY_EQ, rows, across(other, x)), across(own, x), x);
-  return sy_select(sy_is(rows, SY_EQ, (double)row), across(taken, x), x);
+  return sy_select(sy_against_step(x, dim, SY_EQ, row), across(taken, x), x);
 }
 
-static sy_node *pivot_row(sy_node *column, int64_t step) {
+static sy_node *pivot_row(sy_node *column, sy_node *step) {
   int dim = sy_batch(column).n;
   sy_node *size = sy_add(sy_abs(sy_real(column)), sy_abs(sy_imag(column)));
-  size = sy_select(sy_is(sy_places(size, dim), SY_GE, (double)step), size, sy_like(size, -1));
+  size = sy_select(sy_against_step(size, dim, SY_GE, step), size, sy_like(size, -1));
   return sy_unsqueeze(sy_best(SY_OP_MAXIMUM, size, dim).places, dim);
 }
 
-static sy_node *eliminate(sy_node *x, int64_t step) {
+static sy_node *eliminate(sy_node *x, sy_node *step) {
   int dim = sy_batch(x).n;
-  sy_node *column = sy_narrow(x, dim + 1, step, 1), *pivot = across(sy_narrow(column, dim, step, 1), column);
+  sy_node *column = sy_narrow_at(x, dim + 1, step, 1), *pivot = across(sy_narrow_at(column, dim, step, 1), column);
   sy_node *multipliers = across(sy_select(sy_is(pivot, SY_EQ, 0), column, sy_div(column, pivot)), x);
-  sy_node *columns = sy_places(x, dim + 1),
-          *reduced = sy_sub(x, sy_mul(multipliers, across(sy_narrow(x, dim, step, 1), x)));
-  sy_node *changes = sy_and(sy_is(sy_places(x, dim), SY_GT, (double)step), sy_is(columns, SY_GE, (double)step));
-  return sy_select(changes, sy_select(sy_is(columns, SY_EQ, (double)step), multipliers, reduced), x);
+  sy_node *reduced = sy_sub(x, sy_mul(multipliers, across(sy_narrow_at(x, dim, step, 1), x)));
+  sy_node *changes = sy_and(sy_against_step(x, dim, SY_GT, step), sy_against_step(x, dim + 1, SY_GE, step));
+  return sy_select(changes, sy_select(sy_against_step(x, dim + 1, SY_EQ, step), multipliers, reduced), x);
 }
 
 static factors factor(sy_lowering *l, sy_node *x) {
@@ -43,13 +43,14 @@ static factors factor(sy_lowering *l, sy_node *x) {
   sy_list sizes = sy_batch_of(x, SY_INTS(steps));
   if (sy_type_count(&x->type) == 0 || !sy_may_unroll(l, steps))
     return (factors){x, sy_splat_int(x->func, SY_I32, SY_VIEW(sizes), 1)};
-  sy_node *pivots[SY_MOST_STEPS];
-  for (int64_t step = 0; step < steps; step++) {
-    pivots[step] = pivot_row(sy_narrow(x, sizes.n, step, 1), step);
-    x = eliminate(exchange_rows(x, step, pivots[step]), step);
-  }
-  sy_node *joined = sy_reshape(sy_concatenate((int)steps, pivots, sizes.n), SY_VIEW(sizes));
-  return (factors){x, sy_plus(sy_convert(joined, SY_I32), 1)};
+  sy_loop loop = sy_loop_repeat(x->func, steps);
+  sy_node *step = sy_from((double)steps - 1, loop.counter), *lu = sy_loop_carry(&loop, x);
+  sy_node *pivots = sy_loop_carry(&loop, sy_splat_int(x->func, SY_I32, SY_VIEW(sizes), 0));
+  sy_node *pivot = pivot_row(sy_narrow_at(lu, sizes.n, step, 1), step);
+  sy_loop_set(&loop, lu, eliminate(exchange_rows(lu, step, pivot), step));
+  sy_loop_set(&loop, pivots, sy_record_step(pivots, step, sy_plus(sy_convert(pivot, SY_I32), 1)));
+  sy_loop_end(&loop);
+  return (factors){sy_loop_result(&loop, lu), sy_loop_result(&loop, pivots)};
 }
 
 static factors read_factors(sy_lowering *l, const sy_arg *a) {
@@ -69,10 +70,13 @@ static sy_node *row_order(sy_lowering *l, factors f) {
   sy_list sizes = sy_batch_of(f.lu, SY_INTS(sy_rows(f.lu), 1));
   sy_node *order = sy_iota(f.lu->func, sy_index_dtype(sy_rows(f.lu)), SY_VIEW(sizes), dim);
   sy_node *rows = sy_convert(sy_plus(sy_unsqueeze(f.pivots, f.pivots->type.rank), -1), order->type.dtype);
-  for (int64_t step = 0; step < sy_rows(rows) && sy_may_unroll(l, sy_rows(rows)); step++) {
-    order = exchange_rows(order, step, sy_narrow(rows, dim, step, 1));
-  }
-  return order;
+  if (sy_failed(l) || sy_type_count(&rows->type) == 0) return order;
+  sy_loop loop = sy_loop_repeat(order->func, sy_rows(rows));
+  sy_node *step = sy_from((double)sy_rows(rows) - 1, loop.counter);
+  order = sy_loop_carry(&loop, order);
+  sy_loop_set(&loop, order, exchange_rows(order, step, sy_narrow_at(sy_loop_carry(&loop, rows), dim, step, 1)));
+  sy_loop_end(&loop);
+  return sy_loop_result(&loop, order);
 }
 
 static sy_node *solve(sy_lowering *l, factors f, sy_node *b, bool left, bool adjoint) {

@@ -4,7 +4,8 @@
 #include "aten/lowering.h"
 #include "aten/nodes.h"
 
-// Factorizations are unrolled, a step for each column, up to this many. Larger matrices are declined.
+// A factorization takes a step for each column, and each step passes over the whole matrix. That is too slow for more
+// than this many columns, which are declined.
 enum { SY_MOST_STEPS = 256 };
 bool sy_may_unroll(sy_lowering *l, int64_t steps); // false once the lowering has failed
 

@@ -1,4 +1,5 @@
 // The QR factorization by Householder's reflections, with LAPACK's signs.
+#include "aten/ops/loop.h"
 #include "aten/ops/matrices.h"
 #include "aten/ops/tables.h"
 #include "aten/promote.h"
@@ -17,11 +18,10 @@ static sy_node *length_of(sy_node *column) {
   return sy_unsqueeze(sy_mul(sy_sqrt(sum), scale), sy_batch(column).n);
 }
 
-static reflections reflect(sy_node *x, int64_t step) {
+static reflections reflect(sy_node *x, sy_node *step) {
   int dim = sy_batch(x).n;
-  sy_node *column = sy_narrow(x, dim + 1, step, 1), *head = sy_narrow(column, dim, step, 1),
-          *rows = sy_places(column, dim);
-  sy_node *below = sy_is(rows, SY_GT, (double)step), *at = sy_is(rows, SY_EQ, (double)step);
+  sy_node *column = sy_narrow_at(x, dim + 1, step, 1), *head = sy_narrow_at(column, dim, step, 1);
+  sy_node *below = sy_against_step(column, dim, SY_GT, step), *at = sy_against_step(column, dim, SY_EQ, step);
   sy_node *tail = sy_select(below, column, sy_like(column, 0)), *length = length_of(tail);
   sy_node *done = sy_and(sy_is(length, SY_EQ, 0), sy_is(sy_imag(head), SY_EQ, 0));
   sy_node *image = sy_cast(sy_negate(sy_copy_sign(sy_hypot(sy_abs(head), length), sy_real(head))), x->type.dtype);
@@ -31,24 +31,25 @@ static reflections reflect(sy_node *x, int64_t step) {
   shares = sy_mul(shares, sy_expand(sy_conj(tau), sy_dims(shares)));
   sy_node *reflected = sy_sub(x, sy_mul(sy_expand(v, sy_dims(x)), sy_expand(shares, sy_dims(x))));
   column = sy_select(below, tail, sy_select(at, sy_expand(sy_select(done, head, image), sy_dims(column)), column));
-  sy_node *columns = sy_places(x, dim + 1);
-  x = sy_select(sy_is(columns, SY_EQ, (double)step), sy_expand(column, sy_dims(x)), x);
-  return (reflections){sy_select(sy_is(columns, SY_GT, (double)step), reflected, x), tau};
+  x = sy_select(sy_against_step(x, dim + 1, SY_EQ, step), sy_expand(column, sy_dims(x)), x);
+  return (reflections){sy_select(sy_against_step(x, dim + 1, SY_GT, step), reflected, x), tau};
 }
 
 static reflections factor(sy_lowering *l, const sy_arg *arg) {
-  sy_node *x = sy_read_matrices(l, arg), *taus[SY_MOST_STEPS];
+  sy_node *x = sy_read_matrices(l, arg);
   int64_t steps = sy_min64(sy_rows(x), sy_columns(x));
   sy_list sizes = sy_batch_of(x, SY_INTS(steps));
   if (sy_type_count(&x->type) == 0 || !sy_may_unroll(l, steps)) {
     return (reflections){x, sy_splat_int(x->func, x->type.dtype, SY_VIEW(sizes), 0)};
   }
-  for (int64_t step = 0; step < steps; step++) {
-    reflections next = reflect(x, step);
-    x = next.packed;
-    taus[step] = next.tau;
-  }
-  return (reflections){x, sy_reshape(sy_concatenate((int)steps, taus, sizes.n), SY_VIEW(sizes))};
+  sy_loop loop = sy_loop_repeat(x->func, steps);
+  sy_node *step = sy_from((double)steps - 1, loop.counter), *packed = sy_loop_carry(&loop, x);
+  sy_node *taus = sy_loop_carry(&loop, sy_splat_int(x->func, x->type.dtype, SY_VIEW(sizes), 0));
+  reflections next = reflect(packed, step);
+  sy_loop_set(&loop, packed, next.packed);
+  sy_loop_set(&loop, taus, sy_record_step(taus, step, next.tau));
+  sy_loop_end(&loop);
+  return (reflections){sy_loop_result(&loop, packed), sy_loop_result(&loop, taus)};
 }
 
 // Q b, or Q' b. All the reflections together are I - V T V', where (I + tau U) T = tau, and U is what lies above the

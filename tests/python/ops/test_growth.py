@@ -90,6 +90,14 @@ def test_distances_in_blocks(function):
     agree(with_gradient(function), noise(300, 150, dtype=torch.float64), strides=False)
 
 
+def test_multilabel_margin_with_ties_repeats_and_nan():
+    x = torch.randint(-8, 8, (5, 40)) / 4
+    x[1, ::7], x[2] = math.nan, 1000 + noise(40)
+    target = torch.randint(40, x.shape)
+    target[range(4), [0, 5, 9, 20]] = -1
+    agree(with_gradient(lambda x, target: F.multilabel_margin_loss(x, target, reduction="none")), x, target)
+
+
 @pytest.mark.parametrize(
     ("function", "longest_sort"),
     [

@@ -81,10 +81,7 @@ static void lower_linspace(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, count >= 0, "number of steps must be non-negative");
   sy_dtype dtype = sy_target(l)->dtype, wide = range_dtype(dtype, false);
   sy_node *start = sy_cast(sy_read_as(l, &a[0], dtype), wide), *end = sy_cast(sy_read_as(l, &a[1], dtype), wide);
-  sy_node *span = sy_sub(end, start), *gaps = sy_like(span, (double)sy_max64(count - 1, 1));
-  // XLA multiplies by a constant divisor's reciprocal. 49 / 49 is then below 1, which shows once it is truncated.
-  if (!sy_is_inexact(dtype)) gaps = sy_add(gaps, sy_times(span, 0));
-  sy_node *step = sy_div(span, gaps), *index = counted(l, count, wide);
+  sy_node *step = sy_over(sy_sub(end, start), (double)sy_max64(count - 1, 1)), *index = counted(l, count, wide);
   sy_node *rising = sy_add(sy_mul(index, step), start),
           *falling = sy_add(sy_mul(sy_plus(index, (double)(1 - count)), step), end);
   int64_t half = sy_max64(count / 2, 1);

@@ -8,6 +8,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
+MODES = ["eager", "deferred", "compiled"]
 
 
 def cases(**functions):
@@ -33,6 +34,17 @@ def copy_to(device, tensor):
     """A copy with the same strides and offset, in a storage with the same contents."""
     whole = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage()).to(device, copy=True)
     return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def in_mode(mode, function, *inputs):
+    """The function's results for copies of the inputs on the device, run in one of MODES."""
+    inputs = [copy_to("tpu", x) for x in inputs]
+    if mode == "compiled":
+        torch.compiler.reset()
+        return torch.compile(function, backend="tpu", fullgraph=True)(*inputs)
+    modes = torch.tpu.EagerMode
+    with torch.tpu.set_eager_mode(modes.DEFER_AND_FUSE if mode == "deferred" else modes.DEFER_NEVER):
+        return function(*inputs)
 
 
 def layout(tensor):

@@ -1,6 +1,7 @@
 // Triangular systems, Cholesky's factorization, and the exponential of a matrix.
 #include <math.h>
 
+#include "aten/ops/loop.h"
 #include "aten/ops/matrices.h"
 #include "aten/ops/tables.h"
 #include "aten/promote.h"
@@ -20,17 +21,47 @@ static void lower_triangular_solve(sy_lowering *l, const sy_arg *a) {
   sy_yield_matrices(l, matrix);
 }
 
+static sy_node *first_bad_pivot(sy_node *factor) {
+  return sy_first_flagged(sy_not(sy_is(sy_real(sy_diagonal(factor)), SY_GT, 0)));
+}
+
+// Whether each matrix's leading minor of that order is positive-definite.
+static sy_node *minor_is_definite(sy_node *a, sy_node *order, bool lower) {
+  int rows = sy_batch(a).n;
+  sy_node *reach = sy_convert(sy_max(sy_places(a, rows), sy_places(a, rows + 1)), SY_I32);
+  sy_node *inside = sy_compare(SY_LT, reach, sy_unfold_like(order, a, SY_INTS(rows, rows + 1)));
+  return sy_is(first_bad_pivot(sy_cholesky(sy_select(inside, a, sy_eye_like(a)), lower)), SY_EQ, 0);
+}
+
+// The order of the first leading minor that is not positive-definite, or 0, given the first bad pivot. StableHLO leaves
+// a failed factor undefined, and XLA fills all of it with NaN. Then the order is found by bisection, in a loop that
+// otherwise does not run.
+static sy_node *failed_minor(sy_node *a, sy_node *info, bool lower) {
+  if (sy_type_count(&a->type) == 0 || sy_rows(a) == 1) return info;
+  sy_node *corner = sy_reshape(sy_real(sy_leading(a, 1, 1)), sy_dims(info));
+  sy_node *unknown = sy_and(sy_is(info, SY_EQ, 1), sy_is(corner, SY_GT, 0));
+  sy_loop loop = sy_loop_begin(unknown, (int)ceil(log2((double)sy_rows(a))));
+  sy_node *good = sy_loop_carry(&loop, info);
+  sy_node *bad = sy_loop_carry(&loop, sy_select(unknown, sy_like_int(info, sy_rows(a)), info));
+  sy_node *middle = sy_over(sy_plus(sy_add(good, bad), 1), 2);
+  sy_node *passes = minor_is_definite(sy_loop_carry(&loop, a), middle, lower);
+  sy_loop_set(&loop, good, sy_select(passes, middle, good));
+  sy_loop_set(&loop, bad, sy_select(passes, bad, middle));
+  sy_loop_end(&loop);
+  return sy_loop_result(&loop, bad);
+}
+
 enum { RAISES, WITH_INFO };
 
 static void lower_cholesky(sy_lowering *l, const sy_arg *a) {
   bool lower = !sy_flag(&a[1]), with_info = sy_current_op(l)->variant == WITH_INFO;
-  sy_node *x = sy_read_squares(l, &a[0]);
+  sy_node *matrix = sy_read_squares(l, &a[0]), *x = matrix;
   if (sy_type_count(&x->type)) x = sy_side(sy_cholesky(x, lower), lower ? SY_GE : SY_LE);
-  sy_node *info = sy_first_flagged(sy_not(sy_is(sy_real(sy_diagonal(x)), SY_GT, 0)));
+  sy_node *info = first_bad_pivot(x);
   if (!with_info || sy_flag(&a[2]))
     sy_fail_if(l, sy_is(info, SY_NE, 0), SY_INVALID, "the input is not positive-definite");
   sy_yield_matrices(l, x);
-  if (with_info) sy_yield(l, info);
+  if (with_info) sy_yield(l, failed_minor(matrix, info, lower));
 }
 
 static sy_node *solve_with_cholesky(sy_node *factor, sy_node *b, bool lower) {

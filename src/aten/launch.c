@@ -1,6 +1,7 @@
 // Runs a recipe: gathers its buffers, launches, and hands the outputs to their cells.
 #include "aten/cell.h"
 #include "aten/context.h"
+#include "aten/number.h"
 
 // A bijection that spreads every bit over the word (the finaliser of SplitMix64).
 static uint64_t mix(uint64_t x) {
@@ -14,14 +15,9 @@ sy_scalar sy_random_key(uint64_t seed, uint64_t draw) {
 }
 
 uint64_t sy_input_bits(const sy_input *input, const sy_scalar *number) {
+  if (input->source != SY_FROM_DIGIT) return sy_number_bits(number, input->source == SY_FROM_IMAGINARY, input->dtype);
   uint64_t bits = 0;
-  if (input->source == SY_FROM_DIGIT) {
-    sy_store_int(input->dtype, (int64_t)((uint64_t)number->integer / input->unit % input->extent), &bits);
-  } else if (sy_is_inexact(number->dtype)) {
-    sy_store_double(input->dtype, input->source == SY_FROM_IMAGINARY ? number->imaginary : number->real, &bits);
-  } else {
-    sy_store_int(input->dtype, number->integer, &bits);
-  }
+  sy_store_int(input->dtype, (int64_t)((uint64_t)number->integer / input->unit % input->extent), &bits);
   return bits;
 }
 

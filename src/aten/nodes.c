@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "aten/number.h"
+
 sy_node *sy_conj(sy_node *x) {
   return sy_is_complex(x->type.dtype) ? sy_complex(sy_real(x), sy_negate(sy_imag(x))) : x;
 }
@@ -22,8 +24,7 @@ sy_node *sy_abs(sy_node *x) {
 
 // From f32. PyTorch saturates where the type has no infinity, and its NaN is the top byte of the wider one.
 static sy_node *to_fp8(sy_node *x, sy_dtype dtype) {
-  enum { LARGEST_E4M3 = 448 };
-  sy_node *number = sy_convert(dtype == SY_F8E4M3FN ? sy_clip(x, -LARGEST_E4M3, LARGEST_E4M3) : x, dtype);
+  sy_node *number = sy_convert(dtype == SY_F8E4M3FN ? sy_clip(x, sy_lowest(dtype), sy_largest(dtype)) : x, dtype);
   sy_node *bits = sy_bitcast(x, SY_U32);
   sy_node *nan = sy_convert(sy_binary(SY_OP_SHIFT_RIGHT_LOGICAL, bits, sy_like_int(bits, 24)), SY_U8);
   return sy_bitcast(sy_select(sy_is_nan(x), nan, sy_bitcast(number, SY_U8)), dtype);
@@ -41,6 +42,8 @@ sy_node *sy_cast(sy_node *x, sy_dtype dtype) {
   // PyTorch takes the narrow floats through f32, and wraps a float into a narrow integer where StableHLO saturates.
   if (sy_compute_dtype(from) != from || sy_compute_dtype(dtype) != dtype) x = sy_convert(x, SY_F32);
   if (sy_is_float(from) && sy_is_integer(dtype) && sy_dtype_bytes(dtype) < 4) x = sy_convert(x, SY_I32);
+  // A plugin may skip the rounding of a convert. That of a single value is always kept, since it may be a threshold.
+  if (x->type.rank == 0 && sy_is_half(dtype)) x = sy_round_to(x, dtype);
   return sy_is_float(dtype) && sy_dtype_bytes(dtype) == 1 ? to_fp8(x, dtype) : sy_convert(x, dtype);
 }
 
@@ -163,7 +166,9 @@ sy_node *sy_fold_all(sy_op op, sy_node *x) {
 sy_node *sy_mean(sy_node *x, sy_ints dims) {
   int64_t count = 1;
   for (int i = 0; i < dims.n; i++) count *= x->type.dims[dims.v[i]];
-  return sy_over(sy_fold(SY_OP_ADD, x, dims), (double)count);
+  sy_node *sum = sy_fold(SY_OP_ADD, x, dims);
+  if (!sy_is_complex(x->type.dtype)) return sy_over(sum, (double)count);
+  return sy_complex(sy_over(sy_real(sum), (double)count), sy_over(sy_imag(sum), (double)count));
 }
 
 sy_node *sy_unfold_like(sy_node *folded, const sy_node *x, sy_ints dims) {

@@ -7,6 +7,8 @@
 // i32 wherever it can count to `size`, because a TPU only emulates 64-bit types.
 static inline sy_dtype sy_index_dtype(int64_t size) { return size <= INT32_MAX ? SY_I32 : SY_I64; }
 
+static inline bool sy_is_half(sy_dtype dtype) { return dtype == SY_F16 || dtype == SY_BF16; }
+
 static inline sy_node *sy_like_int(const sy_node *x, int64_t value) {
   return sy_splat_int(x->func, x->type.dtype, sy_dims(x), value);
 }

@@ -1,6 +1,9 @@
 #include "aten/promote.h"
 
+#include <math.h>
+
 #include "aten/nodes.h"
+#include "aten/number.h"
 
 #define UNDEFINED SY_DTYPE_COUNT
 
@@ -72,6 +75,34 @@ sy_dtype sy_result_dtype(sy_lowering *l, int count, const sy_arg *const *args) {
   }
   sy_dtype result = combine(l, arrays, combine(l, zero_dim, numbers));
   return result == UNDEFINED ? sy_default_float(l) : result;
+}
+
+sy_node *sy_read_rounded(sy_lowering *l, const sy_arg *arg, sy_dtype dtype) {
+  sy_dtype from = sy_dtype_of(arg);
+  // sy_cast keeps the rounding of a single value, and f16 and bf16 hold every value of one byte.
+  if (!sy_is_half(dtype) || from == dtype || sy_sizes_of(arg).n == 0 || sy_dtype_bytes(from) == 1) {
+    return sy_widen(sy_read_as(l, arg, dtype));
+  }
+  return sy_round_to(sy_read_as(l, arg, SY_F32), dtype);
+}
+
+static sy_node *out_of_range(sy_node *x, sy_dtype dtype) {
+  if (sy_is_inexact(dtype))
+    return sy_and(sy_is(sy_abs(x), SY_GT, sy_largest(dtype)), sy_is(sy_abs(x), SY_LT, INFINITY));
+  double lowest = sy_is_unsigned(dtype) && sy_is_integer(x->type.dtype) ? -sy_largest(dtype) : sy_lowest(dtype);
+  return sy_not(sy_and(sy_is(x, SY_GE, lowest), sy_is(x, SY_LE, sy_largest(dtype))));
+}
+
+sy_node *sy_read_fill(sy_lowering *l, const sy_arg *arg, sy_dtype dtype) {
+  sy_dtype from = sy_dtype_of(arg), part = sy_part_dtype(dtype);
+  bool fits = from == SY_BOOL || dtype == SY_BOOL ||
+              (sy_can_cast(from, dtype) && sy_largest(sy_part_dtype(from)) <= sy_largest(part));
+  if (arg->kind == SY_ARG_TENSOR && !fits) {
+    sy_node *x = sy_widen(sy_read(l, arg)), *bad = out_of_range(sy_real(x), part);
+    if (sy_is_complex(from) && !sy_is_complex(dtype)) bad = sy_or(bad, sy_is(sy_imag(x), SY_NE, 0));
+    sy_fail_if(l, bad, SY_INVALID, "value cannot be converted to type %s without overflow", sy_dtype_name(dtype));
+  }
+  return sy_read_as(l, arg, dtype);
 }
 
 sy_dtype sy_float_dtype(const sy_lowering *l, sy_dtype dtype) {

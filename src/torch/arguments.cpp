@@ -138,8 +138,9 @@ void Arguments::convert_number(sy_arg &arg, const at::Scalar &number) {
     arg.scalar.dtype = SY_F64;
     arg.scalar.real = number.toDouble();
   } else {
-    arg.scalar.dtype = number.isBoolean() ? SY_BOOL : SY_I64;
-    arg.scalar.integer = number.type() == at::kUInt64 ? static_cast<int64_t>(number.toUInt64()) : number.toLong();
+    const bool huge = number.type() == at::kUInt64;
+    arg.scalar.dtype = number.isBoolean() ? SY_BOOL : huge ? SY_U64 : SY_I64;
+    arg.scalar.integer = huge ? static_cast<int64_t>(number.toUInt64()) : number.toLong();
   }
 }
 

@@ -30,7 +30,19 @@ static sy_node *softplus(const sy_operands *o) {
 
 static sy_node *mish(const sy_operands *o) { return sy_mul(o->x[0], sy_unary(SY_OP_TANH, smooth_ramp(o->x[0]))); }
 
-static sy_node *hardtanh(const sy_operands *o) { return sy_min(sy_max(o->x[0], o->x[1]), o->x[2]); }
+static sy_node *hardtanh(const sy_operands *o) {
+  if (sy_is_unsigned(o->dtype)) {
+    sy_node *least = sy_min(sy_read_as(o->l, &o->args[1], SY_F32), sy_read_as(o->l, &o->args[2], SY_F32));
+    sy_fail_if(o->l, sy_is(least, SY_LT, 0), SY_INVALID, "cannot do hardtanh on an unsigned type with negative limits");
+  }
+  return sy_min(sy_max(o->x[0], o->x[1]), o->x[2]);
+}
+
+// With integers, the threshold is an integer too.
+static sy_node *threshold(const sy_operands *o) {
+  sy_node *x = sy_as_stored(o->l, sy_widen(o->x[0]), o->dtype);
+  return sy_select(sy_compare(SY_LE, x, sy_read_as(o->l, &o->args[1], x->type.dtype)), o->x[2], o->x[0]);
+}
 
 static sy_node *hardsigmoid(const sy_operands *o) { return sy_over(sy_clip(sy_plus(o->x[0], 3), 0, 6), 6); }
 
@@ -45,7 +57,8 @@ const sy_aten_op sy_activation_ops[] = {
     {"elu", sy_pointwise_floats, "xkkk", .formula = elu},
     {"softplus", sy_pointwise_floats, "xkk", .formula = softplus},
     {"mish", sy_pointwise_floats, "x", .formula = mish},
-    {"hardtanh", sy_pointwise_into_self, "xkk", .formula = hardtanh},
+    {"hardtanh", sy_pointwise_into_self, "xff", .formula = hardtanh},
+    {"threshold", sy_pointwise_into_self, "xkf", .formula = threshold},
     {"hardsigmoid", sy_pointwise_floats, "x", .formula = hardsigmoid},
     {"hardswish", sy_pointwise_floats, "x", .formula = hardswish},
     {0},

@@ -1,7 +1,9 @@
 // Sums, products, quotients, powers, rounding and clamping.
 #include <math.h>
 
+#include "aten/number.h"
 #include "aten/ops/pointwise.h"
+#include "aten/promote.h"
 
 // x times the coefficient that is argument `place`.
 static sy_node *scaled(const sy_operands *o, sy_node *x, int place) {
@@ -22,6 +24,9 @@ static sy_node *add_combined(const sy_operands *o) {
 
 // From the nearer end, so that both ends are exact.
 static sy_node *lerp(const sy_operands *o) {
+  if (!sy_is_inexact(sy_dtype_of(&o->args[0]))) {
+    return sy_fail(o->l, SY_INVALID, "not implemented for '%s'", sy_dtype_name(sy_dtype_of(&o->args[0])));
+  }
   sy_node *weight = o->x[2], *span = sy_sub(o->x[1], o->x[0]), *near_start = sy_is(sy_abs(weight), SY_LT, 0.5);
   return sy_add(sy_select(near_start, o->x[0], o->x[1]),
                 sy_mul(span, sy_select(near_start, weight, sy_plus(weight, -1))));
@@ -50,17 +55,27 @@ static sy_node *floored_remainder(const sy_operands *o) {
   return sy_select(opposes(rest, o->x[1]), sy_add(rest, o->x[1]), rest);
 }
 
+// The CPU rounds each step of a whole quotient to a narrow float, unless the divisor is a single number.
+static sy_node *step_result(const sy_operands *o, sy_node *x) {
+  sy_ints divisors = sy_sizes_of(&o->args[1]);
+  return sy_is_half(o->dtype) && sy_product(divisors.n, divisors.v) > 1 ? sy_round_to(x, o->dtype) : x;
+}
+
 static sy_node *floored_quotient(const sy_operands *o) {
   sy_node *a = o->x[0], *b = o->x[1], *rest = truncated_remainder(o);
-  sy_node *whole = sy_sub(sy_div(sy_sub(a, rest), b), sy_convert(opposes(rest, b), a->type.dtype));
-  if (!sy_is_float(o->dtype)) return whole;
-  return sy_select(sy_is(b, SY_EQ, 0), sy_div(a, b), sy_unary(SY_OP_ROUND_EVEN, whole));
+  sy_node *quotient = step_result(o, sy_div(step_result(o, sy_sub(a, rest)), b));
+  quotient = step_result(o, sy_sub(quotient, sy_convert(opposes(rest, b), a->type.dtype)));
+  if (!sy_is_float(o->dtype)) return quotient;
+  sy_node *below = sy_unary(SY_OP_FLOOR, quotient), *plain = sy_div(a, b);
+  sy_node *nearest = sy_select(sy_is(sy_sub(quotient, below), SY_GT, 0.5), sy_plus(below, 1), below);
+  // A quotient by zero, and the sign of a quotient that is zero, are those of true division.
+  return sy_select(sy_is(b, SY_EQ, 0), plain, sy_select(sy_is(quotient, SY_EQ, 0), sy_times(plain, 0), nearest));
 }
 
 static sy_node *rounded_quotient(const sy_operands *o) {
   if (sy_text_is(&o->args[2], "floor")) return floored_quotient(o);
   sy_node *quotient = sy_div(o->x[0], sy_given(&o->args[2]) ? checked_divisor(o) : o->x[1]);
-  return sy_given(&o->args[2]) && sy_is_float(o->dtype) ? truncated(quotient) : quotient;
+  return sy_given(&o->args[2]) && sy_is_float(o->dtype) ? truncated(step_result(o, quotient)) : quotient;
 }
 
 static void lower_divide_with_mode(sy_lowering *l, const sy_arg *a) {
@@ -68,7 +83,7 @@ static void lower_divide_with_mode(sy_lowering *l, const sy_arg *a) {
             "expected rounding_mode to be one of None, 'trunc', or 'floor'");
   SY_EXPECT(l, !sy_given(&a[2]) || (!sy_is_complex(sy_dtype_of(&a[0])) && !sy_is_complex(sy_dtype_of(&a[1]))),
             "a rounding_mode is not implemented for complex numbers");
-  (sy_given(&a[2]) ? sy_pointwise_number : sy_pointwise_to_float)(l, a);
+  (sy_given(&a[2]) ? sy_pointwise_quotient : sy_pointwise_to_float)(l, a);
 }
 
 static sy_node *reciprocal(const sy_operands *o) { return sy_reciprocal(o->x[0]); }
@@ -105,7 +120,10 @@ static sy_node *to_whole(const sy_operands *o) { return sy_is_float(o->dtype) ? 
 
 static sy_node *toward_zero(const sy_operands *o) { return sy_is_float(o->dtype) ? truncated(o->x[0]) : o->x[0]; }
 
-static sy_node *fraction(const sy_operands *o) { return sy_sub(o->x[0], truncated(o->x[0])); }
+static sy_node *fraction(const sy_operands *o) {
+  sy_node *x = sy_as_stored(o->l, o->x[0], o->dtype);
+  return sy_sub(x, truncated(x));
+}
 
 static sy_node *round_decimals(const sy_operands *o) {
   int64_t decimals = o->args[1].integer;
@@ -124,13 +142,8 @@ static sy_node *extreme_ignoring_nan(const sy_operands *o) {
   return sy_select(sy_is_nan(o->x[0]), o->x[1], sy_select(sy_is_nan(o->x[1]), o->x[0], sy_formula_binary(o)));
 }
 
-static double largest_finite(sy_dtype dtype) {
-  const sy_dtype_info *info = &sy_dtypes[dtype];
-  return ldexp(2 - ldexp(1, -info->mantissa_bits), (1 << (info->exponent_bits - 1)) - 1);
-}
-
 static sy_node *made_finite(const sy_operands *o, sy_node *x) {
-  double largest = largest_finite(o->dtype);
+  double largest = sy_largest(sy_part_dtype(o->dtype));
   sy_node *y = sy_select(sy_is_nan(x), sy_like(x, sy_fixed_or(&o->args[1], 0)), x);
   y = sy_select(sy_is(x, SY_EQ, INFINITY), sy_like(x, sy_fixed_or(&o->args[2], largest)), y);
   return sy_select(sy_is(x, SY_EQ, -INFINITY), sy_like(x, sy_fixed_or(&o->args[3], -largest)), y);
@@ -157,6 +170,10 @@ static sy_node *from_coordinates(const sy_operands *o) {
   if (sy_dtype_of(&o->args[0]) != sy_dtype_of(&o->args[1]) || sy_dtype_bytes(o->dtype) < 4) {
     return sy_fail(o->l, SY_INVALID, "Expected both inputs to be Float tensors, or both to be Double tensors");
   }
+  if (sy_target(o->l) && sy_target(o->l)->dtype != sy_complex_dtype(o->dtype)) {
+    return sy_fail(o->l, SY_INVALID, "Expected object of scalar type %s but got scalar type %s for argument 'out'",
+                   sy_dtype_name(sy_complex_dtype(o->dtype)), sy_dtype_name(sy_target(o->l)->dtype));
+  }
   if (o->variant == CARTESIAN) return sy_complex(o->x[0], o->x[1]);
   return sy_complex(sy_mul(o->x[0], sy_unary(SY_OP_COS, o->x[1])), sy_mul(o->x[0], sy_unary(SY_OP_SIN, o->x[1])));
 }
@@ -168,10 +185,10 @@ const sy_aten_op sy_arithmetic_ops[] = {
     {"mul.Tensor mul.Scalar", sy_pointwise, "zz", SY_OP_MULTIPLY, .formula = sy_formula_binary},
     {"div.Tensor div.Scalar", sy_pointwise_to_float, "zz", SY_OP_DIVIDE, .formula = sy_formula_binary},
     {"div.Tensor_mode div.Scalar_mode", lower_divide_with_mode, "zz", .formula = rounded_quotient},
-    {"floor_divide floor_divide.Scalar", sy_pointwise_number, "xx", .formula = floored_quotient},
-    {"remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", sy_pointwise_number, "xx",
+    {"floor_divide floor_divide.Scalar", sy_pointwise_quotient, "xx", .formula = floored_quotient},
+    {"remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", sy_pointwise_step, "xx",
      .formula = floored_remainder},
-    {"fmod.Tensor fmod.Scalar", sy_pointwise_number, "xx", .formula = truncated_remainder},
+    {"fmod.Tensor fmod.Scalar", sy_pointwise_step, "xx", .formula = truncated_remainder},
     {"addcmul", sy_pointwise_number, "zzzu", SY_OP_MULTIPLY, .formula = add_combined},
     {"addcdiv", sy_pointwise_floats, "zzzu", SY_OP_DIVIDE, .formula = add_combined},
     {"lerp.Scalar lerp.Tensor", sy_pointwise_floats, "zzz", .formula = lerp},
@@ -182,17 +199,20 @@ const sy_aten_op sy_arithmetic_ops[] = {
     {"abs", sy_pointwise_number, "z", .formula = absolute},
     {"sign", sy_pointwise, "x", .formula = sign},
     {"sgn", sy_pointwise, "z", .formula = sign},
-    {"floor", sy_pointwise_number, "x", SY_OP_FLOOR, .formula = to_whole},
-    {"ceil", sy_pointwise_number, "x", SY_OP_CEIL, .formula = to_whole},
-    {"round", sy_pointwise_number, "x", SY_OP_ROUND_EVEN, .formula = to_whole},
+    {"floor", sy_pointwise_step, "x", SY_OP_FLOOR, .formula = to_whole},
+    {"ceil", sy_pointwise_step, "x", SY_OP_CEIL, .formula = to_whole},
+    {"round", sy_pointwise_step, "x", SY_OP_ROUND_EVEN, .formula = to_whole},
     {"round.decimals", sy_pointwise_floats, "x", .formula = round_decimals},
-    {"trunc", sy_pointwise_number, "x", .formula = toward_zero},
+    {"trunc", sy_pointwise_step, "x", .formula = toward_zero},
     {"frac", sy_pointwise_floats, "x", .formula = fraction},
-    {"maximum clamp_min clamp_min.Tensor", sy_pointwise, "xx", SY_OP_MAXIMUM, .formula = sy_formula_binary},
-    {"minimum clamp_max clamp_max.Tensor", sy_pointwise, "xx", SY_OP_MINIMUM, .formula = sy_formula_binary},
-    {"fmax", sy_pointwise, "xx", SY_OP_MAXIMUM, .formula = extreme_ignoring_nan},
-    {"fmin", sy_pointwise, "xx", SY_OP_MINIMUM, .formula = extreme_ignoring_nan},
-    {"clamp clamp.Tensor", sy_pointwise, "xxx", .formula = clamp},
+    {"maximum clamp_min.Tensor", sy_pointwise_bound, "xx", SY_OP_MAXIMUM, .formula = sy_formula_binary},
+    {"minimum clamp_max.Tensor", sy_pointwise_bound, "xx", SY_OP_MINIMUM, .formula = sy_formula_binary},
+    {"clamp_min", sy_pointwise_bound, "xb", SY_OP_MAXIMUM, .formula = sy_formula_binary},
+    {"clamp_max", sy_pointwise_bound, "xb", SY_OP_MINIMUM, .formula = sy_formula_binary},
+    {"fmax", sy_pointwise_bound, "xx", SY_OP_MAXIMUM, .formula = extreme_ignoring_nan},
+    {"fmin", sy_pointwise_bound, "xx", SY_OP_MINIMUM, .formula = extreme_ignoring_nan},
+    {"clamp.Tensor", sy_pointwise_bound, "xxx", .formula = clamp},
+    {"clamp", sy_pointwise_bound, "xbb", .formula = clamp},
     {"nan_to_num", sy_pointwise, "z", .formula = nan_to_num},
     {"_conj_physical conj_physical.out", sy_pointwise, "z", .formula = conjugate},
     {"angle", sy_pointwise_to_float, "z", .formula = angle},

@@ -64,7 +64,7 @@ const sy_aten_op sy_logic_ops[] = {
      "__rshift__.Tensor __rshift__.Scalar __irshift__.Tensor __irshift__.Scalar",
      sy_pointwise_bits, "xx", .formula = shift_right},
     {"where.self", sy_pointwise_choice, "czz", .formula = where},
-    {"masked_fill.Scalar masked_fill.Tensor", sy_pointwise_into_self, "zcz", .formula = masked_fill},
+    {"masked_fill.Scalar masked_fill.Tensor", sy_pointwise_into_self, "zcf", .formula = masked_fill},
     {"_assert_async _assert_async.msg", .lower = lower_assert},
     {0},
 };

@@ -53,6 +53,21 @@ static void lower_frexp(sy_lowering *l, const sy_arg *a) {
   sy_yield_ordered(l, sy_select(special, sy_like(exponent, 0), exponent), SY_VIEW(order));
 }
 
+// An integer exponent is applied in three steps, since 2^n may be out of range where x 2^n is not.
+static sy_node *scaled_by_power(const sy_operands *o) {
+  sy_node *x = o->x[0], *n = o->x[1], *two = sy_like(n, 2);
+  if (sy_is_inexact(sy_dtype_of(&o->args[1])) || sy_is_complex(o->dtype))
+    return sy_mul(x, sy_binary(SY_OP_POWER, two, n));
+  double reach = 3 * (ldexp(1, sy_dtypes[x->type.dtype].exponent_bits - 1) - 2);
+  n = sy_clip(sy_expand(sy_read_as(o->l, &o->args[1], x->type.dtype), sy_dims(x)), -reach, reach);
+  for (int steps = 3; steps > 0; steps--) {
+    sy_node *step = sy_unary(SY_OP_ROUND_EVEN, sy_over(n, steps));
+    x = sy_mul(x, sy_binary(SY_OP_POWER, two, step));
+    n = sy_sub(n, step);
+  }
+  return x;
+}
+
 // Euclid's algorithm with the remainder of least size, which shrinks by 1 + sqrt(2) with each step in the worst case.
 static sy_node *common_divisor(const sy_operands *o) {
   if (o->dtype == SY_BOOL) return sy_fail(o->l, SY_INVALID, "not implemented for 'Bool'");
@@ -70,7 +85,9 @@ static sy_node *common_divisor(const sy_operands *o) {
 static sy_node *common_multiple(const sy_operands *o) {
   sy_node *divisor = common_divisor(o);
   divisor = sy_select(sy_is(divisor, SY_EQ, 0), sy_like(divisor, 1), divisor);
-  return sy_abs(sy_mul(sy_div(o->x[0], divisor), o->x[1]));
+  sy_node *factor = sy_div(o->x[0], divisor);
+  // The CPU multiplies narrow integers as i32, so their product wraps only after it has lost its sign.
+  return sy_dtype_bytes(o->dtype) < 4 ? sy_mul(sy_abs(factor), sy_abs(o->x[1])) : sy_abs(sy_mul(factor, o->x[1]));
 }
 
 const sy_aten_op sy_numeric_ops[] = {
@@ -79,6 +96,7 @@ const sy_aten_op sy_numeric_ops[] = {
     {"hypot", sy_pointwise_floats, "xx", .formula = hypotenuse},
     {"nextafter", sy_pointwise_choice, "xx", .formula = next_after},
     {"frexp.Tensor", .lower = lower_frexp},
+    {"ldexp.Tensor", sy_pointwise_to_float, "zz", .formula = scaled_by_power},
     {"gcd", sy_pointwise_bits, "xx", .formula = common_divisor},
     {"lcm", sy_pointwise_bits, "xx", .formula = common_multiple},
     {0},

@@ -2,12 +2,24 @@
 
 #include "aten/promote.h"
 
-typedef enum family { ANY, NUMBER, BITS, FLOATS, TO_FLOAT, TEST, LOGICAL, CHOICE, INTO_SELF } family;
+typedef enum family {
+  ANY,
+  NUMBER,
+  BITS,
+  FLOATS,
+  TO_FLOAT,
+  BOUND,
+  STEP,
+  QUOTIENT,
+  TEST,
+  LOGICAL,
+  CHOICE,
+  INTO_SELF
+} family;
 
-static bool is_operand(char letter) { return letter == 'x' || letter == 'X' || letter == 'z'; }
+static bool is_operand(char letter) { return letter == 'x' || letter == 'X' || letter == 'z' || letter == 'b'; }
 
 static sy_dtype promoted_dtype(sy_lowering *l, const sy_arg *args, family kind) {
-  if (kind == LOGICAL) return SY_BOOL;
   if (kind == INTO_SELF) return sy_dtype_of(&args[0]);
   const char *signature = sy_current_op(l)->signature;
   const sy_arg *operands[SY_MAX_OPERANDS];
@@ -16,34 +28,41 @@ static sy_dtype promoted_dtype(sy_lowering *l, const sy_arg *args, family kind) 
     if (is_operand(signature[i])) operands[count++] = &args[i];
   }
   sy_dtype dtype = sy_result_dtype(l, count, operands);
-  bool refused = (kind == NUMBER && dtype == SY_BOOL) || (kind == BITS && sy_is_inexact(dtype)) ||
-                 (kind == FLOATS && !sy_is_inexact(dtype));
+  bool refused = ((kind == NUMBER || kind == STEP || kind == QUOTIENT) && dtype == SY_BOOL) ||
+                 (kind == BITS && sy_is_inexact(dtype)) || (kind == FLOATS && !sy_is_inexact(dtype));
   if (refused) sy_fail(l, SY_INVALID, "not implemented for '%s'", sy_dtype_name(dtype));
   return kind == TO_FLOAT ? sy_float_dtype(l, dtype) : dtype;
 }
 
-static sy_node *read_operand(sy_lowering *l, const sy_arg *arg, char letter, sy_dtype dtype, family kind) {
+static sy_node *read_operand(sy_lowering *l, const sy_arg *args, int place, sy_dtype dtype, family kind) {
+  const sy_arg *arg = &args[place];
+  char letter = sy_current_op(l)->signature[place];
   if (letter == 'c') {
     if (sy_dtype_of(arg) == SY_BOOL) return sy_read(l, arg);
     return sy_fail(l, SY_INVALID, "expected a boolean mask, but got one of type %s", sy_dtype_name(sy_dtype_of(arg)));
   }
-  if (kind == CHOICE || kind == INTO_SELF) return sy_read_as(l, arg, dtype);
+  if (kind == LOGICAL) return sy_cast(sy_read_as(l, arg, dtype), SY_BOOL);
+  if (kind == CHOICE || kind == INTO_SELF) return (letter == 'f' ? sy_read_fill : sy_read_as)(l, arg, dtype);
   if (!is_operand(letter) && sy_is_complex(sy_dtype_of(arg)) && !sy_is_complex(dtype)) {
     return sy_fail(l, SY_INVALID, "for non-complex input tensors, a coefficient must not be a complex number");
   }
   if (!is_operand(letter) && sy_is_float(sy_dtype_of(arg)) && !sy_is_inexact(dtype)) {
     return sy_fail(l, SY_INVALID, "for integral input tensors, a coefficient must not be a floating point number");
   }
-  // An array is rounded to the promoted type as PyTorch would round it. A single number keeps its precision.
-  sy_dtype compute = sy_compute_dtype(dtype);
-  sy_node *x = sy_convert(sy_read_as(l, arg, kind == TEST || sy_sizes_of(arg).n ? dtype : compute), compute);
-  return kind == TEST ? sy_as_stored(l, x, dtype) : x;
+  // A single number keeps its precision in arithmetic, and as the divisor of a whole quotient, as on the CPU.
+  bool jumps = is_operand(letter) && (kind == STEP || kind == QUOTIENT || kind == TEST);
+  bool rounded = kind == BOUND || letter == 'f' || (jumps && !(kind == QUOTIENT && place == 1));
+  if (sy_sizes_of(arg).n == 0 && !rounded && (arg->kind == SY_ARG_SCALAR || sy_dtype_of(arg) != dtype))
+    return sy_read_as(l, arg, sy_compute_dtype(dtype));
+  sy_node *x = sy_read_rounded(l, arg, dtype);
+  return jumps && arg->kind == SY_ARG_TENSOR && sy_dtype_of(arg) == dtype ? sy_as_stored(l, x, dtype) : x;
 }
 
 static void lower(sy_lowering *l, const sy_arg *args, family kind) {
   const sy_aten_op *op = sy_current_op(l);
   sy_operands o = {.l = l, .args = args, .dtype = promoted_dtype(l, args, kind), .variant = op->variant};
-  SY_SUPPORT(l, !sy_is_complex(o.dtype) || strchr(op->signature, 'z'), "it is not lowered for complex numbers");
+  SY_SUPPORT(l, !sy_is_complex(o.dtype) || kind == LOGICAL || strchr(op->signature, 'z'),
+             "it is not lowered for complex numbers");
   const sy_tensor *tensors[SY_MAX_OPERANDS];
   int ntensors = 0;
   sy_list sizes = {0};
@@ -54,13 +73,13 @@ static void lower(sy_lowering *l, const sy_arg *args, family kind) {
   }
   for (int i = 0; op->signature[i] && !sy_failed(l); i++) {
     if (op->signature[i] == 's' || !sy_given(&args[i])) continue;
-    o.x[i] = sy_expand(read_operand(l, &args[i], op->signature[i], o.dtype, kind), SY_VIEW(sizes));
+    o.x[i] = sy_expand(read_operand(l, args, i, o.dtype, kind), SY_VIEW(sizes));
   }
   if (sy_failed(l)) return;
   sy_list order = sy_pointwise_order(SY_VIEW(sizes), ntensors, tensors);
   sy_node *y = op->formula(&o);
   sy_dtype result = sy_is_complex(y->type.dtype) ? y->type.dtype : sy_part_dtype(o.dtype);
-  sy_yield_ordered(l, sy_cast(y, kind == TEST ? SY_BOOL : result), SY_VIEW(order));
+  sy_yield_ordered(l, sy_cast(y, kind == TEST || kind == LOGICAL ? SY_BOOL : result), SY_VIEW(order));
 }
 
 void sy_pointwise(sy_lowering *l, const sy_arg *args) { lower(l, args, ANY); }
@@ -68,6 +87,9 @@ void sy_pointwise_number(sy_lowering *l, const sy_arg *args) { lower(l, args, NU
 void sy_pointwise_bits(sy_lowering *l, const sy_arg *args) { lower(l, args, BITS); }
 void sy_pointwise_floats(sy_lowering *l, const sy_arg *args) { lower(l, args, FLOATS); }
 void sy_pointwise_to_float(sy_lowering *l, const sy_arg *args) { lower(l, args, TO_FLOAT); }
+void sy_pointwise_bound(sy_lowering *l, const sy_arg *args) { lower(l, args, BOUND); }
+void sy_pointwise_step(sy_lowering *l, const sy_arg *args) { lower(l, args, STEP); }
+void sy_pointwise_quotient(sy_lowering *l, const sy_arg *args) { lower(l, args, QUOTIENT); }
 void sy_pointwise_test(sy_lowering *l, const sy_arg *args) { lower(l, args, TEST); }
 void sy_pointwise_logical(sy_lowering *l, const sy_arg *args) { lower(l, args, LOGICAL); }
 void sy_pointwise_choice(sy_lowering *l, const sy_arg *args) { lower(l, args, CHOICE); }

@@ -2,8 +2,9 @@
 //
 // In a pointwise op's signature, 'x' is an operand, which takes part in promotion, 'X' an exponent, which is fixed if
 // it is a multiple of 0.5 up to 3, and 'c' a condition. A 'k' or 'u' is a coefficient: converted to the compute type,
-// with no say in it. An op takes complex numbers only if it has a 'z', which is otherwise an 'x'. Its formula may then
-// give a real result.
+// with no say in it. An 'f' is a coefficient that is rounded to the promoted type, and a 'b' an operand that bounds the
+// result; a number in either place must fit the type (see number.h). An op takes complex numbers only if it has a 'z',
+// which is otherwise an 'x'. Its formula may then give a real result.
 #pragma once
 
 #include "aten/lowering.h"
@@ -22,10 +23,14 @@ struct sy_operands {
 
 // These differ in the types that they take and compute in.
 void sy_pointwise(sy_lowering *l, const sy_arg *args);
-void sy_pointwise_number(sy_lowering *l, const sy_arg *args);    // no bool
-void sy_pointwise_bits(sy_lowering *l, const sy_arg *args);      // no float
-void sy_pointwise_floats(sy_lowering *l, const sy_arg *args);    // only float
-void sy_pointwise_to_float(sy_lowering *l, const sy_arg *args);  // integers become the default float
+void sy_pointwise_number(sy_lowering *l, const sy_arg *args);   // no bool
+void sy_pointwise_bits(sy_lowering *l, const sy_arg *args);     // no float
+void sy_pointwise_floats(sy_lowering *l, const sy_arg *args);   // only float
+void sy_pointwise_to_float(sy_lowering *l, const sy_arg *args); // integers become the default float
+void sy_pointwise_bound(sy_lowering *l, const sy_arg *args);    // rounds each operand to the promoted type first
+// The next two are for results that jump. They take no bool, and round each operand to the promoted type first.
+void sy_pointwise_step(sy_lowering *l, const sy_arg *args);
+void sy_pointwise_quotient(sy_lowering *l, const sy_arg *args);  // a 0-d second operand keeps its precision
 void sy_pointwise_test(sy_lowering *l, const sy_arg *args);      // rounds to the promoted type first; gives bool
 void sy_pointwise_logical(sy_lowering *l, const sy_arg *args);   // on truth values; gives bool
 void sy_pointwise_choice(sy_lowering *l, const sy_arg *args);    // only selects, so nothing is widened

@@ -37,10 +37,6 @@ static sy_dtype accumulated_dtype(sy_lowering *l, const sy_arg *input, const sy_
   return sy_dtype_or(requested, sy_is_inexact(own) ? own : SY_I64);
 }
 
-static sy_node *read_widened(sy_lowering *l, const sy_arg *input, sy_dtype dtype) {
-  return sy_convert(sy_read_as(l, input, dtype), sy_compute_dtype(dtype));
-}
-
 static sy_node *squared_size(sy_node *x) {
   return sy_is_complex(x->type.dtype) ? sy_add(sy_square(sy_real(x)), sy_square(sy_imag(x))) : sy_square(x);
 }
@@ -51,7 +47,7 @@ static void accumulate(sy_lowering *l, const sy_arg *input, const sy_arg *dim, c
   sy_op op = (sy_op)sy_current_op(l)->variant;
   sy_dtype dtype = accumulated_dtype(l, input, type);
   sy_list dims = sy_reduced_dims(l, input, dim);
-  sy_node *x = read_widened(l, input, dtype);
+  sy_node *x = sy_read_rounded(l, input, dtype);
   SY_EXPECT(l, op != SY_OP_DIVIDE || sy_is_inexact(dtype), "the dtype must be floating point, but is %s",
             sy_dtype_name(dtype));
   sy_node *y = op == SY_OP_DIVIDE ? sy_mean(x, SY_VIEW(dims)) : sy_fold(op, x, SY_VIEW(dims));
@@ -89,7 +85,7 @@ static void lower_variance(sy_lowering *l, const sy_arg *a) {
   int variant = sy_current_op(l)->variant;
   sy_dtype dtype = sy_dtype_of(&a[0]);
   sy_list dims = sy_reduced_dims(l, &a[0], &a[1]);
-  sy_node *x = read_widened(l, &a[0], dtype);
+  sy_node *x = sy_read_rounded(l, &a[0], dtype);
   SY_EXPECT(l, sy_is_inexact(dtype), "std and var only support floating point and complex dtypes");
   sy_node *mean = sy_mean(x, SY_VIEW(dims));
   sy_node *squares = sy_fold(SY_OP_ADD, squared_size(sy_sub(x, sy_unfold_like(mean, x, SY_VIEW(dims)))), SY_VIEW(dims));
@@ -111,7 +107,7 @@ sy_node *sy_vector_norm(sy_node *x, double order, sy_ints dims) {
 static void lower_vector_norm(sy_lowering *l, const sy_arg *a) {
   sy_dtype dtype = sy_dtype_or(&a[4], sy_dtype_of(&a[0]));
   sy_list dims = sy_reduced_dims(l, &a[0], &a[2]);
-  sy_node *x = read_widened(l, &a[0], dtype);
+  sy_node *x = sy_read_rounded(l, &a[0], dtype);
   SY_EXPECT(l, sy_is_inexact(dtype), "Expected a floating point or complex tensor as input. Got %s",
             sy_dtype_name(dtype));
   SY_EXPECT(l, sy_is_complex(dtype) == sy_is_complex(sy_dtype_of(&a[0])),
@@ -121,10 +117,20 @@ static void lower_vector_norm(sy_lowering *l, const sy_arg *a) {
   sy_yield_reduced(l, sy_convert(sy_vector_norm(x, order, SY_VIEW(dims)), sy_part_dtype(dtype)), &a[0], &dims, &a[3]);
 }
 
+static void lower_logsumexp(sy_lowering *l, const sy_arg *a) {
+  SY_SUPPORT(l, !sy_is_complex(sy_dtype_of(&a[0])), "it is not lowered for complex numbers");
+  sy_dtype dtype = sy_float_dtype(l, sy_dtype_of(&a[0]));
+  sy_list dims = sy_reduced_dims(l, &a[0], &a[1]);
+  sy_node *x = sy_read_rounded(l, &a[0], dtype), *peak = sy_fold(SY_OP_MAXIMUM, x, SY_VIEW(dims));
+  peak = sy_select(sy_is(sy_abs(peak), SY_EQ, INFINITY), sy_like(peak, 0), peak);
+  sy_node *sum = sy_fold(SY_OP_ADD, sy_exp(sy_sub(x, sy_unfold_like(peak, x, SY_VIEW(dims)))), SY_VIEW(dims));
+  sy_yield_reduced(l, sy_convert(sy_add(sy_log(sum), peak), dtype), &a[0], &dims, &a[2]);
+}
+
 static void lower_scan(sy_lowering *l, const sy_arg *a) {
   sy_dtype dtype = accumulated_dtype(l, &a[0], &a[2]);
   int dim = sy_wrap_dim(l, a[1].integer, sy_sizes_of(&a[0]).n);
-  sy_yield(l, sy_convert(sy_scan((sy_op)sy_current_op(l)->variant, read_widened(l, &a[0], dtype), dim), dtype));
+  sy_yield(l, sy_convert(sy_scan((sy_op)sy_current_op(l)->variant, sy_read_rounded(l, &a[0], dtype), dim), dtype));
 }
 
 const sy_aten_op sy_reduction_ops[] = {
@@ -144,6 +150,7 @@ const sy_aten_op sy_reduction_ops[] = {
     {"var_mean.correction", lower_variance, "..s", .variant = WITH_MEAN},
     {"std_mean.correction", lower_variance, "..s", .variant = ROOT | WITH_MEAN},
     {"linalg_vector_norm", lower_vector_norm, .signature = ".s"},
+    {"logsumexp", .lower = lower_logsumexp},
     {"cumsum", lower_scan, .variant = SY_OP_ADD},
     {"cumprod", lower_scan, .variant = SY_OP_MULTIPLY},
     {0},

@@ -53,3 +53,14 @@ def test_tanh_near_one_leaves_its_gradient_accurate(dtype):
     x = torch.linspace(1, 9, 2001, dtype=dtype)
     x = torch.cat([x, -x])
     assert (x.to("tpu").tanh().cpu().double() - x.double().tanh()).abs().max() <= torch.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_scans_and_reductions_count_past_the_narrow_type(dtype):
+    def totals(x):
+        scans = x.cumsum(0), x.logcumsumexp(0), torch.cumulative_trapezoid(x), x.long().cumsum(0, dtype=x.dtype)
+        return *scans, x.sum(), x.nansum(), x @ x, x.norm(1), x[:1].expand(70_000).logsumexp(0)
+
+    x = torch.ones(5000, dtype=dtype)
+    for got, want in zip(totals(x.to("tpu")), totals(x.double()), strict=True):
+        torch.testing.assert_close(got.cpu().double(), want, rtol=torch.finfo(dtype).eps, atol=0)

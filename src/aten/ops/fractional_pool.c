@@ -1,6 +1,6 @@
 // Max pooling over windows whose starts are drawn from given samples. A row's `variant` counts the pooled dimensions.
 #include "aten/ops/indices.h"
-#include "aten/ops/order.h"
+#include "aten/ops/slide.h"
 #include "aten/ops/tables.h"
 #include "aten/ops/window.h"
 #include "aten/promote.h"
@@ -29,32 +29,37 @@ static void lower_fractional_pool(sy_lowering *l, const sy_arg *a) {
       l, given.n == 3 && given.v[0] * given.v[1] >= planes && given.v[1] == input.v[first - 1] && given.v[2] == count,
       "samples of size %s do not fit an input of size %s", sy_show(given).text, sy_show(input).text);
   sy_list kernel = sy_per_dimension(l, &a[1], count, 1, "kernel_size");
-  sy_list outputs = sy_per_dimension(l, &a[2], count, 1, "output_size"), windows = sy_repeated(1, planes);
-  sy_extend(&windows, count, outputs.v);
-  sy_extend(&windows, count, kernel.v);
+  sy_list outputs = sy_per_dimension(l, &a[2], count, 1, "output_size"), by_plane = sy_repeated(1, planes);
+  sy_extend(&by_plane, count, input.v + first);
   sy_node *samples =
       sy_narrow(sy_reshape(sy_read_wide(l, &a[3]), SY_INTS(given.v[0] * given.v[1], count)), 0, 0, planes);
-  sy_dtype index = sy_index_dtype(area);
-  sy_node *places = sy_splat_int(sy_main(l), index, SY_VIEW(windows), 0);
-  for (int d = 0; d < count; d++) {
-    int64_t size = input.v[first + d], room = size - kernel.v[d];
+  sy_node *x = sy_reshape(sy_read_wide(l, &a[0]), SY_VIEW(by_plane));
+  if (sy_failed(l)) return;
+  sy_ranked best = sy_numbered(x, 1);
+  for (int d = count - 1; d >= 0 && !sy_failed(l); d--) {
+    int64_t room = input.v[first + d] - kernel.v[d];
     SY_EXPECT(l, outputs.v[d] - 1 <= room, "the kernel and the output are too large for an input of size %s",
               sy_show(input).text);
-    sy_node *starts = window_starts(sy_narrow(samples, 1, count == 2 ? 1 - d : d, 1), dtype, room, outputs.v[d], index);
-    starts = sy_broadcast(starts, SY_VIEW(windows), SY_INTS(0, 1 + d));
-    places = sy_add(sy_times(places, (double)size),
-                    sy_add(starts, sy_iota(sy_main(l), index, SY_VIEW(windows), 1 + count + d)));
+    best = sy_sliding_maxima(best, 1 + d, (sy_sliding){kernel.v[d], 1, 1, 0, room + 1});
   }
   if (sy_failed(l)) return;
-  int64_t results = sy_product(count, outputs.v), taps = sy_product(count, kernel.v);
-  sy_node *x = sy_reshape(sy_read_wide(l, &a[0]), SY_INTS(planes, area));
-  sy_node *values = sy_take_along(x, 1, sy_reshape(places, SY_INTS(planes, results * taps)));
-  sy_ints by_window = SY_INTS(planes * results, taps);
-  sy_ranked best = sy_best(SY_OP_MAXIMUM, sy_reshape(values, by_window), 1);
-  sy_node *where = sy_take_along(sy_reshape(places, by_window), 1, sy_unsqueeze(best.places, 1));
+  // Every possible window has its maximum. These are the ones that were drawn.
+  sy_list drawn = sy_repeated(1, planes);
+  sy_extend(&drawn, count, outputs.v);
+  sy_dtype index = sy_index_dtype(area);
+  sy_node *places = sy_splat_int(sy_main(l), index, SY_VIEW(drawn), 0);
+  for (int d = 0; d < count; d++) {
+    int64_t room = input.v[first + d] - kernel.v[d];
+    sy_node *starts = window_starts(sy_narrow(samples, 1, count == 2 ? 1 - d : d, 1), dtype, room, outputs.v[d], index);
+    places = sy_add(sy_times(places, (double)room + 1), sy_broadcast(starts, SY_VIEW(drawn), SY_INTS(0, 1 + d)));
+  }
+  places = sy_reshape(places, SY_INTS(planes, sy_product(count, outputs.v)));
+  sy_ints possible = SY_INTS(planes, sy_product(count, best.values->type.dims + 1));
+  sy_node *values = sy_take_along(sy_reshape(best.values, possible), 1, places);
+  sy_node *where = sy_take_along(sy_reshape(best.places, possible), 1, places);
   sy_list sizes = sy_list_of((sy_ints){first, input.v});
   sy_extend(&sizes, count, outputs.v);
-  sy_yield(l, sy_reshape(sy_convert(best.values, dtype), SY_VIEW(sizes)));
+  sy_yield(l, sy_reshape(sy_convert(values, dtype), SY_VIEW(sizes)));
   sy_yield(l, sy_reshape(sy_convert(where, SY_I64), SY_VIEW(sizes)));
 }
 

@@ -1,9 +1,8 @@
 // Average and max pooling and their gradients, over the last two or three dimensions, which a row's `variant` counts.
-#include <math.h>
-
 #include "aten/nodes.h"
 #include "aten/ops/gradient.h"
 #include "aten/ops/indices.h"
+#include "aten/ops/slide.h"
 #include "aten/ops/tables.h"
 #include "aten/ops/taps.h"
 #include "aten/ops/window.h"
@@ -66,9 +65,22 @@ static sy_node *window_starts(sy_lowering *l, const pooling *p, int dim) {
   return sy_plus(sy_times(index, (double)p->strides.v[dim]), (double)-low_padding(p, dim));
 }
 
-static sy_node *window_sums(sy_node *x, sy_ints sizes, const sy_window *window) {
-  return sy_reduce_window(x, sy_identity(x->func, SY_OP_ADD, x->type.dtype), sizes, window,
-                          sy_combiner(x->func->module, SY_OP_ADD, x->type.dtype));
+static sy_sliding sliding_along(const pooling *p, int dim) {
+  return (sy_sliding){p->sizes.v[dim], p->strides.v[dim], p->dilations.v[dim], low_padding(p, dim), p->outputs.v[dim]};
+}
+
+// A plugin visits each element of each window of a reduce_window, which is best only while they are small.
+static sy_node *window_sums(sy_node *x, const pooling *p) {
+  enum { SMALL_WINDOW = 64 };
+  double elements = 1;
+  for (int d = 0; d < p->sizes.n; d++) elements *= (double)p->sizes.v[d];
+  if (elements <= SMALL_WINDOW) {
+    sy_window window = {.strides = SY_VIEW(p->strides), .padding = SY_VIEW(p->padding)};
+    return sy_reduce_window(x, sy_identity(x->func, SY_OP_ADD, x->type.dtype), SY_VIEW(p->sizes), &window,
+                            sy_combiner(x->func->module, SY_OP_ADD, x->type.dtype));
+  }
+  for (int d = p->first; d < p->sizes.n; d++) x = sy_sliding_sums(x, d, sliding_along(p, d));
+  return x;
 }
 
 // Divides what belongs to each window by the number of its elements that count.
@@ -87,104 +99,40 @@ static void lower_average_pool(sy_lowering *l, const sy_arg *a) {
   pooling p = {0};
   plan(l, a, NULL, sy_flag(&a[4]), &p);
   if (sy_failed(l)) return;
-  sy_window window = {.strides = SY_VIEW(p.strides), .padding = SY_VIEW(p.padding)};
-  sy_node *sums = window_sums(sy_read_wide(l, &a[0]), SY_VIEW(p.sizes), &window);
-  yield_like(l, averaged(l, a, &p, sums), sy_dtype_of(&a[0]), &a[0]);
+  sy_node *x = sy_read_wide(l, &a[0]);
+  if (sy_failed(l)) return;
+  yield_like(l, averaged(l, a, &p, window_sums(x, &p)), sy_dtype_of(&a[0]), &a[0]);
 }
 
-// Each window's share is spread over the padded input, a dimension at a time, and the padding is then cut off.
 static void lower_average_pool_backward(sy_lowering *l, const sy_arg *args) {
   const sy_arg *a = args + 1;
   pooling p = {0};
   plan(l, a, NULL, sy_flag(&a[4]), &p);
   if (sy_failed(l)) return;
   sy_node *x = averaged(l, a, &p, sy_read_gradient(l, &args[0], SY_VIEW(p.outputs)));
-  for (int d = 0; d < p.outputs.n && !sy_failed(l); d++) {
-    if (d < p.first) continue;
-    int64_t size = p.sizes.v[d], stride = p.strides.v[d];
-    if (size == stride) {
-      x = sy_repeat_each(x, d, size);
-    } else {
-      sy_list sizes = sy_repeated(p.outputs.n, 1);
-      sizes.v[d] = size;
-      x = window_sums(sy_pad_along(x, d, size - 1, size - 1, stride - 1), SY_VIEW(sizes), &(sy_window){0});
-    }
-    x = sy_pad_along(x, d, -low_padding(&p, d), a[0].tensor.sizes[d] + low_padding(&p, d) - x->type.dims[d], 0);
+  for (int d = p.outputs.n - 1; d >= p.first && !sy_failed(l); d--) {
+    x = sy_sliding_sums_transposed(x, d, sliding_along(&p, d), a[0].tensor.sizes[d]);
   }
   yield_like(l, x, sy_dtype_of(&a[0]), &a[0]);
 }
 
-// The greatest element of each window and its place, for windows of any size: windows[d] says which places each one
-// has along dimension d. As on the CPU, the place is that of the first among equals, or of the last NaN.
-static void yield_greatest(sy_lowering *l, const sy_arg *input, int first, const sy_taps *windows) {
-  sy_node *x = sy_read_wide(l, input);
-  int64_t area = sy_product(x->type.rank - first, x->type.dims + first);
-  sy_node *places = sy_iota(x->func, sy_index_dtype(area + 1), SY_INTS(area), 0);
-  places = sy_expand(sy_reshape(places, (sy_ints){x->type.rank - first, x->type.dims + first}), sy_dims(x));
-  for (int d = input->tensor.rank - 1; d >= first && !sy_failed(l); d--) {
-    sy_node *values = sy_taps_gather(l, x, d, &windows[d]), *at = sy_taps_gather(l, places, d, &windows[d]);
-    x = sy_fold(SY_OP_MAXIMUM, values, SY_INTS(d));
-    sy_node *best = sy_compare(SY_EQ, values, sy_unfold_like(x, values, SY_INTS(d)));
-    sy_node *earliest = sy_fold(SY_OP_MINIMUM, sy_select(best, at, sy_like_int(at, area)), SY_INTS(d));
-    sy_node *last_nan = sy_fold(SY_OP_MAXIMUM, sy_select(sy_is_nan(values), at, sy_like(at, 0)), SY_INTS(d));
-    places = sy_select(sy_is_nan(x), last_nan, earliest);
-  }
-  yield_like(l, x, sy_dtype_of(input), input);
-  yield_like(l, places, SY_I64, input);
+static void yield_maxima(sy_lowering *l, sy_ranked best, const sy_arg *input) {
+  yield_like(l, best.values, sy_dtype_of(input), input);
+  yield_like(l, sy_expand(best.places, sy_dims(best.values)), SY_I64, input);
 }
-
-static void pool_large_windows(sy_lowering *l, const sy_arg *input, const pooling *p) {
-  sy_taps windows[SY_MAX_RANK];
-  for (int d = p->first; d < p->sizes.n; d++) {
-    windows[d] = sy_taps_create(l, input->tensor.sizes[d], p->outputs.v[d], p->sizes.v[d]);
-    for (int64_t i = 0; i < windows[d].to; i++) {
-      for (int64_t place = 0, tap = 0; place < p->sizes.v[d]; place++) {
-        int64_t at = i * p->strides.v[d] - low_padding(p, d) + place * p->dilations.v[d];
-        if (at >= 0 && at < windows[d].from) sy_set_tap(&windows[d], i, tap++, at, 1);
-      }
-    }
-  }
-  yield_greatest(l, input, p->first, windows);
-}
-
-// Small windows are unrolled, a slice for each of their places.
-enum { MAX_WINDOW = 256 };
 
 static void lower_max_pool(sy_lowering *l, const sy_arg *a) {
   pooling p = {0};
   plan(l, a, &a[4], sy_flag(&a[5]), &p);
-  if (sy_failed(l)) return;
-  double places = 1;
-  for (int d = 0; d < p.sizes.n; d++) places *= (double)p.sizes.v[d];
-  if (places > MAX_WINDOW) {
-    pool_large_windows(l, &a[0], &p);
-    return;
-  }
   sy_node *x = sy_read_wide(l, &a[0]);
-  sy_list low = {0}, high = {0};
-  for (int i = 0; i < p.padding.n; i++) sy_push(i % 2 ? &high : &low, p.padding.v[i]);
-  sy_node *padded =
-      sy_pad(x, sy_identity(x->func, SY_OP_MAXIMUM, x->type.dtype), SY_VIEW(low), SY_VIEW(high), SY_NO_INTS);
-  sy_node *best = sy_splat(x->func, x->type.dtype, SY_VIEW(p.outputs), -INFINITY);
-  sy_node *where = sy_splat_int(x->func, SY_I32, SY_VIEW(p.outputs), -1);
-  for (int64_t place = 0; place < (int64_t)places; place++) {
-    sy_list start = sy_repeated(p.sizes.n, 0), limit = p.outputs;
-    sy_node *index = sy_like(where, 0), *inside = sy_splat_int(x->func, SY_BOOL, SY_VIEW(p.outputs), 1);
-    for (int d = p.first; d < p.sizes.n; d++) {
-      start.v[d] = place / sy_product(p.sizes.n - d - 1, p.sizes.v + d + 1) % p.sizes.v[d] * p.dilations.v[d];
-      limit.v[d] = start.v[d] + (p.outputs.v[d] - 1) * p.strides.v[d] + 1;
-      sy_node *at = sy_plus(window_starts(l, &p, d), (double)start.v[d]);
-      inside = sy_and(inside, sy_and(sy_is(at, SY_GE, 0), sy_is(at, SY_LT, (double)x->type.dims[d])));
-      index = sy_add(sy_times(index, (double)x->type.dims[d]), at);
-    }
-    sy_node *value = sy_slice(padded, SY_VIEW(start), SY_VIEW(limit), SY_VIEW(p.strides));
-    sy_node *better =
-        sy_or(sy_or(sy_compare(SY_GT, value, best), sy_is_nan(value)), sy_and(inside, sy_is(where, SY_LT, 0)));
-    best = sy_select(better, value, best);
-    where = sy_select(better, index, where);
-  }
-  yield_like(l, best, sy_dtype_of(&a[0]), &a[0]);
-  yield_like(l, where, SY_I64, &a[0]);
+  if (sy_failed(l)) return;
+  sy_ranked best = sy_numbered(x, p.first);
+  for (int d = p.sizes.n - 1; d >= p.first && !sy_failed(l); d--)
+    best = sy_sliding_maxima(best, d, sliding_along(&p, d));
+  // Dilation can carry a window past every element. Its gradient must still have a place to go to.
+  best.places =
+      sy_min(best.places, sy_like_int(best.places, sy_product(p.sizes.n - p.first, x->type.dims + p.first) - 1));
+  yield_maxima(l, best, &a[0]);
 }
 
 // Puts each value at its place among the spatial elements of zeros of the given sizes.
@@ -227,54 +175,101 @@ static void lower_max_unpool(sy_lowering *l, const sy_arg *a) {
   yield_like(l, y, sy_dtype_of(&a[0]), &a[0]);
 }
 
-// Windows that cover `from` places as evenly as `to` of them can, with the weights of a mean.
-static sy_taps adaptive_windows(sy_lowering *l, int64_t from, int64_t to) {
-  if (from == 0) sy_fail(l, SY_INVALID, "Expected input to have non-zero size for non-batch dimensions");
-  sy_taps taps = sy_taps_create(l, from, to, to ? from / to + (from % to ? 2 : 0) : 1);
-  for (int64_t i = 0; i < taps.to; i++) {
-    int64_t start = i * from / taps.to, count = sy_ceil_div((i + 1) * from, taps.to) - start;
-    for (int64_t tap = 0; tap < count; tap++) sy_set_tap(&taps, i, tap, start + tap, 1 / (double)count);
+// The places of windows that cover `from` elements as evenly as `to` of them can, and how many each window has.
+typedef struct even_windows {
+  sy_node *places, *present; // [width, to]; a window that is not so wide repeats its last place
+  sy_node *counts;           // [to]
+} even_windows;
+
+// Window i starts at i * from / to. That product may not fit in 32 bits, so it is divided a digit of i at a time.
+static even_windows adaptive_windows(sy_func *func, int64_t from, int64_t to) {
+  int64_t whole = from / to, rest = from % to, base = INT32_MAX / (to + rest), unit = 1;
+  while (unit * base < to) unit *= base;
+  sy_node *i = sy_iota(func, SY_I32, SY_INTS(to), 0), *left = i, *quotient = sy_like(i, 0), *remainder = quotient;
+  for (; unit > 0; unit /= base) {
+    sy_node *digit = sy_over(left, (double)unit);
+    left = sy_sub(left, sy_times(digit, (double)unit));
+    sy_node *dividend = sy_add(sy_times(remainder, (double)base), sy_times(digit, (double)rest));
+    sy_node *next = sy_over(dividend, (double)to);
+    quotient = sy_add(sy_times(quotient, (double)base), next);
+    remainder = sy_sub(dividend, sy_times(next, (double)to));
   }
-  return taps;
+  sy_node *starts = sy_add(sy_times(i, (double)whole), quotient);
+  sy_node *counts = sy_plus(sy_convert(sy_is(remainder, SY_GT, (double)(to - rest)), SY_I32), (double)whole + 1);
+  sy_ints sizes = SY_INTS(whole + 2, to);
+  sy_node *taps = sy_iota(func, SY_I32, sizes, 0), *last = sy_expand(sy_plus(counts, -1), sizes);
+  return (even_windows){sy_add(sy_expand(starts, sizes), sy_min(taps, last)), sy_compare(SY_LE, taps, last), counts};
 }
 
-static sy_node *adaptive_mean(sy_lowering *l, sy_node *x, int dim, int64_t from, int64_t to, bool backward) {
-  if (from > 0 && to > 0 && from % to == 0) {
-    int64_t length = from / to;
-    return sy_over((backward ? sy_repeat_each : sy_sum_runs)(x, dim, length), (double)length);
+// The dimensions of x from its first spatial one on, in the order in which they get these sizes.
+static sy_list adaptive_order(sy_lowering *l, const sy_arg *x, sy_ints sizes) {
+  int first = first_spatial(l, x);
+  for (int d = first; d < sizes.n && !sy_failed(l); d++) {
+    if (x->tensor.sizes[d] == 0)
+      sy_fail(l, SY_INVALID, "Expected input to have non-zero size for non-batch dimensions");
+    if (x->tensor.sizes[d] > INT32_MAX || sizes.v[d] > INT32_MAX / 4) {
+      sy_fail(l, SY_UNIMPLEMENTED, "a dimension is too long for 32-bit places");
+    }
   }
-  sy_taps taps = adaptive_windows(l, from, to);
-  return (backward ? sy_taps_apply_transposed : sy_taps_apply)(l, x, dim, &taps);
+  return sy_failed(l) ? (sy_list){0} : sy_resizing_order(first, sy_sizes_of(x), sizes);
+}
+
+static sy_node *adaptive_mean(sy_node *x, int dim, int64_t from, int64_t to, bool backward) {
+  if (to == 0) return backward ? sy_pad_along(x, dim, 0, from, 0) : sy_narrow(x, dim, 0, 0);
+  if (from % to == 0) {
+    int64_t length = from / to;
+    return backward ? sy_repeat_each(sy_over(x, (double)length), dim, length)
+                    : sy_over(sy_sum_runs(x, dim, length), (double)length);
+  }
+  even_windows windows = adaptive_windows(x->func, from, to);
+  sy_taps taps = {.inputs = from, .places = windows.places, .present = windows.present};
+  if (!backward) x = sy_taps_apply(x, dim, &taps);
+  x = sy_div(x, sy_spread(sy_convert(windows.counts, x->type.dtype), sy_dims(x), dim));
+  return backward ? sy_taps_apply_transposed(x, dim, &taps) : x;
 }
 
 static void lower_adaptive_average(sy_lowering *l, const sy_arg *a) {
-  sy_list sizes = resized(l, &a[0], &a[1]);
+  sy_list sizes = resized(l, &a[0], &a[1]), order = adaptive_order(l, &a[0], SY_VIEW(sizes));
   sy_node *x = sy_widen(sy_read_floats(l, &a[0]));
-  for (int d = first_spatial(l, &a[0]); d < sizes.n && !sy_failed(l); d++) {
-    x = adaptive_mean(l, x, d, a[0].tensor.sizes[d], sizes.v[d], false);
+  for (int turn = 0; turn < order.n && !sy_failed(l); turn++) {
+    int d = (int)order.v[turn];
+    x = adaptive_mean(x, d, a[0].tensor.sizes[d], sizes.v[d], false);
   }
   yield_like(l, x, sy_dtype_of(&a[0]), &a[0]);
 }
 
 static void lower_adaptive_average_backward(sy_lowering *l, const sy_arg *a) {
-  int first = first_spatial(l, &a[1]);
   sy_list sizes = sy_list_of(sy_sizes_of(&a[1]));
-  for (int d = first; d < sizes.n && d < a[0].tensor.rank; d++) sizes.v[d] = a[0].tensor.sizes[d];
+  for (int d = first_spatial(l, &a[1]); d < sizes.n && d < a[0].tensor.rank; d++) sizes.v[d] = a[0].tensor.sizes[d];
+  sy_list order = adaptive_order(l, &a[1], SY_VIEW(sizes));
   sy_node *x = sy_read_gradient(l, &a[0], SY_VIEW(sizes));
-  for (int d = first; d < sizes.n && !sy_failed(l); d++) {
-    x = adaptive_mean(l, x, d, a[1].tensor.sizes[d], sizes.v[d], true);
+  for (int turn = order.n - 1; turn >= 0 && !sy_failed(l); turn--) {
+    int d = (int)order.v[turn];
+    x = adaptive_mean(x, d, a[1].tensor.sizes[d], sizes.v[d], true);
   }
   yield_like(l, x, sy_dtype_of(&a[1]), &a[1]);
 }
 
+static sy_ranked adaptive_maxima(sy_ranked x, int dim, int64_t to) {
+  int64_t from = x.values->type.dims[dim];
+  if (from == to) return x;
+  if (to > 0 && from % to) return sy_maxima_at(x, dim, adaptive_windows(x.values->func, from, to).places);
+  sy_node *places = sy_expand(x.places, sy_dims(x.values));
+  if (to == 0) return (sy_ranked){sy_narrow(x.values, dim, 0, 0), sy_narrow(places, dim, 0, 0)};
+  sy_ranked apart = {sy_split_runs(x.values, dim, from / to), sy_split_runs(places, dim, from / to)};
+  return sy_maxima_along(apart, dim + 1);
+}
+
 static void lower_adaptive_max(sy_lowering *l, const sy_arg *a) {
-  sy_list sizes = resized(l, &a[0], &a[1]);
-  int first = first_spatial(l, &a[0]);
+  sy_list sizes = resized(l, &a[0], &a[1]), order = adaptive_order(l, &a[0], SY_VIEW(sizes));
   SY_EXPECT(l, sy_is_float(sy_dtype_of(&a[0])), "not implemented for '%s'", sy_dtype_name(sy_dtype_of(&a[0])));
+  sy_node *x = sy_read_wide(l, &a[0]);
   if (sy_failed(l)) return;
-  sy_taps windows[SY_MAX_RANK];
-  for (int d = first; d < sizes.n; d++) windows[d] = adaptive_windows(l, a[0].tensor.sizes[d], sizes.v[d]);
-  yield_greatest(l, &a[0], first, windows);
+  sy_ranked best = sy_numbered(x, first_spatial(l, &a[0]));
+  for (int turn = 0; turn < order.n && !sy_failed(l); turn++) {
+    best = adaptive_maxima(best, (int)order.v[turn], sizes.v[order.v[turn]]);
+  }
+  yield_maxima(l, best, &a[0]);
 }
 
 const sy_aten_op sy_pool_ops[] = {

@@ -2,68 +2,54 @@
 
 #include "aten/nodes.h"
 
-sy_taps sy_taps_create(sy_lowering *l, int64_t from, int64_t to, int64_t width) {
-  if (from > INT32_MAX || to > INT32_MAX || width > INT32_MAX) {
-    sy_fail(l, SY_UNIMPLEMENTED, "sizes past 2^31 are not lowered");
-  }
-  if (sy_failed(l)) return (sy_taps){0};
-  sy_taps taps = {from, to, width, sy_scratch(l, width * to, sizeof(int32_t)),
-                  sy_scratch(l, width * to, sizeof(double))};
-  if (!taps.places || !taps.weights) return (sy_taps){0};
-  for (int64_t i = 0; i < width * to; i++) taps.places[i] = -1;
-  return taps;
+// `terms` has [width, outputs] from `dim` on.
+static sy_node *weighted(sy_node *terms, int dim, const sy_taps *taps) {
+  if (!taps->weights) return terms;
+  return sy_mul(terms, sy_broadcast(taps->weights, sy_dims(terms), SY_INTS(dim, dim + 1)));
 }
 
-static sy_node *table(const sy_node *x, const sy_taps *taps, sy_dtype dtype, const void *entries) {
-  return sy_constant(x->func, &(sy_type){dtype, 2, {taps->width, taps->to}}, entries);
-}
-
-sy_node *sy_taps_gather(sy_lowering *l, sy_node *x, int dim, const sy_taps *taps) {
-  int32_t *places = sy_scratch(l, taps->width * taps->to, sizeof *places);
-  if (!places || sy_failed(l)) return x;
-  for (int64_t i = 0; i < taps->width * taps->to; i++) {
-    places[i] = taps->places[i] >= 0 ? taps->places[i] : (int32_t)sy_max64(taps->places[i % taps->to], 0);
+sy_node *sy_taps_apply(sy_node *x, int dim, const sy_taps *taps) {
+  sy_node *terms = weighted(sy_take(x, dim, taps->places), dim, taps);
+  if (taps->present) {
+    terms = sy_select(sy_broadcast(taps->present, sy_dims(terms), SY_INTS(dim, dim + 1)), terms, sy_like(terms, 0));
   }
-  return sy_take(x, dim, table(x, taps, SY_I32, places));
-}
-
-sy_node *sy_taps_apply(sy_lowering *l, sy_node *x, int dim, const sy_taps *taps) {
-  int64_t count = taps->width * taps->to;
-  size_t bytes = (size_t)sy_dtype_bytes(x->type.dtype);
-  char *weights = sy_scratch(l, count, bytes);
-  bool *present = sy_scratch(l, count, sizeof *present), ragged = false;
-  if (!weights || !present || sy_failed(l)) return x;
-  for (int64_t i = 0; i < count; i++) {
-    sy_store_double(x->type.dtype, taps->weights[i], weights + (size_t)i * bytes);
-    present[i] = taps->places[i] >= 0;
-    ragged = ragged || !present[i];
-  }
-  sy_node *terms = sy_taps_gather(l, x, dim, taps);
-  sy_ints sizes = sy_dims(terms), both = SY_INTS(dim, dim + 1);
-  terms = sy_mul(terms, sy_broadcast(table(x, taps, x->type.dtype, weights), sizes, both));
-  // A weight of 0 would let an infinity through as NaN.
-  if (ragged) terms = sy_select(sy_broadcast(table(x, taps, SY_BOOL, present), sizes, both), terms, sy_like(terms, 0));
   return sy_fold(SY_OP_ADD, terms, SY_INTS(dim));
 }
 
-sy_node *sy_taps_apply_transposed(sy_lowering *l, sy_node *gradient, int dim, const sy_taps *taps) {
-  int64_t count = taps->width * taps->to, width = 1, *readers = sy_scratch(l, taps->from, sizeof *readers);
-  if (!readers || sy_failed(l)) return gradient;
-  for (int64_t i = 0; i < count; i++) {
-    if (taps->places[i] >= 0) width = sy_max64(width, ++readers[taps->places[i]]);
+// The dimension is moved to the front, so that each tap adds one contiguous row.
+sy_node *sy_taps_apply_transposed(sy_node *gradient, int dim, const sy_taps *taps) {
+  gradient = sy_move_dim(gradient, dim, 0);
+  sy_list sizes = sy_list_of(sy_dims(gradient));
+  int64_t width = taps->places->type.dims[0], outputs = sizes.v[0], row = sy_product(sizes.n - 1, sizes.v + 1);
+  sy_node *shares =
+      weighted(sy_expand(sy_reshape(gradient, SY_INTS(outputs, row)), SY_INTS(width, outputs, row)), 0, taps);
+  sy_node *places = taps->present ? sy_select(taps->present, taps->places, sy_like(taps->places, -1)) : taps->places;
+  sy_node *sums = sy_splat(gradient->func, gradient->type.dtype, SY_INTS(taps->inputs, row), 0);
+  sums = sy_put(sums, 0, sy_flatten(places), sy_reshape(shares, SY_INTS(width * outputs, row)), SY_OP_ADD);
+  sizes.v[0] = taps->inputs;
+  return sy_move_dim(sy_reshape(sums, SY_VIEW(sizes)), 0, dim);
+}
+
+// Those that shrink come first. The last dimension is the slowest to gather, so its turn is when there is least data.
+sy_list sy_resizing_order(int first, sy_ints from, sy_ints to) {
+  sy_list order = {0};
+  for (int d = first; d < from.n; d++) {
+    if (to.v[d] < from.v[d]) sy_push(&order, d);
   }
-  sy_taps back = sy_taps_create(l, taps->to, taps->from, width);
-  for (int64_t i = 0; i < count && back.to; i++) {
-    int32_t place = taps->places[i];
-    if (place >= 0) sy_set_tap(&back, place, --readers[place], i % taps->to, taps->weights[i]);
+  for (int d = from.n - 1; d >= first; d--) {
+    if (to.v[d] >= from.v[d]) sy_push(&order, d);
   }
-  return sy_taps_apply(l, gradient, dim, &back);
+  return order;
 }
 
 sy_node *sy_sum_runs(sy_node *x, int dim, int64_t length) {
   if (length <= 1) return x;
+  return sy_fold(SY_OP_ADD, sy_split_runs(x, dim, length), SY_INTS(dim + 1));
+}
+
+sy_node *sy_split_runs(sy_node *x, int dim, int64_t length) {
   sy_list apart = sy_list_of(sy_dims(sy_unsqueeze(x, dim + 1)));
   apart.v[dim] /= length;
   apart.v[dim + 1] = length;
-  return sy_fold(SY_OP_ADD, sy_reshape(x, SY_VIEW(apart)), SY_INTS(dim + 1));
+  return sy_reshape(x, SY_VIEW(apart));
 }

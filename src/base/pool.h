@@ -21,3 +21,4 @@ void sy_pool_run(sy_pool *pool, sy_task task, const void *context, int64_t tiles
 
 // The CPUs that this process may use, by its affinity mask and its cgroup's quota.
 int sy_usable_cpus(void);
+int sy_cpu_quota(const char *root); // rounded up, or INT_MAX; `root` is as in base/cgroup.h

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "host/pjrt/loan.h"
-#include "host/pjrt/memory.h"
 #include "host/pjrt/rehearsal.h"
 
 PJRT_Buffer *sy_host_buffer_new(PJRT_Device *device, const sy_type *type, int64_t bytes) {
@@ -46,7 +46,7 @@ sy_error *sy_host_exhausted(sy_stream *stream, const char *what, int64_t bytes) 
   return sy_errorf(SY_EXHAUSTED,
                    "out of memory: cannot allocate %" PRId64 " bytes for %s, with %" PRId64 " of %" PRId64
                    " in use and %" PRId64 " free in the system%s",
-                   bytes, what, stream->heap.in_use, stream->heap.limit, sy_system_memory_available(), note);
+                   bytes, what, stream->heap.in_use, sy_heap_limit(&stream->heap), sy_system_memory_available(), note);
 }
 
 // XLA's client aborts if deleting a buffer, or asking about its state, fails. So in a forked child, whose memory is the

@@ -59,7 +59,7 @@ sy_error *sy_host_client_create(PJRT_Client_Create_Args *args) {
   client->memories = (PJRT_Memory **)calloc(chips, sizeof(PJRT_Memory *));
   sy_error *error = !client->devices || !client->memories
                         ? sy_out_of_memory()
-                        : sy_stream_start(&client->stream, settings.kernels, settings.threads, settings.memory);
+                        : sy_stream_start(&client->stream, settings.kernels, settings.threads);
   if (error) {
     free_client(client);
     return error;
@@ -212,22 +212,23 @@ sy_error *sy_host_device_memory_stats(PJRT_Device_MemoryStats_Args *args) {
   sy_stream *stream = sy_stream_of(device);
   const sy_settings *settings = &device->client->settings;
   SY_TRY(sy_stream_enter(stream));
-  *args = (PJRT_Device_MemoryStats_Args){.struct_size = args->struct_size,
-                                         .extension_start = args->extension_start,
-                                         .device = device,
-                                         .bytes_in_use = device->in_use,
-                                         .peak_bytes_in_use = device->peak_in_use,
-                                         .peak_bytes_in_use_is_set = true,
-                                         .num_allocs = device->allocations,
-                                         .num_allocs_is_set = true,
-                                         .largest_alloc_size = device->largest_allocation,
-                                         .largest_alloc_size_is_set = true,
-                                         .bytes_limit = settings->chip ? settings->chip_memory : stream->heap.limit,
-                                         .bytes_limit_is_set = true,
-                                         .pool_bytes = stream->heap.resident,
-                                         .pool_bytes_is_set = !settings->chip,
-                                         .peak_pool_bytes = stream->heap.peak_resident,
-                                         .peak_pool_bytes_is_set = !settings->chip};
+  *args = (PJRT_Device_MemoryStats_Args){
+      .struct_size = args->struct_size,
+      .extension_start = args->extension_start,
+      .device = device,
+      .bytes_in_use = device->in_use,
+      .peak_bytes_in_use = device->peak_in_use,
+      .peak_bytes_in_use_is_set = true,
+      .num_allocs = device->allocations,
+      .num_allocs_is_set = true,
+      .largest_alloc_size = device->largest_allocation,
+      .largest_alloc_size_is_set = true,
+      .bytes_limit = settings->chip ? settings->chip_memory : sy_heap_limit(&stream->heap),
+      .bytes_limit_is_set = true,
+      .pool_bytes = stream->heap.resident,
+      .pool_bytes_is_set = !settings->chip,
+      .peak_pool_bytes = stream->heap.peak_resident,
+      .peak_pool_bytes_is_set = !settings->chip};
   sy_stream_leave(stream);
   return NULL;
 }

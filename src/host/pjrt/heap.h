@@ -7,11 +7,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/memory.h"
+
 typedef struct sy_extent {
   char *data; // aligned to a cache line
   int64_t bytes;
   uint64_t fence;
-  bool free;
+  bool free, unmapped; // an unmapped one is neither in use nor free: its addresses have gone back to the system
   struct sy_zone *zone;
   struct sy_extent *before, *after;  // its neighbours in the zone
   struct sy_extent *previous, *next; // in its bin
@@ -27,8 +29,9 @@ typedef struct sy_bins {
 // A zeroed heap with a limit is ready. Small arrays have zones of their own, so that they do not split large gaps.
 typedef struct sy_heap {
   int64_t limit;
-  int64_t (*available)(void); // if not NULL, how much more the system can give
-  int64_t allowance;          // the growth left until that is asked again
+  sy_memory_survey (*survey)(void); // if not NULL, it is asked before the heap grows, and renews the limit
+  int64_t allowance;                // the growth left until that is asked again
+  int64_t addresses;                // sy_address_limit() when the heap last looked, or 0 if there was none
   int64_t in_use, peak_in_use;
   int64_t resident, peak_resident; // the pages that have been handed out and not given back to the system
   sy_bins small, large;
@@ -41,4 +44,5 @@ sy_extent *sy_heap_allocate(sy_heap *heap, int64_t bytes, uint64_t completed);
 void sy_heap_free(sy_heap *heap, sy_extent *extent, uint64_t completed);
 void sy_heap_settle(sy_heap *heap, uint64_t completed); // gives back the free pages beyond the cache's bound
 void sy_heap_trim(sy_heap *heap, uint64_t completed);   // gives back all free pages
+int64_t sy_heap_limit(const sy_heap *heap);             // its own, or that on the process's addresses
 void sy_heap_destroy(sy_heap *heap);

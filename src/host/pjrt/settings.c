@@ -10,7 +10,6 @@
 #endif
 
 #include "base/size.h"
-#include "host/pjrt/memory.h"
 
 enum { MOST_THREADS = 1024, MOST_CHIPS = 256 };
 
@@ -74,7 +73,7 @@ static sy_error *read_chip(sy_settings *out) {
 }
 
 sy_error *sy_settings_read(sy_settings *out) {
-  *out = (sy_settings){.threads = default_threads(), .chips = 1, .memory = sy_system_memory()};
+  *out = (sy_settings){.threads = default_threads(), .chips = 1};
   SY_TRY(read_count("SYSTOLIC_THREADS", MOST_THREADS, &out->threads));
   SY_TRY(read_count("SYSTOLIC_CHIPS", MOST_CHIPS, &out->chips));
   SY_TRY(read_chip(out));

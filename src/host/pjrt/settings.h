@@ -9,7 +9,6 @@
 typedef struct sy_settings {
   const sy_kernels *kernels;
   int threads, chips;
-  int64_t memory;      // bytes
   const sy_chip *chip; // the one that is rehearsed, or NULL
   int64_t chip_memory; // of each of its devices
   char cpu_name[128];

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "host/pjrt/memory.h"
+#include "base/memory.h"
 
 typedef struct sy_listener {
   uint64_t number;
@@ -71,7 +71,9 @@ static void *work(void *argument) {
   return NULL;
 }
 
-sy_error *sy_stream_start(sy_stream *stream, const sy_kernels *kernels, int threads, int64_t memory) {
+static sy_memory_survey survey(void) { return sy_survey_memory(""); }
+
+sy_error *sy_stream_start(sy_stream *stream, const sy_kernels *kernels, int threads) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, watch_forks);
   *stream = (sy_stream){.machine = {kernels, NULL},
@@ -81,7 +83,7 @@ sy_error *sy_stream_start(sy_stream *stream, const sy_kernels *kernels, int thre
                         .forks = forks,
                         .end = &stream->first,
                         .awaited = UINT64_MAX,
-                        .heap = {.limit = memory, .available = sy_system_memory_available}};
+                        .heap = {.limit = survey().total, .survey = survey}};
   SY_TRY(sy_pool_create(threads, &stream->machine.pool));
   sigset_t all, before;
   sigfillset(&all);

@@ -30,7 +30,7 @@ typedef struct sy_stream {
   sy_heap heap;
 } sy_stream;
 
-sy_error *sy_stream_start(sy_stream *stream, const sy_kernels *kernels, int threads, int64_t memory);
+sy_error *sy_stream_start(sy_stream *stream, const sy_kernels *kernels, int threads);
 void sy_stream_stop(sy_stream *stream); // finishes the queue first
 
 // Takes the lock, unless this is a forked child, which has none of the stream's threads.

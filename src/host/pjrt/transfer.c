@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "host/pjrt/loan.h"
-#include "host/pjrt/memory.h"
 #include "host/pjrt/rehearsal.h"
 
 // Up to this size, an upload into memory that queued work still uses goes through the queue. A larger one waits

@@ -1,4 +1,8 @@
 // The allocator: no overlap, full reuse, and a bounded cache.
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "base/cgroup.h"
 #include "check.h"
 #include "host/pjrt/heap.h"
 #include "trial.h"
@@ -27,15 +31,75 @@ static void extents_never_overlap(void) {
   sy_heap_destroy(&heap);
 }
 
-static int64_t ten_megabytes(void) { return 10 * mega; }
+static int64_t spare; // what the system has beyond the heap's reserve of 32 MiB
+
+static sy_memory_survey survey(void) { return (sy_memory_survey){4096 * mega, spare + 32 * mega}; }
+
+static sy_extent *filled(sy_heap *heap, int64_t bytes) {
+  sy_extent *extent = sy_heap_allocate(heap, bytes, 0);
+  if (extent) memset(extent->data, 1, (size_t)bytes);
+  return extent;
+}
 
 static void only_new_pages_are_asked_of_the_system(void) {
-  sy_heap heap = {.limit = INT64_MAX, .available = ten_megabytes};
-  CHECK(!sy_heap_allocate(&heap, 12 * mega, 0));
-  sy_extent *first = sy_heap_allocate(&heap, 8 * mega, 0);
+  sy_heap heap = {.survey = survey};
+  spare = 11 * mega;
+  CHECK(!filled(&heap, 12 * mega));
+  sy_extent *first = filled(&heap, 8 * mega);
   if (CHECK(first)) sy_heap_free(&heap, first, 0);
-  CHECK(sy_heap_allocate(&heap, 16 * mega, 0) && heap.in_use == 16 * mega);
+  CHECK(filled(&heap, 16 * mega) && heap.in_use == 16 * mega);
   sy_heap_destroy(&heap);
+}
+
+// The system's figure does not move until queued work writes to its results.
+static void pages_that_are_not_written_yet_count_as_taken(void) {
+  sy_heap heap = {.survey = survey};
+  spare = 50 * mega;
+  const sy_extent *queued = sy_heap_allocate(&heap, 30 * mega, 0);
+  if (CHECK(queued && !sy_heap_allocate(&heap, 30 * mega, 0))) memset(queued->data, 1, (size_t)queued->bytes);
+  CHECK(sy_heap_allocate(&heap, 30 * mega, 0));
+  sy_heap_destroy(&heap);
+}
+
+static void what_others_take_is_soon_noticed(void) {
+  sy_heap heap = {.survey = survey};
+  spare = 500 * mega;
+  CHECK(filled(&heap, 2 * mega));
+  spare = 4 * mega;
+  CHECK(!filled(&heap, 10 * mega));
+  sy_heap_destroy(&heap);
+}
+
+// Emulators and sanitizers may not honour a limit on addresses.
+static bool can_map(int64_t bytes) {
+  void *mapping = mmap(NULL, (size_t)bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return mapping != MAP_FAILED && munmap(mapping, (size_t)bytes) == 0;
+}
+
+// Each array that is kept lies where a large one was, and must not hold on to that one's addresses.
+static void limited_addresses_serve_any_size_again(void) {
+  struct rlimit before;
+  sy_figures status;
+  sy_figures_read("/proc/self", "status", &status);
+  if (!CHECK(getrlimit(RLIMIT_AS, &before) == 0)) return;
+  rlim_t limit = (rlim_t)(sy_figure(&status, "VmSize:", 0) * 1024 + 1024 * mega);
+  CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){limit, before.rlim_max}) == 0);
+  sy_heap heap = {.limit = INT64_MAX};
+  for (int64_t size = 300; size <= 900; size += 100) {
+    sy_extent *large = sy_heap_allocate(&heap, size * mega, 0);
+    if (!CHECK(large)) break;
+    large->fence = 1;
+    sy_heap_free(&heap, large, 0);
+    CHECK(filled(&heap, mega + 64));
+    sy_heap_settle(&heap, 1);
+    CHECK(can_map(900 * mega));
+  }
+  bool honoured = !can_map(2048 * mega);
+  while (honoured && sy_heap_allocate(&heap, 2 * mega + 4096, 1)) continue;
+  CHECK(!honoured || (heap.in_use > 850 * mega && can_map(16 * mega)));
+  sy_heap_destroy(&heap);
+  CHECK(can_map(1000 * mega));
+  CHECK(setrlimit(RLIMIT_AS, &before) == 0);
 }
 
 static void freed_neighbours_join_and_keep_the_latest_fence(void) {
@@ -67,6 +131,9 @@ static void pages_go_back_only_once_their_work_is_done(void) {
 int main(void) {
   RUN(extents_never_overlap);
   RUN(only_new_pages_are_asked_of_the_system);
+  RUN(pages_that_are_not_written_yet_count_as_taken);
+  RUN(what_others_take_is_soon_noticed);
+  RUN(limited_addresses_serve_any_size_again);
   RUN(freed_neighbours_join_and_keep_the_latest_fence);
   RUN(pages_go_back_only_once_their_work_is_done);
   return check_summary();

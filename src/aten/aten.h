@@ -152,6 +152,7 @@ void sy_context_visit_compiled(sy_context *context, void (*visit)(void *user, co
                                void *user);
 
 sy_error *sy_context_flush(sy_context *context); // launches the deferred calls
+void sy_context_trim(sy_context *context);       // forgets all but the programs that were used last
 
 // Launches or records the op. SY_UNIMPLEMENTED means that these arguments have no lowering, and that nothing was
 // changed.

@@ -15,7 +15,7 @@ static void link_newest(sy_cache *cache, sy_recipe *recipe) {
 static void evict(sy_cache *cache, sy_recipe *recipe) {
   sy_map_remove(&cache->map, recipe->key, recipe->key_bytes);
   unlink_recipe(cache, recipe);
-  cache->weight -= recipe->weight;
+  cache->bytes -= recipe->bytes;
   sy_recipe_release(recipe);
 }
 
@@ -28,10 +28,9 @@ sy_recipe *sy_cache_find(sy_cache *cache, const void *key, size_t bytes) {
   return recipe;
 }
 
-sy_error *sy_cache_put(sy_cache *cache, const void *key, size_t bytes, int weight, sy_recipe *recipe) {
+sy_error *sy_cache_put(sy_cache *cache, const void *key, size_t bytes, sy_recipe *recipe) {
   sy_recipe *old = sy_map_find(&cache->map, key, bytes);
   if (old) evict(cache, old);
-  while (cache->oldest && cache->weight + weight > SY_CACHE_CAPACITY) evict(cache, cache->oldest);
   recipe->key = sy_arena_copy(&recipe->arena, key, bytes);
   sy_error *error = recipe->key ? sy_map_put(&cache->map, key, bytes, recipe) : sy_out_of_memory();
   if (error) {
@@ -39,14 +38,19 @@ sy_error *sy_cache_put(sy_cache *cache, const void *key, size_t bytes, int weigh
     return error;
   }
   recipe->key_bytes = bytes;
-  recipe->weight = weight;
-  cache->weight += weight;
+  recipe->bytes = sy_recipe_bytes(recipe) + (int64_t)bytes; // the map has a copy of the key
+  sy_cache_shrink(cache, cache->bound - recipe->bytes);
+  cache->bytes += recipe->bytes;
   link_newest(cache, recipe);
   return NULL;
 }
 
+void sy_cache_shrink(sy_cache *cache, int64_t bytes) {
+  while (cache->oldest && cache->bytes > bytes) evict(cache, cache->oldest);
+}
+
 void sy_cache_clear(sy_cache *cache) {
-  while (cache->oldest) evict(cache, cache->oldest);
+  sy_cache_shrink(cache, 0);
   sy_map_clear(&cache->map, NULL);
 }
 

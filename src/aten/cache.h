@@ -1,21 +1,19 @@
-// The recipes that were used last, by key. A zeroed sy_cache is empty and ready.
+// The recipes that were used last, by key. A zeroed sy_cache with a bound is empty and ready.
 #pragma once
 
 #include "aten/recipe.h"
 #include "base/map.h"
 
-// In the weight of its recipes, of which a single call's is 1.
-enum { SY_CACHE_CAPACITY = 4096 };
-
 typedef struct sy_cache {
   sy_map map;
   sy_recipe *oldest, *newest;
-  int weight;
+  int64_t bytes, bound; // only a single recipe may pass the bound
 } sy_cache;
 
 sy_recipe *sy_cache_find(sy_cache *cache, const void *key, size_t bytes); // borrowed until the next put
 // Takes the recipe, also on failure. It replaces one with the same key, and outlasts all others.
-sy_error *sy_cache_put(sy_cache *cache, const void *key, size_t bytes, int weight, sy_recipe *recipe);
+sy_error *sy_cache_put(sy_cache *cache, const void *key, size_t bytes, sy_recipe *recipe);
+void sy_cache_shrink(sy_cache *cache, int64_t bytes); // drops the oldest until at most that much is left
 void sy_cache_clear(sy_cache *cache);
 
 // Whether a recipe serves these offsets. Each that differs from the recipe's is changed to SY_OFFSET_VARIES, so an

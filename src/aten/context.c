@@ -1,11 +1,13 @@
 #include "aten/context.h"
 
 #include "aten/state.h"
+#include "runtime/footprint.h"
 
 sy_error *sy_context_create(sy_device *device, sy_context **out) {
   sy_context *context = calloc(1, sizeof *context);
   if (!context) return sy_out_of_memory();
   context->device = device;
+  context->recipes.bound = sy_device_cache_bound(device);
   pthread_mutex_init(&context->lock, NULL);
   *out = context;
   return NULL;
@@ -28,6 +30,14 @@ void sy_context_destroy(sy_context *context) {
   free(context->buffers.items);
   pthread_mutex_destroy(&context->lock);
   free(context);
+}
+
+// Offloading empties the cache between the models of a pipeline, whose programs should not be compiled again each time.
+void sy_context_trim(sy_context *context) {
+  enum { KEPT_SHARE = 8 };
+  pthread_mutex_lock(&context->lock);
+  sy_cache_shrink(&context->recipes, context->recipes.bound / KEPT_SHARE);
+  pthread_mutex_unlock(&context->lock);
 }
 
 sy_error *sy_context_enter(sy_context *context) {

@@ -3,8 +3,6 @@
 #include "aten/context.h"
 #include "aten/state.h"
 
-enum { STEPS_PER_WEIGHT = 16 };
-
 // A word for each slot, then what the cells hold, then the wiring. A call's key starts with an address, never with 0.
 static sy_error *build_key(sy_context *context, size_t *bytes) {
   const sy_recording *pending = &context->pending;
@@ -38,7 +36,7 @@ static sy_error *find_program(sy_context *context, sy_recipe **out) {
   for (int slot = 0; slot < pending->nslots; slot++) l.bases[slot].dropped = !wanted[slot];
   sy_recording_lower(pending, &l);
   SY_TRY(sy_compile(context, &l, "deferred", out));
-  return sy_cache_put(&context->recipes, context->key.items, bytes, 1 + pending->nsteps / STEPS_PER_WEIGHT, *out);
+  return sy_cache_put(&context->recipes, context->key.items, bytes, *out);
 }
 
 static sy_error *run_together(sy_context *context) {

@@ -167,5 +167,5 @@ sy_error *sy_find_recipe(sy_context *context, const sy_request *request, sy_look
     return NULL;
   }
   SY_TRY(create(context, request, lookup, out));
-  return sy_cache_put(&context->recipes, context->key.items, bytes, 1, *out);
+  return sy_cache_put(&context->recipes, context->key.items, bytes, *out);
 }

@@ -5,6 +5,7 @@
 #include "aten/nodes.h"
 #include "aten/promote.h"
 #include "aten/state.h"
+#include "runtime/footprint.h"
 
 // A copy of `items` with room for one more than `count`, or NULL.
 static void *with_room(sy_lowering *l, void *items, int count, int room, size_t each) {
@@ -161,6 +162,11 @@ sy_error *sy_lowering_close(sy_lowering *l, sy_device *device, const char *label
   if (error) sy_recipe_release(l->recipe);
   if (!error) *out = l->recipe;
   return error;
+}
+
+int64_t sy_recipe_bytes(const sy_recipe *recipe) {
+  int64_t own = (int64_t)(sizeof *recipe + sy_arena_bytes(&recipe->arena));
+  return own + (recipe->program ? sy_program_bytes(recipe->program) : 0);
 }
 
 void sy_recipe_release(sy_recipe *recipe) {

@@ -59,9 +59,10 @@ typedef struct sy_recipe {
   struct sy_recipe *older, *newer;
   const void *key;
   size_t key_bytes;
-  int weight;
+  int64_t bytes;
 } sy_recipe;
 
+int64_t sy_recipe_bytes(const sy_recipe *recipe); // with its program
 void sy_recipe_release(sy_recipe *recipe);
 
 // A call whose arguments have their places and whose cells have their slots, with what else decides its program.

@@ -45,7 +45,7 @@ static sy_error *compile(sy_context *context, sy_recording *recording, const sy_
   place(&l, call);
   SY_TRY(sy_compile(context, &l, "replicate", out));
   int64_t key[] = {-1, (int64_t)(uintptr_t)(*out)->program}; // no other key starts so
-  return sy_cache_put(&context->recipes, key, sizeof key, 1, *out);
+  return sy_cache_put(&context->recipes, key, sizeof key, *out);
 }
 
 typedef struct launch {

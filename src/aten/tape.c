@@ -46,6 +46,14 @@ sy_error *sy_tape_finish(sy_tape *tape, int count, sy_cell *const *returned) {
 
 uint64_t sy_tape_draws(const sy_tape *tape) { return tape->ndraws; }
 
+int64_t sy_tape_bytes(const sy_tape *tape) {
+  const sy_recording *r = tape->recording;
+  size_t lists = r->steps.bytes + r->cells.bytes + r->wiring.bytes + r->offsets.bytes + r->numbers.bytes;
+  int64_t bytes = (int64_t)(lists + (size_t)r->nslots * sizeof(sy_cell));
+  for (int i = 0; i < r->nsteps; i++) bytes += sy_steps(r)[i].signature->bytes;
+  return bytes;
+}
+
 // A slot that no call has filled so far is that of a tensor from `empty`.
 static sy_error *fill_slot(const sy_tape *tape, int slot) {
   return tape->cells[slot] ? NULL : sy_cell_create(sy_cells(tape->recording)[slot]->bytes, &tape->cells[slot]);

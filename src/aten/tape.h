@@ -13,6 +13,7 @@ sy_capture *sy_tape_capture(const sy_tape *tape); // for the calls to name
 // `returned` are the distinct cells of the results, none of them a stand-in.
 sy_error *sy_tape_finish(sy_tape *tape, int count, sy_cell *const *returned);
 uint64_t sy_tape_draws(const sy_tape *tape); // how many of its calls are random
+int64_t sy_tape_bytes(const sy_tape *tape);  // of the host's memory, with the signatures that it keeps alive
 
 typedef struct sy_playback {
   const sy_tensor *inputs;

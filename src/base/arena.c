@@ -34,6 +34,12 @@ void *sy_arena_copy(sy_arena *arena, const void *data, size_t bytes) {
   return copy && bytes ? memcpy(copy, data, bytes) : copy;
 }
 
+size_t sy_arena_bytes(const sy_arena *arena) {
+  size_t bytes = 0;
+  for (const block *b = arena->blocks; b; b = b->next) bytes += sizeof *b + b->size;
+  return bytes;
+}
+
 void sy_arena_destroy(sy_arena *arena) {
   while (arena->blocks) {
     block *top = arena->blocks;

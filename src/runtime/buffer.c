@@ -1,8 +1,8 @@
 // Buffers, and copies to and from the host.
-#include <malloc.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "ir/ir.h"
 #include "runtime/tracing.h"
 
@@ -87,9 +87,7 @@ static void return_freed_memory(sy_device *device) {
   if (allocated < device->allocated_at_trim - GROWTH) device->allocated_at_trim = allocated + GROWTH;
   if (allocated < device->allocated_at_trim + GROWTH) return;
   device->allocated_at_trim = allocated;
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
+  sy_trim_malloc();
 }
 
 sy_error *sy_buffer_upload(sy_device *device, const sy_type *type, const void *elements, sy_buffer **out) {

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "runtime/create.h"
 
 atomic_uint sy_era;
@@ -86,8 +87,8 @@ void sy_client_trim(sy_client *client) {
   if (!sy_client_alive(client)) return;
   const sy_pjrt_trim_extension *extension =
       (const sy_pjrt_trim_extension *)sy_api_extension(client->api, SY_PJRT_EXTENSION_TRIM, sizeof *extension);
-  if (!extension) return;
   sy_memory before;
   for (int i = 0; i < client->ndevices; i++) sy_device_memory(&client->devices[i], &before); // notes the peak
-  extension->trim(client->handle);
+  if (extension) extension->trim(client->handle);
+  sy_trim_malloc();
 }

@@ -5,6 +5,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include <list>
 #include <mutex>
 #include <unordered_map>
 
@@ -25,7 +26,7 @@ py::object toPyObject(c10::IValue ivalue); // its header takes longer to compile
 namespace systolic {
 namespace {
 
-constexpr size_t kMostTapes = 4096, kDeepest = 16;
+constexpr size_t kDeepest = 16;
 
 // A call's tensors, and a key that holds all else that a decomposition can see.
 class Call {
@@ -171,26 +172,70 @@ Decomposition record(const c10::FunctionSchema &schema, c10::ArrayRef<c10::IValu
   return made;
 }
 
+// The decompositions that were used last, within a bound on their bytes.
+class Cache {
+ public:
+  static constexpr int64_t kBound = 64 << 20;
+
+  static Cache &instance() {
+    static auto *const cache = new Cache;
+    return *cache;
+  }
+
+  std::shared_ptr<const Decomposition> find(std::string_view key) {
+    const std::scoped_lock guard(mutex_);
+    const auto found = by_key_.find(key);
+    if (found == by_key_.end()) return nullptr;
+    entries_.splice(entries_.end(), entries_, found->second);
+    return found->second->decomposition;
+  }
+
+  void put(const std::string &key, const std::shared_ptr<const Decomposition> &made) {
+    constexpr int64_t kEntryBytes = 8 << 10; // an empty capture, and the tensors that stand for the results
+    const int64_t bytes = kEntryBytes + std::ssize(key) + (made->tape ? sy_tape_bytes(made->tape.get()) : 0);
+    shrink(kBound - bytes);
+    const std::scoped_lock guard(mutex_);
+    if (by_key_.contains(key)) return;
+    const auto entry = entries_.insert(entries_.end(), {key, made, bytes});
+    by_key_.emplace(entry->key, entry);
+    bytes_ += bytes;
+  }
+
+  void shrink(int64_t bytes) {
+    std::list<Entry> evicted; // outlives the guard, since freeing a tensor that Python has seen takes the GIL
+    const std::scoped_lock guard(mutex_);
+    while (!entries_.empty() && bytes_ > bytes) {
+      bytes_ -= entries_.front().bytes;
+      by_key_.erase(entries_.front().key);
+      evicted.splice(evicted.end(), entries_, entries_.begin());
+    }
+  }
+
+ private:
+  struct Entry {
+    std::string key;
+    std::shared_ptr<const Decomposition> decomposition;
+    int64_t bytes;
+  };
+
+  std::mutex mutex_;
+  std::list<Entry> entries_; // the oldest first
+  std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key_;
+  int64_t bytes_ = 0;
+};
+
 std::shared_ptr<const Decomposition> find(const c10::FunctionSchema &schema, c10::ArrayRef<c10::IValue> values,
                                           const std::string &key) {
-  static auto *const mutex = new std::mutex;
-  using Known = std::unordered_map<std::string, std::shared_ptr<const Decomposition>>;
-  static auto *const known = new Known;
+  if (auto found = Cache::instance().find(key)) return found;
   thread_local std::vector<std::string> under_way;
-  {
-    const std::scoped_lock guard(*mutex);
-    if (const auto found = known->find(key); found != known->end()) return found->second;
-  }
   // Many decompositions end in a prim whose kernel is the op itself.
   TORCH_CHECK(under_way.size() < kDeepest && std::ranges::find(under_way, key) == under_way.end(), schema.name(),
               " has no lowering");
   under_way.push_back(key);
   const auto done = c10::make_scope_exit([] { under_way.pop_back(); });
   auto made = std::make_shared<const Decomposition>(record(schema, values));
-  Known evicted; // outlives the guard, since freeing a tensor that Python has seen takes the GIL
-  const std::scoped_lock guard(*mutex);
-  if (known->size() >= kMostTapes) evicted.swap(*known);
-  return known->try_emplace(key, made).first->second;
+  Cache::instance().put(key, made);
+  return made;
 }
 
 std::vector<at::Tensor> play(const Decomposition &decomposition, const Call &call) {
@@ -231,6 +276,8 @@ void write_targets(const c10::FunctionSchema &schema, c10::ArrayRef<c10::IValue>
 }
 
 } // namespace
+
+void trim_decompositions() { Cache::instance().shrink(Cache::kBound / 8); }
 
 std::optional<std::string> run_decomposed(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
   const c10::FunctionSchema &schema = op.schema();

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "torch/backend.h"
+#include "torch/decompose.h"
 #include "torch/profiler.h"
 #include "torch/stream.h"
 #include "torch/tensor.h"
@@ -40,6 +41,8 @@ struct CellAllocator final : c10::DeviceAllocator {
   void emptyCache(c10::MempoolId_t) override {
     flush();
     check(sy_device_wait(session().device));
+    trim_decompositions();
+    sy_context_trim(session().context);
     sy_client_trim(session().client);
   }
   void recordStream(const c10::DataPtr &, c10::Stream) override {}

@@ -44,12 +44,20 @@ class _LastAtExit:
         self.exiting = True
 
     def __del__(self) -> None:
-        if not self.exiting or not sys.modules["systolic._C"].dismiss_threads():
+        if not self.exiting:
+            return
+        from systolic import _C
+
+        if not _C.dismiss_threads():
             return
         deadline = time.monotonic() + _GRACE_SECONDS
         for thread in threading.enumerate():
-            if thread.daemon and not isinstance(thread, threading._DummyThread) and thread.is_alive():
-                thread.join(max(deadline - time.monotonic(), 0))
+            while thread.daemon and not isinstance(thread, threading._DummyThread) and thread.is_alive():
+                if _C.is_compiling() and not _C.is_forked():
+                    deadline = time.monotonic() + _GRACE_SECONDS
+                if time.monotonic() > deadline:
+                    break
+                thread.join(_GRACE_SECONDS / 30)
 
 
 def register(*, defer_to_gpu: bool = False) -> None:
@@ -66,7 +74,7 @@ def register(*, defer_to_gpu: bool = False) -> None:
 
     from torch.utils import backend_registration
 
-    from systolic import _C, device, modes
+    from systolic import _C, _reroute, device, modes
 
     _C.configure([os.fsencode(entry) for entry in sys.path if entry], os.fsencode(folder / "libsystolic_host.so"))
     # The added device becomes PyTorch's accelerator, which would take that role away from the GPU.
@@ -77,6 +85,7 @@ def register(*, defer_to_gpu: bool = False) -> None:
     atexit.register(_LastAtExit())
     torch._register_device_module(NAME, device)
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
+    _reroute.hide_from_data_parallel()
     modes.choose_from_environment()
     if torch.distributed.is_available():
         from systolic import distributed

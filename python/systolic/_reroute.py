@@ -64,6 +64,16 @@ eval_frame.set_code_exec_strategy(
 )
 
 
+def hide_from_data_parallel() -> None:
+    """`DataParallel` would move a model here from the CPU, and then fail. With no GPU it only calls the model."""
+
+    def device_type() -> str | None:
+        found: str | None = torch._utils._get_available_device_type()  # type: ignore[no-untyped-call]
+        return None if found == "tpu" else found
+
+    vars(sys.modules[torch.nn.DataParallel.__module__])["_get_available_device_type"] = device_type
+
+
 def install() -> None:
     if "torch._dynamo" in sys.modules:  # a function may already be waiting to be compiled
         importlib.import_module("systolic.compiler")

@@ -18,6 +18,12 @@ static _Thread_local bool ignores_interrupts;
 
 void sy_ignore_interrupts(void) { ignores_interrupts = true; }
 
+static atomic_int compiling;
+
+bool sy_is_compiling(void) { return compiling > 0; }
+
+void sy_count_compiling(int change) { compiling += change; }
+
 void sy_set_interrupt_check(bool (*check)(void)) { interrupt_check = check; }
 
 // The interval runs across waits, since a caller such as a backward pass may make many short ones.

@@ -10,6 +10,10 @@ void sy_set_interrupt_check(bool (*check)(void));
 bool sy_is_interrupted(void);    // asks that, for other waits and long work, which then fail with SY_CANCELLED
 void sy_ignore_interrupts(void); // for a thread of our own, which is never interrupted from then on
 
+// Compiling cannot be interrupted, and XLA crashes if the process exits under it. So an exit waits while this is true.
+bool sy_is_compiling(void);
+void sy_count_compiling(int change); // 1 before a plugin compiles or loads a program, and -1 afterwards
+
 sy_error *sy_device_pace(sy_device *device); // waits while too much is in flight; call it before launching
 sy_error *sy_device_wait(sy_device *device); // for all launches, whose failures stay to be reported
 sy_error *sy_device_wait_at_most(sy_device *device, int64_t milliseconds); // the same, or fails with SY_UNAVAILABLE

@@ -101,6 +101,7 @@ PYBIND11_MODULE(_C, module) { // NOLINT(bugprone-reserved-identifier)
   module.def("configure", configure);
   module.def("register", register_backend);
   module.def("dismiss_threads", dismiss_threads);
+  module.def("is_compiling", sy_is_compiling);
   module.def("exchange_precision", [](std::optional<int> level) -> std::optional<int> {
     return std::exchange(chosen_precision, level ? std::optional(static_cast<sy_precision>(*level)) : std::nullopt);
   });

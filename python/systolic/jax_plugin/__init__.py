@@ -17,6 +17,11 @@ def initialize() -> None:
     from systolic.jax_plugin import lowerings
 
     # With the default priority it would displace the CPU, were the choice of platforms cleared later.
-    xla_bridge.register_plugin(PLATFORM, priority=-1, library_path=str(_native_folder() / "libsystolic_host.so"))
+    xla_bridge.register_plugin(
+        PLATFORM,
+        priority=-1,
+        library_path=str(_native_folder() / "libsystolic_host.so"),
+        options={"copy_uploads": 1},  # JAX offers every NumPy array for use in place, though its owner may write to it
+    )
     mlir._platforms_with_donation.append(PLATFORM)
     lowerings.register()

@@ -29,6 +29,7 @@ struct PJRT_Client {
   sy_settings settings;
   sy_stream stream;
   uint64_t launches;
+  bool copies_uploads;   // it uses no host memory in place, even where the caller allows that
   struct sy_link *links; // the latest first
   PJRT_Device **devices;
   PJRT_Memory **memories;

@@ -76,3 +76,10 @@ def test_recompile_limits_are_raised_only_for_the_device():
     assert sizes_compiled("tpu", "tpu") == 10
     assert sizes_compiled("cpu", "eager") == 8
     assert (torch._dynamo.config.recompile_limit, torch._dynamo.config.accumulated_recompile_limit) == (8, 256)
+
+
+@pytest.mark.parametrize("device", ["cpu", "tpu"])
+def test_data_parallel_leaves_a_model_where_it_is(device):
+    layer, x = torch.nn.Linear(2, 2, device=device), torch.ones(3, 2, device=device)
+    assert torch.equal(torch.nn.DataParallel(layer)(x), layer(x))
+    assert layer.weight.device.type == device

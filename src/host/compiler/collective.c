@@ -185,8 +185,11 @@ static sy_value combine(sy_compiler *c, const sy_node *node, const sy_view *part
     if (p) next.expr = *sy_apply_region(c, node->body, (sy_expr *[]){sum.expr, next.expr}, piece);
     if (p && group_size) next.expr = if_member(c, p, group_size, next.expr, sum.expr);
     sum = next;
+    sum.type.dtype =
+        sum.expr->dtype; // so that a partial sum of f16 or bf16 is stored in the f32 that it is computed in
     sy_limit_size(c, &sum, SY_LARGEST_EXPRESSION / 2);
   }
+  sum.type.dtype = type.dtype;
   return sum;
 }
 

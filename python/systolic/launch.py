@@ -69,6 +69,7 @@ def run_ranks(chips: int, command: Sequence[str]) -> int:
 
     os.environ.update(host_environment(chips))
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, len(os.sched_getaffinity(0)) // chips)))
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # for the groups that the command asks of Gloo itself
     _store, port = serve_store()
     options = [f"--nproc-per-node={chips}", f"--master-addr={LOOPBACK}", f"--master-port={port}", "--no-python"]
     arguments = [each.replace("$", "$$") for each in command[1:]]  # torchrun reads them as templates

@@ -24,8 +24,12 @@ typedef struct sy_collective {
   const char *name; // the user's call, such as "broadcast from rank 0"; see sy_placement's label
 } sy_collective;
 
+// Finds the caller's mistakes, so that a rank can refuse a call before the others hear of it.
+sy_error *sy_collective_check(const sy_group *group, const sy_collective *collective, const sy_tensor *in,
+                              const sy_tensor *out);
 // Launches one program, which is the same on every rank but for how it reads and writes the tensors. What is split or
-// joined is their elements in row-major order, so only the number of those in `out` matters.
+// joined is their elements in row-major order, so only the number of those in `out` matters. It must have passed the
+// check.
 sy_error *sy_aten_collective(sy_context *context, const sy_group *group, const sy_collective *collective,
                              const sy_tensor *in, const sy_tensor *out);
 

@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "torch/backend.h"
+#include "torch/pending.h"
 #include "torch/tensor.h"
 
 namespace systolic {
@@ -55,9 +56,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     flush();
     return !is_open() || sy_device_idle(session().device);
   }
-  void synchronizeStream(const c10::Stream &) const override { synchronize(); }
+  void synchronizeStream(const c10::Stream &) const override { synchronizeDevice(our_device().index()); }
   void synchronizeDevice(c10::DeviceIndex index) const override {
     check_device(c10::Device(kTpu, index));
+    launch_collectives();
     synchronize();
   }
 

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "torch/pending.h"
+
 namespace systolic {
 namespace {
 
@@ -66,6 +68,7 @@ c10::DataPtr own_cell(sy_cell *cell) {
 sy_cell *cell_of(const c10::Storage &storage) {
   const auto [cell, offset] = locate(storage);
   TORCH_CHECK(offset == 0, "this storage is a part of another one on the tpu; clone the tensor first");
+  if (any_watched) settle_writes(cell);
   return cell;
 }
 
@@ -77,12 +80,14 @@ sy_tensor describe(const at::Tensor &tensor) {
     offset += bytes / tensor.element_size();
   }
   const c10::IntArrayRef sizes = tensor.sizes();
-  return {cell,
-          sizes.data(),
-          tensor.strides().data(),
-          offset,
-          static_cast<int>(sizes.size()),
-          to_dtype(tensor.scalar_type())};
+  const sy_tensor described = {cell,
+                               sizes.data(),
+                               tensor.strides().data(),
+                               offset,
+                               static_cast<int>(sizes.size()),
+                               to_dtype(tensor.scalar_type())};
+  if (any_watched) settle_writes(described);
+  return described;
 }
 
 c10::DimVector packed_strides(const at::Tensor &tensor) {

@@ -36,6 +36,16 @@ def same(got, want):
     torch.testing.assert_close(got, want, rtol=0, atol=0, check_device=False)
 
 
+def case_narrow_floats_are_added_in_f32():
+    def step(x):
+        return torch.cat([systolic.cross_replica_sum(x), systolic.reduce_scatter(x)])
+
+    for dtype, last_exact in [(torch.bfloat16, 256), (torch.float16, 2048)]:
+        inputs = [torch.full((CHIPS,), value, dtype=dtype) for value in (last_exact, 0, 1, 1, 1, 1, 1, 1)]
+        for got in systolic.replicate(step, inputs):
+            assert got.tolist() == [last_exact + 6] * (CHIPS + 1)
+
+
 def case_collectives():
     def step(x):
         ring = [(i, (i + 3) % CHIPS) for i in range(CHIPS - 1)]

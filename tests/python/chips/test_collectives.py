@@ -1,6 +1,7 @@
 """Each rank can work out every other's input, and so the right answer."""
 
 import functools
+import os
 
 import pytest
 import torch
@@ -187,6 +188,17 @@ def test_functional_collectives_eager_and_compiled(rank, size):
 
 
 @on_ranks(3)
+def test_with_no_backend_named_the_cpu_keeps_gloo(rank, size):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    group = dist.new_group(backend=dist.Backend.UNDEFINED)
+    for device, name in [("cpu", "gloo"), ("tpu", "tpu_dist")]:
+        x = torch.ones(2, device=device)
+        dist.all_reduce(x, group=group)
+        assert (x.tolist(), group._get_backend(x.device).name()) == ([size] * 2, name)
+    dist.destroy_process_group(group)
+
+
+@on_ranks(3)
 def test_mistakes_that_one_rank_can_see(rank, size):
     x = torch.ones(4, device="tpu")
     with pytest.raises(RuntimeError, match=r"all_gather.*must have 12 elements, not 4"):
@@ -195,7 +207,5 @@ def test_mistakes_that_one_rank_can_see(rank, size):
         dist.reduce_scatter_tensor(x[:1], x.clone())
     with pytest.raises(NotImplementedError, match="SUM, AVG"):
         dist.all_reduce(x, dist.ReduceOp.BXOR)
-    with pytest.raises(NotImplementedError, match="needs its src"):
-        dist.recv(x)
     dist.all_reduce(x)
     same(x, torch.full((4,), float(size)))

@@ -59,26 +59,69 @@ def _shapes_differ(rank, size):
 def test_every_rank_raises_when_shapes_differ(world):
     messages = world.call(_shapes_differ)
     assert all("all_reduce (sum) of Float[" in each for each in messages)
-    assert any("Float[2, 3]" in each and "Float[3, 2]" in each for each in messages)
+    assert all("Float[2, 3]" in each and "Float[3, 2]" in each for each in messages)
 
 
 def _calls_differ(rank, size):
     x = torch.ones(4, device="tpu")
     if rank == 0:
-        return fails(dist.send, x, 1)
+        return fails(dist.broadcast, x, 1)
     dist.all_reduce(x, async_op=True)  # never waited for, so the read must raise
     return fails(x.cpu)
 
 
 def test_every_rank_raises_when_calls_differ(world):
-    sender, *others = world.call(_calls_differ)
-    assert "send from rank 0 to rank 1" in sender
-    assert all("all_reduce (sum)" in each for each in others)
+    assert all("all_reduce (sum)" in each and "broadcast from rank 1" in each for each in world.call(_calls_differ))
 
 
 def _await(file):
     while not file.exists():
         time.sleep(0.01)
+
+
+def _one_dies_while_one_is_late(rank, size, file):
+    dist.barrier()
+    if rank == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+    x = torch.ones(4, device="tpu")
+    messages = [fails(dist.send, x, 2), fails(dist.recv, x, 2)]
+    (dist.recv if rank else dist.send)(x, 1 - rank)  # the survivors still reach each other
+    if rank == 1:
+        _await(file)
+        return [*messages, fails(dist.recv, x)]
+    messages.append(fails(dist.all_reduce, x))
+    file.touch()
+    return messages
+
+
+def test_a_death_is_heard_of_before_a_slower_rank_arrives(world, tmp_path):
+    first, second, _ = world.call(_one_dies_while_one_is_late, tmp_path / "heard")
+    assert all("rank 2 has died" in each for each in first + second[:2])
+    assert "has died or given up" in second[2]
+
+
+def _one_dies_within_a_message(rank, size):
+    x = torch.ones(50_000_000, dtype=torch.uint8) * (rank == 0)
+    if rank == 0:
+        dist.isend(x, 1)
+        dist.isend(x, 2)
+    dist.barrier()
+    if rank:
+        work = dist.irecv(x, 0)
+        if rank == 1:
+            dist.send(x[:0], 0)
+    else:
+        dist.recv(x[:0], 1)
+        os.kill(os.getpid(), signal.SIGKILL)
+    try:
+        work.wait()
+    except RuntimeError as error:
+        return "has died" in str(error)
+    return bool(x.all())
+
+
+def test_a_death_within_a_message_leaves_nobody_waiting(world):
+    assert world.call(_one_dies_within_a_message) == [None, True, True]
 
 
 def _one_is_late(rank, size, file):

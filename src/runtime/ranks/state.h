@@ -1,0 +1,89 @@
+// The inside of a communicator. One lock guards all those of the process, since their collectives share one order. The
+// functions here need it.
+#pragma once
+
+#include <pthread.h>
+
+#include "base/map.h"
+#include "ir/placement.h"
+#include "runtime/ranks/comm.h"
+
+// The time of a logical clock. No two are equal, as each process has a random number to break ties.
+typedef struct sy_timestamp {
+  uint64_t count, process;
+} sy_timestamp;
+
+typedef enum sy_header_kind {
+  SY_OFFER,    // a send with this tag and size
+  SY_ACCEPT,   // the oldest offer with this tag has a receive, which waits for the payload
+  SY_REFUSE,   // that receive has only this size
+  SY_CALLED,   // the next collective has this label
+  SY_PROPOSAL, // of a timestamp, for the next collective that all ranks have called
+  SY_FAREWELL, // no more calls will come
+} sy_header_kind;
+
+typedef struct sy_header {
+  sy_header_kind kind;
+  int tag;
+  int64_t bytes;
+  sy_timestamp timestamp;
+  char label[SY_LABEL_BYTES];
+} sy_header;
+
+typedef struct sy_connection {
+  sy_comm *comm;
+  int peer;
+  pthread_t threads[2];
+  int nthreads;
+  pthread_cond_t queued;
+  struct sy_flight *first, *last; // the transfers that have been started
+  sy_error *departure;            // why the peer will make no more calls
+  bool lost;
+  int64_t called, proposed; // collectives
+} sy_connection;
+
+struct sy_comm {
+  sy_comm *next;
+  sy_device *device;
+  sy_carrier carrier;
+  int64_t timeout;
+  sy_request *oldest, *newest;
+  sy_error *fault;      // that closed the connections
+  sy_error *mismatch;   // of the ranks' collectives, after which there can be no more
+  sy_error *link_fault; // of the transport
+  bool lent, leaving;
+  int departed, flights;
+  sy_map sends, receives, offers; // queues, by peer and tag
+  sy_map turns;                   // by number
+  int64_t taken;                  // the turns that are over
+  sy_connection connections[];    // this rank's own has only the counts
+};
+
+extern pthread_mutex_t sy_comms_lock;
+extern pthread_cond_t sy_comms_progressed; // a request or a transfer has ended
+extern sy_comm *sy_comms;
+
+// comm.c
+bool sy_request_begin(sy_comm *comm, sy_request *request); // false if it has failed at once
+void sy_request_end(sy_request *request, sy_error *error); // takes the error
+void sy_comm_fail(sy_comm *comm, sy_error *error);         // takes the error, and closes the connections
+
+// connections.c. Neither of the first two waits or ends a request other than `request`, which may be NULL, and which
+// ends with the transfer.
+void sy_post_header(sy_connection *connection, const sy_header *header, sy_request *request);
+void sy_post_payload(sy_connection *connection, sy_request *request);
+sy_error *sy_connection_open(sy_connection *connection);
+sy_error *sy_thread_start(void *(*run)(void *), void *argument, pthread_t *out);
+
+// messages.c
+sy_error *sy_hear_offer(sy_connection *from, const sy_header *header);
+void sy_hear_answer(sy_connection *from, const sy_header *header);
+void sy_message_fail(sy_request *request, const sy_error *cause); // all that wait with its peer and tag must follow
+void sy_messages_strand(sy_connection *departed);                 // fails those that wait for it
+void sy_messages_clear(sy_comm *comm);
+
+// turns.c
+sy_error *sy_turns_start(void);
+sy_error *sy_hear_call(sy_connection *from, const char *label);
+void sy_hear_proposal(sy_connection *from, sy_timestamp timestamp);
+void sy_turns_review(void); // after a departure or a failure

@@ -27,7 +27,8 @@ typedef struct attention_job {
   sy_head_layout layout;
   sy_pool *pool;
   int64_t parts, block_keys, round_heads;
-  int64_t q_at, q_scales_at, keys_at, values_at, scores_at, outputs_at, maxima_at, sums_at, spare_at, worker_bytes;
+  int64_t q_at, q_scales_at, keys_at, values_at, scores_at, outputs_at, maxima_at, sums_at, credits_at, spare_at,
+      worker_bytes;
   char *out, *scratch, *packed;
   float *logsumexp;
   int64_t first_head; // of the round, counting the key heads of all images
@@ -111,24 +112,19 @@ static void score(const task *t, sy_tiles *plain, sy_span keys, int64_t seen, in
   (integers ? job->multiply_integers : job->method.multiply)(&tiles);
 }
 
-// Tiles whose `a` is the values, transposed: as they were packed if `packed` is not NULL, or else widened.
-static sy_tiles value_tiles(const task *t, sy_packed_values *packed, sy_span keys) {
-  const attention_job *job = t->job;
-  sy_tiles tiles = {.b = area(t, job->scores_at),
-                    .c_stride = job->heads.routines->panel_width,
-                    .rows = job->heads.attention->value_depth,
-                    .add = keys.start > 0};
-  if (packed) {
-    tiles.a = (const char *)packed->integers;
-    tiles.a_stride = SY_INTEGER_BLOCK * sizeof *packed->integers;
-    tiles.a_scales = sy_value_scales(packed, tiles.rows);
-  } else {
-    const sy_block v = sy_block_transposed(sy_head_values(&t->head, keys));
-    job->heads.routines->widen(area(t, job->values_at), sy_row_pitch(keys.count), &v, false);
-    tiles.a = t->scratch + job->values_at;
-    tiles.a_stride = sy_row_pitch(keys.count) * SY_FLOAT_BYTES;
-  }
-  return tiles;
+// These two make the values, transposed, the `a` of the tiles.
+static void point_at_packed_values(sy_tiles *tiles, sy_packed_values *packed) {
+  tiles->a = (const char *)packed->integers;
+  tiles->a_stride = SY_INTEGER_BLOCK * sizeof *packed->integers;
+  tiles->a_scales = sy_value_scales(packed, tiles->rows);
+}
+
+static void point_at_wide_values(const task *t, sy_tiles *tiles, sy_span keys, bool *widened) {
+  const sy_block v = sy_block_transposed(sy_head_values(&t->head, keys));
+  if (!*widened) t->job->heads.routines->widen(area(t, t->job->values_at), sy_row_pitch(keys.count), &v, false);
+  *widened = true;
+  tiles->a = t->scratch + t->job->values_at;
+  tiles->a_stride = sy_row_pitch(keys.count) * SY_FLOAT_BYTES;
 }
 
 static void attend(const task *t, sy_span keys, sy_span next) {
@@ -139,8 +135,12 @@ static void attend(const task *t, sy_span keys, sy_span next) {
   sy_packed_values *packed = job->layout.values ? sy_values_of(t->packed, keys.start) : NULL;
   if (packed && !packed->usable) packed = NULL;
   float *scores = area(t, job->scores_at), weight_scales[SY_WIDEST_PANEL];
-  sy_tiles plain_keys = {0}, mixing = value_tiles(t, packed, keys);
-  mixing.b_scales = weight_scales;
+  sy_tiles plain_keys = {0}, mixing = {.b = scores,
+                                       .c_stride = width,
+                                       .rows = at->value_depth,
+                                       .add = keys.start > 0,
+                                       .b_scales = weight_scales};
+  bool widened = false;
 
   for (int64_t first = 0; first < t->queries.count; first += width) {
     const sy_span queries = sy_span_part(t->queries, first, width), seen = keys_to_take(t, keys, queries);
@@ -154,6 +154,7 @@ static void attend(const task *t, sy_span keys, sy_span next) {
                                     mixing.c,
                                     area(t, job->maxima_at) + first,
                                     area(t, job->sums_at) + first,
+                                    job->layout.values ? area(t, job->credits_at) + first : NULL,
                                     seen.count,
                                     mixing.add ? at->value_depth : 0,
                                     queries.count,
@@ -162,12 +163,13 @@ static void attend(const task *t, sy_span keys, sy_span next) {
       mixing.ahead[0] = packed ? sy_ahead_of_bytes(sy_values_of(t->packed, next.start), job->layout.block_bytes)
                                : sy_ahead_of(sy_head_values(&t->head, next));
     }
-    if (packed) {
-      routines->attention->integer_softmax_step(&panel, &packed->factors, weight_scales);
+    if (!packed) routines->attention->softmax_step(&panel);
+    if (packed && routines->attention->integer_softmax_step(&panel, &packed->factors, weight_scales)) {
+      point_at_packed_values(&mixing, packed);
       mixing.steps = sy_ceil_div(seen.count, 2);
       job->multiply_integers(&mixing);
     } else {
-      routines->attention->softmax_step(&panel);
+      point_at_wide_values(t, &mixing, keys, &widened);
       mixing.steps = seen.count;
       routines->multiply(&mixing);
     }
@@ -202,6 +204,8 @@ static void pass_over_keys(task *t) {
   const sy_attention *at = t->job->heads.attention;
   pack_queries(t);
   sy_start_softmax(area(t, t->job->maxima_at), area(t, t->job->sums_at), t->queries.count);
+  memset(area(t, t->job->credits_at), 0,
+         (size_t)sy_round_up(t->queries.count, t->job->heads.routines->lanes) * sizeof(float));
   const sy_span all = {0, at->keys}, keys = t->head.fills ? all : sy_visible_keys(at, all, t->queries);
   for (int64_t key = 0; key < keys.count; key += block) {
     attend(t, sy_span_part(keys, key, block), sy_span_part(keys, key + block, block));
@@ -272,6 +276,12 @@ static void run_packing(const void *context, int64_t number, int worker) {
   }
 }
 
+static void run_pricing(const void *context, int64_t head, int worker) {
+  const attention_job *job = context;
+  const task t = task_of(job, head * sy_heads_per_key(job->heads.attention), worker);
+  sy_price_values(&t.head, t.packed, area(&t, job->spare_at));
+}
+
 static void share_out(attention_job *job, int64_t threads) {
   const sy_attention *at = job->heads.attention;
   const int64_t key_heads = at->batch * at->key_heads, width = job->heads.routines->panel_width;
@@ -330,6 +340,7 @@ static size_t prepare(attention_job *job, const sy_machine *machine) {
   job->outputs_at = sy_reserve(used, at->value_depth * query_bytes);
   job->maxima_at = sy_reserve(used, query_bytes);
   job->sums_at = sy_reserve(used, query_bytes);
+  job->credits_at = sy_reserve(used, query_bytes);
   job->spare_at = sy_reserve(used, sy_max64(SY_PACK_SPARE_BYTES, job->layout.spare_bytes));
   return (size_t)(*used * threads + job->round_heads * job->layout.bytes);
 }
@@ -355,6 +366,7 @@ void sy_masked_attention_run(const sy_machine *machine, const sy_attention *atte
   for (; job.first_head < key_heads; job.first_head += job.round_heads) {
     const int64_t heads = sy_min64(job.round_heads, key_heads - job.first_head);
     sy_pool_run(job.pool, run_packing, &job, heads * packing_tasks(&job));
+    if (job.layout.values) sy_pool_run(job.pool, run_pricing, &job, heads);
     sy_pool_run(job.pool, run_queries, &job, heads * sy_heads_per_key(job.heads.attention) * job.parts);
   }
 }

@@ -118,8 +118,8 @@ static void repeat_softmax(const block *b, float *maxima, float *sums) {
     sy_tiles scoring = scoring_for(b, keys);
     for (int64_t first = 0; first < b->queries.count; first += job->heads.routines->panel_width) {
       const sy_span queries = score_panel(b, &scoring, keys, first);
-      job->heads.routines->attention->softmax_step(
-          &(sy_softmax_panel){scoring.c, scoring.c, maxima + first, sums + first, keys.count, 0, queries.count, 1});
+      job->heads.routines->attention->softmax_step(&(sy_softmax_panel){
+          scoring.c, scoring.c, maxima + first, sums + first, NULL, keys.count, 0, queries.count, 1});
     }
   }
 }

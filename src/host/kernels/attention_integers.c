@@ -1,5 +1,6 @@
 #include "host/kernels/attention_integers.h"
 
+#include <float.h>
 #include <math.h>
 
 // With less, quantising costs more than it saves.
@@ -7,10 +8,9 @@ enum { FEWEST_QUERIES = 96, FEWEST_VALUES = 32, FEWEST_KEYS = 128, SHALLOWEST = 
 
 enum { CHUNK = 32 }; // keys that are widened at a time
 
-// The contract bounds the error of a row of scores as a whole, but large scores, or large keys behind a mask, could
-// still leave single weights far off. So integers are used only while the deviation of every score is sure to be below
-// these. The bound is some ten times the deviation on ordinary data.
-static const float SCORE_DEVIATION = 0x1p-7F, MASKED_SCORE_DEVIATION = 0x1p-9F;
+// A score's error is a relative error of its weight, whatever the score's size. So integers are used only while the
+// deviation of every score is sure to be below this, which is 2u for bf16.
+static const float SCORE_DEVIATION = 0x1p-9F;
 
 static const float LEAST_BALANCE = 0x1p-40F;
 
@@ -32,10 +32,10 @@ sy_head_layout sy_head_layout_for(const sy_kernels *kernels, const sy_attention 
     layout.spare_bytes = 2 * SY_WIDEST_PANEL * pitch * SY_FLOAT_BYTES;
   }
   if (layout.values) {
-    const int64_t row_bytes = SY_INTEGER_BLOCK * sizeof(int16_t) + SY_FLOAT_BYTES;
+    const int64_t row_bytes = SY_INTEGER_BLOCK * sizeof(int16_t) + SY_FLOAT_BYTES + sizeof(sy_row_figures);
     sy_reserve(&layout.block_bytes, (int64_t)sizeof(sy_packed_values) + at->value_depth * row_bytes);
     layout.values_at = sy_reserve(&layout.bytes, sy_integer_blocks(at->keys) * layout.block_bytes);
-    layout.spare_bytes = sy_max64(layout.spare_bytes, at->value_depth * (SY_INTEGER_BLOCK + 1) * SY_FLOAT_BYTES);
+    layout.spare_bytes = sy_max64(layout.spare_bytes, at->value_depth * SY_INTEGER_BLOCK * SY_FLOAT_BYTES);
   }
   return layout;
 }
@@ -85,7 +85,8 @@ void sy_pack_keys(const sy_head *h, sy_packed_head packed, float *spare) {
   const sy_attention *at = h->all->attention;
   const sy_routines *routines = h->all->routines;
   const int64_t pitch = key_pitch(at), blocks = sy_integer_blocks(at->depth);
-  float *balance = balance_of(packed), *inverse = spare + CHUNK * pitch, noise[CHUNK];
+  float *balance = balance_of(packed), *inverse = spare + CHUNK * pitch;
+  sy_row_figures figures[CHUNK];
   float *scales = (float *)(packed.data + packed.layout->key_scales_at);
   int16_t *integers = (int16_t *)(packed.data + packed.layout->keys_at);
   balance[pitch] = NAN;
@@ -95,8 +96,8 @@ void sy_pack_keys(const sy_head *h, sy_packed_head packed, float *spare) {
     const sy_span keys = sy_span_part((sy_span){0, at->keys}, key, CHUNK);
     const sy_columns k = widened(routines, spare, pitch, sy_head_keys(h, keys));
     routines->attention->scale_columns(&k, inverse);
-    routines->quantize_rows(&(sy_integer_rows){spare, integers + key * pitch, scales + key * blocks, noise, pitch,
-                                               pitch, keys.count, at->depth, 0});
+    routines->quantize_rows(&(sy_integer_rows){spare, integers + key * pitch, scales + key * blocks, figures, pitch,
+                                               pitch, keys.count, at->depth, .any_scale = true});
   }
   balance[pitch] = largest_of(routines, scales, at->keys * blocks);
 }
@@ -127,13 +128,14 @@ bool sy_pack_queries(const sy_head *h, sy_packed_head packed, sy_span queries, f
           (sy_block){(const char *)spare, SY_F32, at->depth, queries.count, SY_FLOAT_BYTES, pitch * SY_FLOAT_BYTES});
   for (int64_t block = 0, d = 0; block < blocks; block++, d += SY_INTEGER_BLOCK, scales += width) {
     const int64_t depth = sy_min64(SY_INTEGER_BLOCK, at->depth - d);
-    const sy_integer_panel part = {columns + d * width, panel + d / 2 * width, scales, NULL, depth, queries.count, d};
+    const sy_integer_panel part = {columns + d * width, panel + d / 2 * width, scales, depth, queries.count,
+                                   .first = d};
     if (!routines->quantize_panel(&part)) return false;
     const float largest = largest_of(routines, scales, queries.count);
     squares += largest * largest;
   }
   const float deviation = 0x1p15F * sqrtf(squares) * key_scale * fabsf(at->scale);
-  return deviation <= (at->has_bias || at->has_mask || at->causal ? MASKED_SCORE_DEVIATION : SCORE_DEVIATION);
+  return deviation <= SCORE_DEVIATION;
 }
 
 static bool is_zeros(const sy_columns *v, int64_t column) {
@@ -143,12 +145,17 @@ static bool is_zeros(const sy_columns *v, int64_t column) {
   return true;
 }
 
+static sy_row_figures *value_figures(sy_packed_values *values, int64_t depth) {
+  return (sy_row_figures *)(sy_value_scales(values, depth) + depth);
+}
+
 void sy_pack_values(const sy_head *h, sy_packed_head packed, sy_span keys, float *spare) {
   const sy_routines *routines = h->all->routines;
   const sy_columns v = widened(routines, spare, SY_INTEGER_BLOCK, sy_block_transposed(sy_head_values(h, keys)));
   sy_packed_values *values = sy_values_of(packed, keys.start);
   float squares[SY_INTEGER_BLOCK] = {0}, inverse[SY_INTEGER_BLOCK] = {0};
   routines->attention->add_squares(&v, squares);
+  float logs = 0;
   values->usable = false;
   for (int64_t i = 0; i < keys.count; i++) {
     const bool tame = squares[i] >= 1 / (SY_NORM_RANGE * SY_NORM_RANGE) && squares[i] <= SY_NORM_RANGE * SY_NORM_RANGE;
@@ -156,11 +163,49 @@ void sy_pack_values(const sy_head *h, sy_packed_head packed, sy_span keys, float
     const float norm = tame ? root_exponent(squares[i]) : 0;
     inverse[i] = tame ? 1 / norm : 0;
     values->factors.norms[i] = norm * SY_NORM_RANGE;
+    logs += tame ? (float)ilogbf(values->factors.norms[i]) : -INFINITY;
     values->factors.draws[i] = (float)((uint32_t)(keys.start + i) * 0x9e3779b9 >> 16) * 0x1p-16F; // the golden ratio
   }
   values->usable = true;
+  values->factors.count = keys.count;
+  values->factors.mean_log = logs / (float)keys.count;
   routines->attention->scale_columns(&v, inverse);
   routines->quantize_rows(&(sy_integer_rows){spare, values->integers, sy_value_scales(values, v.rows),
-                                             spare + v.rows * v.stride, v.stride, SY_INTEGER_BLOCK, v.rows, keys.count,
-                                             keys.start});
+                                             value_figures(values, v.rows), v.stride, SY_INTEGER_BLOCK, v.rows,
+                                             keys.count, keys.start, true});
+}
+
+// The most variance that a channel's output gets from a block, for weights whose squares sum to 1. One term is the
+// noise of the weights, and the other that of the values.
+static float channel_cost(const sy_row_figures *f) {
+  return f->energy > 0 ? f->scale * f->scale * (f->energy / (SY_WEIGHTS_NORM * SY_WEIGHTS_NORM) + 1) / 4 : 0;
+}
+
+// A channel's unit is its largest cost in any block.
+void sy_price_values(const sy_head *h, sy_packed_head packed, float *spare) {
+  const sy_attention *at = h->all->attention;
+  const float tolerance = SY_OUTPUT_TOLERANCE * sy_integer_tolerance(at->precision, at->dtype);
+  float *units = spare;
+  memset(units, 0, (size_t)at->value_depth * sizeof *units);
+  for (int64_t key = 0; key < at->keys; key += SY_INTEGER_BLOCK) {
+    sy_packed_values *values = sy_values_of(packed, key);
+    const sy_row_figures *figures = value_figures(values, at->value_depth);
+    for (int64_t d = 0; values->usable && d < at->value_depth; d++)
+      units[d] = fmaxf(units[d], channel_cost(&figures[d]));
+  }
+  for (int64_t key = 0; key < at->keys; key += SY_INTEGER_BLOCK) {
+    sy_packed_values *values = sy_values_of(packed, key);
+    const sy_row_figures *figures = value_figures(values, at->value_depth);
+    float energy = FLT_MAX, square = 0, cost = 0;
+    for (int64_t d = 0; values->usable && d < at->value_depth; d++) {
+      if (units[d] == 0) continue;
+      const float squared_scale = figures[d].scale * figures[d].scale / units[d];
+      energy = fminf(energy, figures[d].geometric_energy * squared_scale);
+      square = fmaxf(square, squared_scale);
+      cost = fmaxf(cost, channel_cost(&figures[d]) / units[d]);
+    }
+    values->factors.gain = tolerance * tolerance * energy;
+    values->factors.fee = tolerance * tolerance * SY_SQUARE_FLOOR * square;
+    values->factors.cost = cost;
+  }
 }

@@ -1,6 +1,6 @@
 // Attention's operands as the 16-bit integers of integers.h. A key head's k and v are packed once, for all its queries.
 //
-// Both products are scaled so that their noise stays within the precision contract's bound for bf16, on any data:
+// Both products are scaled so that the noise of a whole row stays within the contract's bound for bf16, on any data:
 //
 // - Each channel of k is divided by a power of two near its RMS over the head, and q's is multiplied by it. No channel
 //   can then be large in q and small in the products.
@@ -9,6 +9,12 @@
 //
 // What is not finite, or too far from 1 for that, is left to f32: k by the head, v by the block of keys, q by the
 // panel.
+//
+// Each output of the second product has its own bound as well: a variance of (2u)^2 times the sum of its squared
+// products. A query keeps a credit, which is how much variance all of its outputs can still take. With x for its
+// weights times the keys' norms, a block of keys adds gain * (the geometric mean of x^2) - fee * sum(x^2), if that is
+// positive, and multiplying the block as integers takes away cost * sum(x^2). The three factors are those of the
+// block's worst channel, each channel in a unit of its own. A panel in which a query cannot pay takes the block in f32.
 #pragma once
 
 #include "host/kernels/attention_head.h"
@@ -31,7 +37,8 @@ typedef struct sy_packed_head {
 typedef struct sy_packed_values {
   sy_key_factors factors;
   _Alignas(SY_CACHE_LINE) bool usable;
-  _Alignas(SY_CACHE_LINE) int16_t integers[]; // [value_depth][SY_INTEGER_BLOCK], and then a scale for each row
+  _Alignas(
+      SY_CACHE_LINE) int16_t integers[]; // [value_depth][SY_INTEGER_BLOCK], and then each row's scale, and its figures
 } sy_packed_values;
 
 static inline sy_packed_values *sy_values_of(sy_packed_head packed, int64_t key) {
@@ -45,6 +52,8 @@ static inline float *sy_value_scales(sy_packed_values *values, int64_t depth) {
 
 void sy_pack_keys(const sy_head *h, sy_packed_head packed, float *spare);
 void sy_pack_values(const sy_head *h, sy_packed_head packed, sy_span keys, float *spare); // one block
+void sy_price_values(const sy_head *h, sy_packed_head packed,
+                     float *spare); // after all blocks; completes their factors
 // One panel, after the keys. If it returns false, these queries' scores must be worked out in f32.
 bool sy_pack_queries(const sy_head *h, sy_packed_head packed, sy_span queries, float *panel, float *scales,
                      float *spare);

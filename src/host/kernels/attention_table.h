@@ -8,6 +8,7 @@
 typedef struct sy_softmax_panel {
   float *scores, *outputs; // [keys], [value_depth]
   float *maxima, *sums;
+  float *credits; // what the guard of attention_integers.h has left for each query, or NULL
   int64_t keys, value_depth, queries;
   float scale; // positive; the scores and maxima do not include it
 } sy_softmax_panel;
@@ -24,10 +25,16 @@ typedef struct sy_gradient_panel {
 // The norm of a key's values is within this factor of 1, or zero, if they are to be integers.
 #define SY_NORM_RANGE 0x1p20F
 
+// The Euclidean norm of a query's weights in one block, as integers. Each then fits in 16 bits, and no sum overflows.
+#define SY_WEIGHTS_NORM 32700.0F
+
 // What turns the weights of a block of keys into integers.
 typedef struct sy_key_factors {
   float norms[SY_INTEGER_BLOCK]; // what each key's values were divided by, times SY_NORM_RANGE
   float draws[SY_INTEGER_BLOCK]; // spread evenly over [0, 1); added before rounding down, so that errors cancel
+  int64_t count;                 // of the keys
+  float mean_log;                // of the norms above, in base 2
+  float gain, fee, cost;         // of a query's credit; see attention_integers.h
 } sy_key_factors;
 
 // A matrix of f32 whose rows are whole vectors.
@@ -39,9 +46,9 @@ typedef struct sy_columns {
 struct sy_attention_routines {
   // Turns scores into weights, brings the maxima and sums up to date and rescales the outputs to match.
   void (*softmax_step)(const sy_softmax_panel *panel);
-  // The same for one block of keys, but the weights, times the keys' norms, become pairs of integers with a scale for
-  // each query. Those below 2^-60 count as zero.
-  void (*integer_softmax_step)(const sy_softmax_panel *panel, const sy_key_factors *factors, float *scales);
+  // The same for one block of keys, in which weights below 2^-60 count as zero. If every query has the credit for it,
+  // the weights, times the keys' norms, then become pairs of integers with a scale for each query, and it returns true.
+  bool (*integer_softmax_step)(const sy_softmax_panel *panel, const sy_key_factors *factors, float *scales);
   void (*softmax_end)(const sy_softmax_panel *panel); // divides the outputs by the sums; a sum of 0 gives zeros
   void (*softmax_gradient)(const sy_gradient_panel *panel);
 

@@ -147,7 +147,7 @@ static size_t prepare(gemm_job *job, const sy_machine *machine) {
   plan->method = sy_method_for(machine->kernels, gemm->precision, gemm->a.dtype, gemm->k, gemm->a.column_stride);
   plan->tolerance = sy_integer_tolerance(gemm->precision, gemm->a.dtype);
   if (sy_product_takes_integers(plan)) {
-    job->turned = gemm->swapped; // the guard must see the rows that were asked for
+    job->turned = gemm->swapped; // the guard of rows must see those that were asked for
   } else {
     job->turned = !produced && is_better_turned(gemm, machine->kernels->routines->lanes);
     plan->tolerance = 0;

@@ -1,10 +1,21 @@
-// The guard. With the noise of integers.h, the variances of a row's errors sum to at most
+// The two guards of a product on integers. A strip is multiplied as integers only if each of its rows passes both, and
+// sums over passes then keep their bounds. Noise is as in integers.h.
+//
+// The guard of rows. The variances of a row's errors sum to at most
 //
 //   sum_k noise(a_k) energy_k + a_k^2 noise(b_k), where energy_k = sum_j b_kj^2 and noise(b_k) = sum_j noise(b_kj),
 //
-// and the contract measures them against sum_k a_k^2 energy_k. A strip is multiplied as integers only if, for each of
-// its rows, the first is at most tolerance^2 times the second. Sums over passes then keep that ratio. The worst k
-// usually settles it with one comparison for a row; otherwise the sums are worked out.
+// which must be at most (u / 3)^2 times sum_k a_k^2 energy_k. The worst k usually settles that with one comparison for
+// a row; otherwise the sums are worked out.
+//
+// The guard of outputs. One output's variance, sum_k noise(a_k) b_k^2 + a_k^2 noise(b_k), must be at most (2u)^2 times
+// sum_k (a_k b_k)^2. Cauchy-Schwarz bounds the first sum from above by figures of the row and of the column alone. The
+// second is bounded from below in two ways:
+//
+// - It is at least the depth times the geometric means of a_k^2 and of b_k^2, however the values are paired. That
+//   settles a dense row of like values against all columns at once.
+// - It is at least any part of itself. The products of the row's largest values are added up, a few at a time, until
+//   each column has enough. That suits sparse and peaked rows, such as those that come out of an activation.
 #include "host/kernels/integer_pass.h"
 
 #include <math.h>
@@ -16,11 +27,13 @@ enum {
   LARGEST_SLAB_BYTES = 64 << 20 // that is shared at all
 };
 
-// A third of the contract's bound, so that the bound is three standard deviations away even for a single sum. Too few
-// values of f16 are whole to keep its bound of 2^-13.
+// In units of u. A row's bound is three standard deviations away, even if all its errors move together.
+static const float ROW_TOLERANCE = 1.0F / 3;
+
+// Too few values of f16 are whole to keep its bound of 2^-13.
 float sy_integer_tolerance(sy_precision precision, sy_dtype dtype) {
   if (precision != SY_PRECISION_DEFAULT) return 0;
-  return dtype == SY_F32 ? 0x1p-8F / 3 : dtype == SY_BF16 ? 0x1p-10F / 3 : 0;
+  return dtype == SY_F32 ? 0x1p-8F : dtype == SY_BF16 ? 0x1p-10F : 0;
 }
 
 bool sy_product_takes_integers(const sy_product_plan *plan) {
@@ -34,8 +47,9 @@ int64_t sy_integer_reserve(sy_product_plan *plan, int64_t columns) {
   sy_integer_layout *layout = &plan->layout;
   *layout = (sy_integer_layout){.row_pitch = depth};
   layout->scales_at = SY_TILE_ROWS * depth * (int64_t)sizeof(int16_t);
-  layout->noise_at = layout->scales_at + SY_TILE_ROWS * blocks * SY_FLOAT_BYTES;
-  layout->record_bytes = sy_round_up(layout->noise_at + SY_TILE_ROWS * SY_FLOAT_BYTES, SY_CACHE_LINE);
+  layout->figures_at = layout->scales_at + SY_TILE_ROWS * blocks * SY_FLOAT_BYTES;
+  layout->samples_at = sy_round_up(layout->figures_at + SY_TILE_ROWS * (int64_t)sizeof(sy_row_figures), SY_CACHE_LINE);
+  layout->record_bytes = layout->samples_at + (int64_t)sizeof(uint32_t[SY_TILE_ROWS][SY_ROW_SAMPLES]);
 
   int64_t *used = &plan->worker_bytes;
   layout->panels_at = sy_reserve(used, depth / 2 * columns * SY_FLOAT_BYTES);
@@ -43,6 +57,7 @@ int64_t sy_integer_reserve(sy_product_plan *plan, int64_t columns) {
   layout->staged_at = sy_reserve(used, SY_INTEGER_BLOCK * routines->panel_width * SY_FLOAT_BYTES);
   layout->profile_at = sy_reserve(used, SY_INTEGER_BLOCK * 2 * routines->lanes * SY_FLOAT_BYTES);
   layout->budget_at = sy_reserve(used, 2 * depth * SY_FLOAT_BYTES);
+  layout->columns_at = sy_reserve(used, (columns + routines->lanes) * SY_COLUMN_FIGURES * SY_FLOAT_BYTES);
   layout->record_at = sy_reserve(used, layout->record_bytes);
 
   const int64_t threads = sy_pool_threads(plan->pool), slabs = plan->batches * plan->m_parts;
@@ -68,13 +83,20 @@ static const float *widened(const sy_product_plan *plan, const sy_block *rows, c
   return to;
 }
 
+static uint32_t *samples_of(const sy_product_plan *plan, char *record, int64_t row) {
+  return (uint32_t *)(record + plan->layout.samples_at) + row * SY_ROW_SAMPLES;
+}
+
 static void quantize_strip(const sy_product_plan *plan, const sy_block *strip, int64_t first, char *record,
                            char *scratch) {
   const sy_integer_layout *layout = &plan->layout;
-  plan->method.routines->quantize_rows(
-      &(sy_integer_rows){widened(plan, strip, scratch), (int16_t *)record, (float *)(record + layout->scales_at),
-                         (float *)(record + layout->noise_at), sy_row_pitch(strip->columns), layout->row_pitch,
-                         strip->rows, strip->columns, first});
+  const float *rows = widened(plan, strip, scratch);
+  const int64_t pitch = sy_row_pitch(strip->columns);
+  plan->method.routines->quantize_rows(&(sy_integer_rows){
+      rows, (int16_t *)record, (float *)(record + layout->scales_at), (sy_row_figures *)(record + layout->figures_at),
+      pitch, layout->row_pitch, strip->rows, strip->columns, .first = first});
+  for (int64_t i = 0; i < strip->rows; i++)
+    plan->method.routines->pick_samples(samples_of(plan, record, i), rows + i * pitch, strip->columns);
 }
 
 static int64_t sharing_tasks(const sy_product_plan *plan) {
@@ -105,6 +127,16 @@ static sy_budget budget_from(const sy_product_plan *plan, char *scratch, int64_t
   return (sy_budget){energy, energy + plan->layout.row_pitch};
 }
 
+static sy_guarded_columns columns_from(const sy_product_plan *plan, const sy_pass *p, char *scratch) {
+  const sy_integer_layout *layout = &plan->layout;
+  return (sy_guarded_columns){(const float *)(scratch + layout->panels_at),
+                              (const float *)(scratch + layout->panel_scales_at),
+                              (float *)(scratch + layout->columns_at),
+                              p->n.count,
+                              p->k.count,
+                              SY_OUTPUT_TOLERANCE * plan->tolerance};
+}
+
 // A row's noise costs at most the largest energy, and its squares earn at least the smallest margin.
 static float allowance_of(sy_budget budget, int64_t depth) {
   float margin = INFINITY, energy = 0;
@@ -123,6 +155,8 @@ float sy_integer_pack(const sy_product_plan *plan, const sy_pass *p, char *scrat
   float *panels = (float *)(scratch + layout->panels_at), *scales = (float *)(scratch + layout->panel_scales_at);
   float *staged = (float *)(scratch + layout->staged_at), *profile = (float *)(scratch + layout->profile_at);
   memset(profile, 0, (size_t)(SY_INTEGER_BLOCK * 2 * routines->lanes) * sizeof *profile);
+  const sy_guarded_columns columns = columns_from(plan, p, scratch);
+  memset(columns.figures, 0, (size_t)sy_round_up(p->n.count, routines->lanes) * sizeof(float[SY_COLUMN_FIGURES]));
   for (int64_t block = 0, done = 0; block < blocks; block++, done += SY_INTEGER_BLOCK) {
     const sy_span k = {p->k.start + done, sy_min64(SY_INTEGER_BLOCK, p->k.count - done)};
     for (int64_t column = 0; column < p->n.count; column += width) {
@@ -131,15 +165,18 @@ float sy_integer_pack(const sy_product_plan *plan, const sy_pass *p, char *scrat
       const sy_integer_panel panel = {staged,
                                       panels + column * steps + done / 2 * width,
                                       scales + column * blocks + block * width,
-                                      profile,
                                       k.count,
                                       n.count,
-                                      k.start};
+                                      k.start,
+                                      profile,
+                                      columns.figures + column * SY_COLUMN_FIGURES,
+                                      done};
       if (!routines->quantize_panel(&panel)) return NAN;
     }
     const sy_budget budget = budget_from(plan, scratch, done);
-    routines->fold_profile(&budget, profile, k.count, plan->tolerance);
+    routines->fold_profile(&budget, profile, k.count, ROW_TOLERANCE * plan->tolerance);
   }
+  routines->finish_columns(&columns);
   return allowance_of(budget_from(plan, scratch, 0), p->k.count);
 }
 
@@ -148,21 +185,25 @@ bool sy_integer_multiply(const sy_product_plan *plan, const sy_pass *p, int64_t 
   const sy_integer_layout *layout = &plan->layout;
   char *record = layout->shared_slabs ? sy_shared_record(plan, p, row) : scratch + layout->record_at;
   if (!layout->shared_slabs) quantize_strip(plan, strip, p->k.start, record, scratch);
-  const float *scales = (const float *)(record + layout->scales_at),
-              *noise = (const float *)(record + layout->noise_at);
+  const sy_routines *routines = plan->method.routines;
+  const float *scales = (const float *)(record + layout->scales_at);
+  const sy_row_figures *figures = (const sy_row_figures *)(record + layout->figures_at);
+  const sy_guarded_columns columns = columns_from(plan, p, scratch);
   const sy_budget budget = budget_from(plan, scratch, 0);
   for (int64_t i = 0; i < strip->rows; i++) {
-    if (noise[i] < allowance) continue; // not if they are equal: both may have underflowed to zero
+    if (isnan(figures[i].noise_ratio) || !routines->outputs_fit(&columns, &figures[i], samples_of(plan, record, i)))
+      return false;
+    if (figures[i].noise_ratio < allowance) continue; // not if they are equal: both may have underflowed to zero
     const sy_block one = sy_block_part(*strip, i, 1, 0, strip->columns);
-    if (isnan(noise[i]) || !plan->method.routines->row_fits(&budget, widened(plan, &one, scratch),
-                                                            scales + i * sy_integer_blocks(one.columns), one.columns))
+    if (!routines->row_fits(&budget, widened(plan, &one, scratch), scales + i * sy_integer_blocks(one.columns),
+                            one.columns))
       return false;
   }
   tiles->a = record;
   tiles->a_stride = layout->row_pitch * (int64_t)sizeof(int16_t);
   tiles->a_scales = scales;
-  tiles->b = (const float *)(scratch + layout->panels_at);
-  tiles->b_scales = (const float *)(scratch + layout->panel_scales_at);
+  tiles->b = columns.panels;
+  tiles->b_scales = columns.scales;
   tiles->rows = strip->rows;
   tiles->steps = sy_ceil_div(strip->columns, 2);
   plan->method.multiply_integers(tiles);

@@ -19,8 +19,8 @@ int64_t sy_integer_reserve(sy_product_plan *plan, int64_t columns);
 void sy_integer_share(const sy_product_plan *plan);
 char *sy_shared_record(const sy_product_plan *plan, const sy_pass *p, int64_t row);
 
-// Quantises the pass's part of b in a worker's scratch. Returns the allowance: any row with less noise than that is
-// within the tolerance. It is NaN if no row can be.
+// Quantises the pass's part of b in a worker's scratch. Returns the allowance: any row with less noise than that passes
+// the guard of rows. It is NaN if no row can.
 float sy_integer_pack(const sy_product_plan *plan, const sy_pass *p, char *scratch);
 // Multiplies the strip at a row of the pass into tiles->c, unless its error might pass the tolerance.
 bool sy_integer_multiply(const sy_product_plan *plan, const sy_pass *p, int64_t row, const sy_block *strip,

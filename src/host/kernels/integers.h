@@ -1,4 +1,4 @@
-// Products on 16-bit integers: what the quantising packers make, and how the error is bounded.
+// Products on 16-bit integers: what the quantising packers make, and what the guards know of the error.
 //
 // Each line (a row of a, a column of b) is cut along k into blocks. A block is divided by a power of two, its scale,
 // which brings its largest magnitude within 16 bits and its norm below 2^15.5, so no 32-bit sum can overflow. Values
@@ -9,21 +9,38 @@
 
 #include "host/kernels/kernels.h"
 
-enum { SY_INTEGER_BLOCK = 128 }; // values along k that share a scale
+enum {
+  SY_INTEGER_BLOCK = 128,   // values along k that share a scale
+  SY_LONGEST_LINE = 2048,   // that a guard takes, since a sample keeps its position in 11 bits
+  SY_ROW_SAMPLES = 64,      // the large values of a row that are kept for the guard of outputs
+  SY_COLUMN_FIGURES = 6,    // floats that the guard of outputs keeps for each column
+  SY_SQUARE_FLOOR = 1 << 10 // in squared scales; added to each square, so that a zero does not ruin a geometric mean
+};
 
 static inline int64_t sy_integer_blocks(int64_t depth) { return sy_ceil_div(depth, SY_INTEGER_BLOCK); }
+
+// What quantising learns of a row. The last four are in units of the squared scale, take each square with its floor,
+// and are zero if the row is all zeros.
+typedef struct sy_row_figures {
+  // The row's noise over its sum of squares, or -inf if it has neither. It is NaN if the row is not finite, or has a
+  // block whose norm passes 2^40; the integers and the other figures then mean nothing.
+  float noise_ratio;
+  float scale;                // the largest of its blocks'
+  float noise_norm;           // the Euclidean norm of its values' noise
+  float energy, squares_norm; // the sum of its squares, and their Euclidean norm
+  float geometric_energy;     // the depth times the geometric mean of its squares
+} sy_row_figures;
 
 // Rows of f32 to quantise. Those of `from` are followed by zeros up to a whole vector, as `widen` leaves them, and
 // whole vectors of `to` are written.
 typedef struct sy_integer_rows {
   const float *from;
   int16_t *to;
-  float *scales; // [rows][blocks]
-  // For each row, its noise over its sum of squares. A row of zeros has -inf. One that is not finite, or has a block
-  // whose norm passes 2^40, has NaN, and its integers mean nothing.
-  float *noise;
+  float *scales;           // [rows][blocks]
+  sy_row_figures *figures; // [rows]
   int64_t from_stride, to_stride, rows, depth;
-  int64_t first; // the position along k of the first value
+  int64_t first;  // the position along k of the first value
+  bool any_scale; // scales are as small as they can be, and not powers of two, so hardly any value is whole
 } sy_integer_rows;
 
 // One block of one panel of f32, [depth][panel_width], to quantise into [steps][panel_width] pairs. Only the vectors
@@ -31,9 +48,12 @@ typedef struct sy_integer_rows {
 typedef struct sy_integer_panel {
   const float *from;
   float *to;
-  float *scales;  // [panel_width]
-  float *profile; // NULL, or [depth][2][lanes], to which each k's squares and noise are added
+  float *scales; // [panel_width]
   int64_t depth, columns, first;
+  // For the guards, or both NULL. They start as zeros, and the block is added to them.
+  float *profile; // [depth][2][lanes]: each k's squares and noise
+  float *figures; // SY_COLUMN_FIGURES for each column
+  int64_t done;   // the depth that the figures have had so far
 } sy_integer_panel;
 
 // What some columns of b can bear, for each k: `energy` is the sum of their squares, and `margin` is that times the
@@ -42,5 +62,16 @@ typedef struct sy_budget {
   float *energy, *margin;
 } sy_budget;
 
-// The noise that a product may have, relative to the contract's scale; 0 if it must not use integers.
+// Quantised columns of b, as the guard of outputs sees them.
+typedef struct sy_guarded_columns {
+  const float *panels, *scales; // as in sy_tiles
+  float *figures;               // of whole vectors of columns, and then of one vector that is worse than any of them
+  int64_t count, depth;
+  float tolerance; // the deviation that an output may have, relative to the norm of its products
+} sy_guarded_columns;
+
+// The contract's 2u for one output, less a hundredth for the guards' own rounding.
+#define SY_OUTPUT_TOLERANCE 1.98F
+
+// The u of the precision contract, or 0 if the product must not use integers.
 float sy_integer_tolerance(sy_precision precision, sy_dtype dtype);

@@ -48,8 +48,8 @@ typedef struct sy_product_plan sy_product_plan;
 
 // The scratch of a product on integers. A strip of a is quantised into a record for each stretch of k.
 typedef struct sy_integer_layout {
-  int64_t row_pitch, scales_at, noise_at, record_bytes;                            // within a record
-  int64_t panels_at, panel_scales_at, staged_at, profile_at, budget_at, record_at; // each worker's
+  int64_t row_pitch, scales_at, figures_at, samples_at, record_bytes;                          // within a record
+  int64_t panels_at, panel_scales_at, staged_at, profile_at, budget_at, columns_at, record_at; // each worker's
   int64_t slab_strips, slab_bytes, shared_slabs, shared_at; // the records that tasks share; none without shared_slabs
 } sy_integer_layout;
 

@@ -113,6 +113,11 @@ typedef struct sy_routines {
   void (*fold_profile)(const sy_budget *budget, float *profile, int64_t depth, float tolerance);
   // Whether a row that got these scales keeps within a budget. It is followed by zeros up to a whole vector.
   bool (*row_fits)(const sy_budget *budget, const float *row, const float *scales, int64_t depth);
+  // Keeps some of the largest values of such a row, with their positions.
+  void (*pick_samples)(uint32_t samples[SY_ROW_SAMPLES], const float *row, int64_t depth);
+  void (*finish_columns)(const sy_guarded_columns *columns); // completes their figures, after their last block
+  // Whether each output of a finite row and these columns is sure to be within their tolerance.
+  bool (*outputs_fit)(const sy_guarded_columns *columns, const sy_row_figures *row, const uint32_t *samples);
 
   // These three take contiguous rows. The first two add to first[] and second[] the sum of each row or column of
   // in - center, and that of its square. The output of the third is contiguous.

@@ -13,6 +13,13 @@ typedef enum kind {
   FLAT_TAIL,      // a peak, then equal values that rounding to nearest would all lose, times ones
   FLAT_WEIGHTS,   // the other way round
   DISJOINT,       // the large values of each operand meet only zeros
+  UNREAD_OUTLIER, // one channel of a is 3000, and a quarter of the columns give it no weight
+  ONE_BAD_COLUMN, // a is small in just the channels that one column reads
+  ANTITONE,       // wherever one operand is large, the other is a little small
+  ONE_HOT,        // each column picks one value of a, whose sizes differ widely
+  SPARSE,         // the same with a few values
+  BLOCK_DIAGONAL, // and with a run of them that are alike in size
+  GATED,          // a is a product of two values, one of them mostly small, as after a gated activation
   ZEROS,          // whole rows, columns and channels
   NEAR_UNDERFLOW, // a's squares underflow
   DENORMALS,
@@ -26,9 +33,14 @@ typedef enum kind {
 
 static double gaussian(void) { return (random_value() + random_value() + random_value()) / 2; }
 
+static bool mirrored; // the operands change places
+
+static double gelu(double x) { return x * erfc(-x / sqrt(2)) / 2; }
+
 // Element k of a row of a, or of a column of b.
 static double value_of(kind data, bool left, int64_t line, int64_t k) {
   const double x = gaussian();
+  left ^= mirrored;
   const bool channel = k % 97 == 3;
   switch (data) {
   case HEAVY_TAILS: return x / (fabs(gaussian()) + 0.01);
@@ -40,6 +52,13 @@ static double value_of(kind data, bool left, int64_t line, int64_t k) {
   case FLAT_TAIL: return !left ? 1 : k % 128 ? 0x1.ep-16 : 1.9;
   case FLAT_WEIGHTS: return left ? 1 : k % 128 ? 0x1.ep-16 : 1.9;
   case DISJOINT: return k % 64 == left ? x : k % 64 == !left ? 0 : x * 0x1p-10;
+  case UNREAD_OUTLIER: return k != 7 ? x : left ? 3000 : line % 4 ? x : 0;
+  case ONE_BAD_COLUMN: return left ? (k % 32 ? x : x * 0x1p-9) : line == 11 && k % 32 ? x * 0x1p-12 : x;
+  case ANTITONE: return k % 2 == left ? x : ldexp(x, -(int)(line % 12));
+  case ONE_HOT: return left ? ldexp(x, -(int)(k % 16)) : k % 150 == line && k < 150;
+  case SPARSE: return left ? ldexp(x, -(int)(k % 16)) : random_between(0, 299) ? 0 : x;
+  case BLOCK_DIAGONAL: return left ? ldexp(x, -(int)(k / 8 % 12)) : k / 8 == line / 4 ? x : 0;
+  case GATED: return left ? gelu(gaussian()) * x : x;
   case ZEROS: return line % 5 == 0 || k % 7 == left || k / 128 == 1 ? 0 : x;
   case NEAR_UNDERFLOW: return left ? x * 0x1p-80 : x;
   case DENORMALS: return left ? x * 0x1p-130 : x * 0x1p35;
@@ -55,7 +74,7 @@ static double value_of(kind data, bool left, int64_t line, int64_t k) {
 typedef struct problem {
   sy_gemm gemm;
   array a, b, c;
-  double *exact, *squares; // of each element; the sum of the squared products of each row's finite elements
+  double *exact, *squares; // of each element: the sum of its products, and that of their squares
 } problem;
 
 static array operand(sy_dtype dtype, kind data, bool left, int64_t batches, int64_t lines, int64_t depth,
@@ -79,7 +98,7 @@ static problem problem_new(sy_dtype dtype, kind data, int64_t batches, int64_t m
                      {SY_F32, {m * n}, n, 1},
                      .precision = SY_PRECISION_DEFAULT};
   double *a = array_values(&p.a), *b = array_values(&p.b);
-  p.exact = calloc((size_t)(p.c.count + batches * m), sizeof(double));
+  p.exact = calloc((size_t)(2 * p.c.count), sizeof(double));
   if (!p.exact) abort();
   p.squares = p.exact + p.c.count;
   for (int64_t i = 0; i < p.c.count; i++) {
@@ -90,7 +109,7 @@ static problem problem_new(sy_dtype dtype, kind data, int64_t batches, int64_t m
       squares += row[j] * column[j] * row[j] * column[j];
     }
     p.exact[i] = sum;
-    if (isfinite(sum)) p.squares[i / n] += squares;
+    p.squares[i] = squares;
   }
   free(a), free(b);
   return p;
@@ -114,16 +133,41 @@ static void run(const problem *p, const sy_kernels *kernels, sy_pool *threads) {
 static double worst_row(const problem *p) {
   const float *c = (const float *)p->c.data;
   double worst = 0;
-  for (int64_t row = 0, i = 0; i < p->c.count; row++) {
-    double error = 0;
+  for (int64_t i = 0; i < p->c.count;) {
+    double error = 0, squares = 0;
     for (const int64_t end = i + p->gemm.n; i < end; i++) {
       if (isfinite(c[i]) && isfinite(p->exact[i])) {
         error += (c[i] - p->exact[i]) * (c[i] - p->exact[i]);
+        squares += p->squares[i];
       } else if (!is_close(c[i], p->exact[i], 0, SY_F32)) {
         return INFINITY;
       }
     }
-    if (error > 0) worst = fmax(worst, sqrt(error / p->squares[row]));
+    if (error > 0) worst = fmax(worst, sqrt(error / squares));
+  }
+  return worst;
+}
+
+// An element's error, relative to the norm of its own products. Sums that are denormal in f32 are coarse.
+static double element_error(const problem *p, int64_t i) {
+  const double error = fabs(((const float *)p->c.data)[i] - p->exact[i]);
+  return isfinite(error) && error > 0x1p-140 ? error / sqrt(p->squares[i]) : 0;
+}
+
+static double worst_element(const problem *p) {
+  double worst = 0;
+  for (int64_t i = 0; i < p->c.count; i++) worst = fmax(worst, element_error(p, i));
+  return worst;
+}
+
+// The largest RMS of those errors down a column.
+static double worst_column(const problem *p) {
+  const int64_t n = p->gemm.n, rows = p->c.count / n;
+  double worst = 0;
+  for (int64_t column = 0; column < n; column++) {
+    double squares = 0;
+    for (int64_t i = column; i < p->c.count; i += n) squares += element_error(p, i) * element_error(p, i);
+    worst = fmax(worst, sqrt(squares / (double)rows));
   }
   return worst;
 }
@@ -139,10 +183,11 @@ static void check_and_free(problem *p, kind data) {
   for (int t = 0; first && table(t); t++) {
     if (data == DENORMALS && p->gemm.a.dtype == SY_BF16 && table(t)->multiply_pairs) continue; // which are zeros to it
     run(p, table(t), NULL);
-    const double error = worst_row(p);
-    if (!CHECK(error <= bound_of(&p->gemm))) {
-      fprintf(stderr, "  %s, %s, data %d, %d x %d x %d: %g\n", sy_kernels_name(table(t)), sy_dtypes[p->a.dtype].name,
-              data, (int)p->gemm.m, (int)p->gemm.n, (int)p->gemm.k, error);
+    // An element's deviation is at most 2u, and one of thousands may lie four deviations out.
+    const double u = bound_of(&p->gemm), row = worst_row(p), column = worst_column(p), element = worst_element(p);
+    if (!CHECK(row <= u && column <= 2 * u && element <= 8 * u)) {
+      fprintf(stderr, "  %s, %s, data %d, %d x %d x %d: row %g, column %g, element %g\n", sy_kernels_name(table(t)),
+              sy_dtypes[p->a.dtype].name, data, (int)p->gemm.m, (int)p->gemm.n, (int)p->gemm.k, row, column, element);
     }
     memcpy(first, p->c.data, bytes);
     for (int i = 1; i < POOLS; i++) {
@@ -163,6 +208,17 @@ static void hostile_data_keeps_the_bound(void) {
       check_and_free(&p, data);
     }
   }
+}
+
+static void hostile_weights_keep_the_bound(void) {
+  mirrored = true;
+  for (kind data = UNREAD_OUTLIER; data <= GATED; data++) {
+    for (int i = 0; i < 2; i++) {
+      problem p = problem_new(i ? SY_F32 : SY_BF16, data, 1, 150, 50, 600, i);
+      check_and_free(&p, data);
+    }
+  }
+  mirrored = false;
 }
 
 static void higher_precision_is_honoured(void) {
@@ -242,14 +298,34 @@ static void sums_do_not_overflow(void) {
   }
 }
 
-// Integers leave an error that f32 does not, so the error shows which of them ran.
+static sy_multiply_fn counted_multiply;
+static int64_t counted_products;
+
+static void count_and_multiply(const sy_tiles *tiles) {
+  counted_products += tiles->rows * tiles->columns * 2 * tiles->steps;
+  counted_multiply(tiles);
+}
+
+static double share_on_integers(const problem *p, sy_kernels kernels) {
+  counted_multiply = kernels.multiply_integers;
+  counted_products = 0;
+  kernels.multiply_integers = count_and_multiply;
+  run(p, &kernels, NULL);
+  return (double)counted_products / (double)(p->c.count * p->gemm.k);
+}
+
 static void ordinary_data_stays_on_integers(void) {
-  for (kind data = GAUSSIAN; data <= TINY_WEIGHTS; data++) {
-    problem p = problem_new(SY_BF16, data, 1, 48, 128, 1024, true);
+  static const struct {
+    kind data;
+    double least, most;
+  } cases[] = {{GAUSSIAN, 1, 1}, {RECTIFIED, 1, 1}, {GATED, 0.9, 1}, {TINY_WEIGHTS, 0, 0}};
+  for (int i = 0; i < SY_COUNT(cases); i++) {
+    problem p = problem_new(SY_BF16, cases[i].data, 1, 48, 128, 1024, true);
     for (int t = 0; table(t); t++) {
       if (!table(t)->multiply_integers || table(t)->multiply_pairs) continue;
-      run(&p, table(t), NULL);
-      CHECK((worst_row(&p) > 0x1p-18) == (data != TINY_WEIGHTS));
+      const double share = share_on_integers(&p, *table(t));
+      if (!CHECK(share >= cases[i].least && share <= cases[i].most))
+        fprintf(stderr, "  %s, data %d: %g\n", sy_kernels_name(table(t)), cases[i].data, share);
     }
     problem_free(&p);
   }
@@ -257,6 +333,7 @@ static void ordinary_data_stays_on_integers(void) {
 
 int main(void) {
   RUN(hostile_data_keeps_the_bound);
+  RUN(hostile_weights_keep_the_bound);
   RUN(higher_precision_is_honoured);
   RUN(swapped_operands_keep_the_bound_on_rows);
   RUN(long_batches_are_quantised_in_rounds);

@@ -17,6 +17,7 @@ INLINE vf v_raise_base(const sy_softmax_panel *panel, int64_t i, vf top, float h
   const vf fade = v_exp2_weight((before - base) * scale);
   v_store(panel->maxima + i, after);
   v_store(panel->sums + i, v_load(panel->sums + i) * fade);
+  if (panel->credits) v_store(panel->credits + i, v_load(panel->credits + i) * fade * fade);
   float *output = panel->outputs + i;
   for (int64_t j = panel->value_depth; j > 0; j--, output += PANEL_WIDTH) v_store(output, v_load(output) * fade);
   return base;
@@ -61,60 +62,82 @@ INLINE vf v_rough_exp2(vf x, vf scale, vf least) {
   return v_select(v_less(x, least), v_splat(0), power);
 }
 
-INLINE vu v_integer_weight(const float *weight, vf factor, float draw) {
-  return (vu) __builtin_convertvector(v_fma(v_load(weight), factor, v_splat(draw)), vi);
+INLINE vu v_integer_weight(const float *weight, vf factor, const sy_key_factors *factors, int64_t key) {
+  return (vu) __builtin_convertvector(v_fma(v_load(weight) * factors->norms[key], factor, v_splat(factors->draws[key])),
+                                      vi);
 }
 
-// Packs the weights of some vectors of queries into pairs, in place.
-INLINE void round_weights(int vectors, float *weights, int64_t keys, const vf factor[], const float *draws) {
-  float *pair = weights;
-  for (; keys >= 2; keys -= 2, draws += 2, weights += 2 * PANEL_WIDTH, pair += PANEL_WIDTH) {
-    const float even_draw = draws[0], odd_draw = draws[1];
-    UNROLL for (int j = 0; j < vectors; j++) {
-      const vu even = v_integer_weight(weights + j * LANES, factor[j], even_draw);
-      const vu odd = v_integer_weight(weights + PANEL_WIDTH + j * LANES, factor[j], odd_draw);
-      v_store(pair + j * LANES, (vf)(even | odd << 16));
-    }
+// Packs the weights of some vectors of queries into pairs, in place, and pays for that from their credits.
+INLINE void round_weights(int vectors, const sy_softmax_panel *panel, int64_t i, const sy_key_factors *factors,
+                          float *scales) {
+  vf factor[PANEL_VECTORS];
+  UNROLL for (int j = 0; j < vectors; j++) {
+    const vf squares = v_load(scales + i + j * LANES), unit = v_sqrt(squares) * (1 / SY_WEIGHTS_NORM);
+    factor[j] = 1 / unit;
+    v_store(scales + i + j * LANES, unit * (1 / SY_NORM_RANGE));
+    v_store(panel->credits + i + j * LANES, v_load(panel->credits + i + j * LANES) - squares * factors->cost);
   }
-  for (int j = 0; j < vectors && keys; j++)
-    v_store(pair + j * LANES, (vf)v_integer_weight(weights + j * LANES, factor[j], *draws));
+  const int64_t keys = panel->keys;
+  float *weights = panel->scores + i, *pair = weights;
+  for (int64_t key = 0; key + 2 <= keys; key += 2, weights += 2 * PANEL_WIDTH, pair += PANEL_WIDTH) {
+    vu pairs[PANEL_VECTORS];
+    UNROLL for (int j = 0; j < vectors; j++) {
+      pairs[j] = v_integer_weight(weights + j * LANES, factor[j], factors, key) |
+                 v_integer_weight(weights + PANEL_WIDTH + j * LANES, factor[j], factors, key + 1) << 16;
+    }
+    UNROLL for (int j = 0; j < vectors; j++) v_store(pair + j * LANES, (vf)pairs[j]);
+  }
+  for (int j = 0; j < vectors && keys % 2; j++)
+    v_store(pair + j * LANES, (vf)v_integer_weight(weights + j * LANES, factor[j], factors, keys - 1));
 }
 
-// The integers' norm is just under 2^15, so each fits and no sum overflows. A weight times a norm lies between 2^-60
-// and 2^48, so its square is a normal number.
-INLINE void integer_weights(int vectors, const sy_softmax_panel *panel, int64_t i, const sy_key_factors *factors,
-                            float *scales) {
+// Turns the scores of some vectors of queries into weights, and adds what they earn to their credits. It leaves in
+// `squares` each query's sum of (weight * norm)^2, and returns whether all of them can pay for integers. A weight times
+// a norm lies between 2^-60 and 2^48, so its square is a normal number.
+INLINE bool guarded_weights(int vectors, const sy_softmax_panel *panel, int64_t i, const sy_key_factors *factors,
+                            float *squares) {
   const int64_t keys = panel->keys;
   const vf scale = v_splat(panel->scale * LOG2_E), least = v_max(-60 / scale, v_splat(-FLT_MAX));
-  vf base[PANEL_VECTORS], sum[PANEL_VECTORS], squares[PANEL_VECTORS], factor[PANEL_VECTORS];
+  vf base[PANEL_VECTORS], sum[PANEL_VECTORS], energy[PANEL_VECTORS], logs[PANEL_VECTORS], unpaid = v_splat(0);
   raise_bases(vectors, panel, i, 8, base);
-  UNROLL for (int j = 0; j < vectors; j++) sum[j] = v_splat(0), squares[j] = v_splat(FLT_MIN);
+  UNROLL for (int j = 0; j < vectors; j++) sum[j] = logs[j] = v_splat(0), energy[j] = v_splat(FLT_MIN);
   float *scores = panel->scores + i;
   for (int64_t key = 0; key < keys; key++, scores += PANEL_WIDTH) {
     const float norm = factors->norms[key];
     UNROLL for (int j = 0; j < vectors; j++) {
-      const vf weight = v_rough_exp2(v_load(scores + j * LANES) - base[j], scale, least), x = weight * norm;
-      v_store(scores + j * LANES, x);
+      const vf score = v_load(scores + j * LANES) - base[j];
+      const vf weight = v_rough_exp2(score, scale, least), x = weight * norm;
+      v_store(scores + j * LANES, weight);
       sum[j] += weight;
-      squares[j] = v_fma(x, x, squares[j]);
+      logs[j] += score;
+      energy[j] = v_fma(x, x, energy[j]);
     }
   }
-  UNROLL for (int j = 0; j < vectors; j++) {
-    const vf unit = v_sqrt(squares[j]) * (1.0F / 32700);
-    factor[j] = 1 / unit;
-    v_store(scales + i + j * LANES, unit * (1 / SY_NORM_RANGE));
-    v_store(panel->sums + i + j * LANES, v_load(panel->sums + i + j * LANES) + sum[j]);
+  const float gain = keys == factors->count ? factors->gain : 0;
+  UNROLL for (int j = 0; j < vectors; j++, i += LANES) {
+    const vf mean = v_exp2_weight(2 * (logs[j] * scale / (float)keys + factors->mean_log - 48)) * 0x1p96F;
+    const vf price = energy[j] * factors->cost;
+    const vf credit = v_load(panel->credits + i) + v_max(mean * gain - energy[j] * factors->fee, v_splat(0));
+    v_store(panel->credits + i, credit);
+    v_store(panel->sums + i, v_load(panel->sums + i) + sum[j]);
+    v_store(squares + i, energy[j]);
+    unpaid +=
+        v_keep(v_select(v_less_equal(price, credit), v_splat(0), v_splat(1)), sy_min64(LANES, panel->queries - i), 0);
   }
-  round_weights(vectors, panel->scores + i, keys, factor, factors->draws);
+  return v_sum(unpaid) == 0;
 }
 
 // A whole panel is taken row by row, which suits the cache and keeps more in flight.
-static void integer_softmax_step(const sy_softmax_panel *panel, const sy_key_factors *factors, float *scales) {
+static bool integer_softmax_step(const sy_softmax_panel *panel, const sy_key_factors *factors, float *scales) {
   if (panel->queries > PANEL_WIDTH - LANES) {
-    integer_weights(PANEL_VECTORS, panel, 0, factors, scales);
-    return;
+    const bool paid = guarded_weights(PANEL_VECTORS, panel, 0, factors, scales);
+    if (paid) round_weights(PANEL_VECTORS, panel, 0, factors, scales);
+    return paid;
   }
-  for (int64_t i = 0; i < panel->queries; i += LANES) integer_weights(1, panel, i, factors, scales);
+  bool paid = true;
+  for (int64_t i = 0; i < panel->queries; i += LANES) paid &= guarded_weights(1, panel, i, factors, scales);
+  for (int64_t i = 0; paid && i < panel->queries; i += LANES) round_weights(1, panel, i, factors, scales);
+  return paid;
 }
 
 static void softmax_end(const sy_softmax_panel *panel) {

@@ -6,8 +6,8 @@
 #include "host/kernels/vector/attention.h"
 #include "host/kernels/vector/blocks.h"
 #include "host/kernels/vector/few.h"
+#include "host/kernels/vector/guard.h"
 #include "host/kernels/vector/pointwise.h"
-#include "host/kernels/vector/quantize.h"
 #include "host/kernels/vector/rows.h"
 #include "host/kernels/vector/tile.h"
 #include "host/kernels/vector/transforms.h"
@@ -81,6 +81,9 @@ const sy_routines ROUTINES = {
     .quantize_panel = quantize_panel,
     .fold_profile = fold_profile,
     .row_fits = row_fits,
+    .pick_samples = pick_samples,
+    .finish_columns = finish_columns,
+    .outputs_fit = outputs_fit,
     .row_sums = row_sums,
     .column_sums = column_sums,
     .affine = affine,

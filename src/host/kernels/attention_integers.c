@@ -22,7 +22,8 @@ sy_head_layout sy_head_layout_for(const sy_kernels *kernels, const sy_attention 
       at->queries * sy_heads_per_key(at) < FEWEST_QUERIES) {
     return layout;
   }
-  layout.scores = !scores_take_pairs && !at->exact_scores && at->keys >= FEWEST_KEYS && at->depth >= SHALLOWEST;
+  layout.scores = !scores_take_pairs && !at->exact_scores && at->keys >= FEWEST_KEYS && at->depth >= SHALLOWEST &&
+                  at->depth <= SY_LONGEST_LINE;
   layout.values = at->keys >= FEWEST_VALUES && at->value_depth >= SHALLOWEST;
   const int64_t pitch = key_pitch(at);
   if (layout.scores) {

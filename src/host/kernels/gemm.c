@@ -44,19 +44,20 @@ static sy_block right_part(const sy_product_plan *plan, int64_t batch, sy_span k
   return sy_block_part(operand((const gemm_job *)plan, batch, false), k.start, k.count, n.start, n.count);
 }
 
-static void pack_right(const sy_product_plan *plan, int64_t batch, sy_span k, sy_span n, float *panels, float *spare) {
+static void pack_right(const sy_product_plan *plan, const sy_method *method, int64_t batch, sy_span k, sy_span n,
+                       float *panels, float *spare) {
   const sy_block part = right_part(plan, batch, k, n);
-  sy_pack_panels(&plan->method, panels, &part, spare);
+  sy_pack_panels(method, panels, &part, spare);
 }
 
-static void pack_produced(const sy_product_plan *plan, int64_t batch, sy_span k, sy_span n, float *panels,
-                          float *spare) {
+static void pack_produced(const sy_product_plan *plan, const sy_method *method, int64_t batch, sy_span k, sy_span n,
+                          float *panels, float *spare) {
   (void)batch;
   const sy_shelf *shelf = &((const gemm_job *)plan)->shelf;
   for (int64_t done = 0; done < n.count; done += shelf->width) {
     const sy_block group = sy_shelf_take(shelf, (char *)spare + SY_PACK_SPARE_BYTES, n.start + done);
     const sy_block part = sy_block_part(group, k.start, k.count, 0, group.columns);
-    sy_pack_panels(&plan->method, panels + done * (k.count >> plan->method.pairs), &part, spare);
+    sy_pack_panels(method, panels + done * (k.count >> method->pairs), &part, spare);
   }
 }
 
@@ -161,6 +162,7 @@ static size_t prepare(gemm_job *job, const sy_machine *machine) {
   plan->m = job->turned ? gemm->n : gemm->m;
   plan->n = job->turned ? gemm->m : gemm->n;
   plan->k = gemm->k;
+  plan->stages_pairs = gemm->b.dtype == SY_BF16 && gemm->a.dtype == SY_BF16 && gemm->k % 2 == 0 && b_step == 1;
   plan->k_unit = 1;
   plan->finish_rows = (job->turned ? SY_MOST_LANES : 4) * SY_TILE_ROWS;
   plan->spare_bytes = SY_PACK_SPARE_BYTES;

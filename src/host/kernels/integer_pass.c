@@ -129,21 +129,20 @@ static sy_budget budget_from(const sy_product_plan *plan, char *scratch, int64_t
 
 static sy_guarded_columns columns_from(const sy_product_plan *plan, const sy_pass *p, char *scratch) {
   const sy_integer_layout *layout = &plan->layout;
+  const float tolerance = SY_OUTPUT_TOLERANCE * plan->tolerance;
   return (sy_guarded_columns){(const float *)(scratch + layout->panels_at),
                               (const float *)(scratch + layout->panel_scales_at),
                               (float *)(scratch + layout->columns_at),
                               p->n.count,
                               p->k.count,
-                              SY_OUTPUT_TOLERANCE * plan->tolerance};
+                              1 / (tolerance * tolerance)};
 }
 
 // A row's noise costs at most the largest energy, and its squares earn at least the smallest margin.
-static float allowance_of(sy_budget budget, int64_t depth) {
+static float allowance_of(const sy_routines *routines, sy_budget budget, int64_t depth) {
   float margin = INFINITY, energy = 0;
-  for (int64_t k = 0; k < depth; k++) {
-    margin = budget.margin[k] < margin ? budget.margin[k] : margin;
-    energy = budget.energy[k] > energy ? budget.energy[k] : energy;
-  }
+  routines->fold[SY_OP_MINIMUM](depth, &margin, budget.margin, NULL, NULL);
+  routines->fold[SY_OP_MAXIMUM](depth, &energy, budget.energy, NULL, NULL);
   return margin == 0 && energy == 0 ? INFINITY : margin / energy;
 }
 
@@ -155,19 +154,21 @@ float sy_integer_pack(const sy_product_plan *plan, const sy_pass *p, char *scrat
   float *panels = (float *)(scratch + layout->panels_at), *scales = (float *)(scratch + layout->panel_scales_at);
   float *staged = (float *)(scratch + layout->staged_at), *profile = (float *)(scratch + layout->profile_at);
   memset(profile, 0, (size_t)(SY_INTEGER_BLOCK * 2 * routines->lanes) * sizeof *profile);
+  const sy_method staging = {routines, .pairs = plan->stages_pairs};
   const sy_guarded_columns columns = columns_from(plan, p, scratch);
   memset(columns.figures, 0, (size_t)sy_round_up(p->n.count, routines->lanes) * sizeof(float[SY_COLUMN_FIGURES]));
   for (int64_t block = 0, done = 0; block < blocks; block++, done += SY_INTEGER_BLOCK) {
     const sy_span k = {p->k.start + done, sy_min64(SY_INTEGER_BLOCK, p->k.count - done)};
     for (int64_t column = 0; column < p->n.count; column += width) {
       const sy_span n = {p->n.start + column, sy_min64(width, p->n.count - column)};
-      plan->client->pack_b(plan, p->batch, k, n, staged, (float *)(scratch + plan->spare_at));
+      plan->client->pack_b(plan, &staging, p->batch, k, n, staged, (float *)(scratch + plan->spare_at));
       const sy_integer_panel panel = {staged,
                                       panels + column * steps + done / 2 * width,
                                       scales + column * blocks + block * width,
                                       k.count,
                                       n.count,
                                       k.start,
+                                      staging.pairs,
                                       profile,
                                       columns.figures + column * SY_COLUMN_FIGURES,
                                       done};
@@ -177,7 +178,7 @@ float sy_integer_pack(const sy_product_plan *plan, const sy_pass *p, char *scrat
     routines->fold_profile(&budget, profile, k.count, ROW_TOLERANCE * plan->tolerance);
   }
   routines->finish_columns(&columns);
-  return allowance_of(budget_from(plan, scratch, 0), p->k.count);
+  return allowance_of(routines, budget_from(plan, scratch, 0), p->k.count);
 }
 
 bool sy_integer_multiply(const sy_product_plan *plan, const sy_pass *p, int64_t row, const sy_block *strip,

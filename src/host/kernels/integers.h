@@ -11,7 +11,7 @@
 
 enum {
   SY_INTEGER_BLOCK = 128,   // values along k that share a scale
-  SY_LONGEST_LINE = 2048,   // that a guard takes, since a sample keeps its position in 11 bits
+  SY_LONGEST_LINE = 2048,   // that is quantised at once, since a sample keeps its position in 11 bits
   SY_ROW_SAMPLES = 64,      // the large values of a row that are kept for the guard of outputs
   SY_COLUMN_FIGURES = 6,    // floats that the guard of outputs keeps for each column
   SY_SQUARE_FLOOR = 1 << 10 // in squared scales; added to each square, so that a zero does not ruin a geometric mean
@@ -50,6 +50,7 @@ typedef struct sy_integer_panel {
   float *to;
   float *scales; // [panel_width]
   int64_t depth, columns, first;
+  bool pairs; // `from` is [depth / 2][panel_width] pairs of bf16
   // For the guards, or both NULL. They start as zeros, and the block is added to them.
   float *profile; // [depth][2][lanes]: each k's squares and noise
   float *figures; // SY_COLUMN_FIGURES for each column
@@ -67,7 +68,7 @@ typedef struct sy_guarded_columns {
   const float *panels, *scales; // as in sy_tiles
   float *figures;               // of whole vectors of columns, and then of one vector that is worse than any of them
   int64_t count, depth;
-  float tolerance; // the deviation that an output may have, relative to the norm of its products
+  float per_variance; // the sum of squared products that an output needs for each unit of its variance
 } sy_guarded_columns;
 
 // The contract's 2u for one output, less a hundredth for the guards' own rounding.

@@ -107,12 +107,11 @@ static void stage(const conv_job *job, int64_t group, const run *r, int64_t firs
   }
 }
 
-static void pack_patches(const sy_product_plan *plan, int64_t group, sy_span k, sy_span n, float *panels,
-                         float *spare) {
+static void pack_patches(const sy_product_plan *plan, const sy_method *method, int64_t group, sy_span k, sy_span n,
+                         float *panels, float *spare) {
   const conv_job *job = (const conv_job *)plan;
   float *staged = spare + SY_MOST_LANES;
   const sy_conv *conv = job->conv;
-  const sy_method *method = &plan->method;
   const int64_t width = method->routines->panel_width, steps = k.count >> method->pairs;
   for (int64_t done = 0; done < k.count; done += STAGED_ROWS) {
     const int64_t rows = sy_min64(STAGED_ROWS, k.count - done), top = k.start + done;

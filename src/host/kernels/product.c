@@ -208,7 +208,7 @@ static void pack_shared(const void *context, int64_t task, int worker) {
   float *spare = (float *)(plan->scratch + worker * plan->worker_bytes + plan->spare_at);
   for (int64_t top = depth.start; top < depth.start + depth.count; top += plan->stretch) {
     const sy_span k = {top, sy_min64(plan->stretch, plan->k - top)};
-    plan->client->pack_b(plan, batch, k, n, shared_panels(plan, batch, k, column), spare);
+    plan->client->pack_b(plan, &plan->method, batch, k, n, shared_panels(plan, batch, k, column), spare);
   }
 }
 
@@ -261,7 +261,8 @@ static void run_pass(const sy_product_plan *plan, const sy_pass *p, const sy_pas
         tiles.ahead[1] = (sy_ahead){next_b.start, sy_min64(share, next_b.runs), next_b.lines, next_b.stride};
       }
       if (!isnan(allowance) && sy_integer_multiply(plan, p, row, &strip, allowance, &tiles, scratch)) continue;
-      if (!packed) client->pack_b(plan, p->batch, p->k, p->n, panels, (float *)(scratch + plan->spare_at));
+      if (!packed)
+        client->pack_b(plan, &plan->method, p->batch, p->k, p->n, panels, (float *)(scratch + plan->spare_at));
       packed = true;
       tiles.b = panels;
       sy_point_at_rows(&plan->method, &tiles, &strip, (float *)(scratch + plan->strip_at));

@@ -56,7 +56,8 @@ typedef struct sy_integer_layout {
 // The client's half. Its state is in a struct that starts with the plan.
 typedef struct sy_product_client {
   sy_block (*a)(const sy_product_plan *plan, int64_t batch); // all of a[m, k]
-  void (*pack_b)(const sy_product_plan *plan, int64_t batch, sy_span k, sy_span n, float *panels, float *spare);
+  void (*pack_b)(const sy_product_plan *plan, const sy_method *method, int64_t batch, sy_span k, sy_span n,
+                 float *panels, float *spare);
   sy_block (*b_source)(const sy_product_plan *plan, int64_t batch, sy_span k, sy_span n); // what pack_b will read
   // Takes finished sums, which lie sums_stride apart and which it may change.
   void (*finish)(const sy_product_plan *plan, int64_t batch, sy_span m, sy_span n, float *sums, int worker);
@@ -71,6 +72,7 @@ struct sy_product_plan {
   int64_t finish_rows; // a multiple of SY_TILE_ROWS
   int64_t spare_bytes; // for pack_b
   float tolerance;     // from sy_integer_tolerance, or 0
+  bool stages_pairs;   // on its way to integers, b is packed as pairs of bf16, which takes half the shuffles
 
   // Worked out by sy_product_divide.
   bool large; // worth threads, and fetching early

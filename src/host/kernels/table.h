@@ -116,7 +116,7 @@ typedef struct sy_routines {
   // Keeps some of the largest values of such a row, with their positions.
   void (*pick_samples)(uint32_t samples[SY_ROW_SAMPLES], const float *row, int64_t depth);
   void (*finish_columns)(const sy_guarded_columns *columns); // completes their figures, after their last block
-  // Whether each output of a finite row and these columns is sure to be within their tolerance.
+  // Whether each output of a finite row and these columns is sure to be within its bound.
   bool (*outputs_fit)(const sy_guarded_columns *columns, const sy_row_figures *row, const uint32_t *samples);
 
   // These three take contiguous rows. The first two add to first[] and second[] the sum of each row or column of

@@ -67,6 +67,18 @@ static double row_bound(const reference *r, const double *y, double score_error)
   return 0x1p-10 * sqrt(terms) + score_error * sqrt(spread) + 0x1p-19 * sqrt(size) + 0x1p-128;
 }
 
+// The same for one output by itself, four deviations out. A score's deviation is 2^-9, unless the score is large.
+static double output_bound(const reference *r, int64_t j, double y, double score_error) {
+  double terms = 0, spread = 0, largest = 0;
+  for (int64_t s = 0; s < r->keys; s++) {
+    const double v = r->v[key_row(r, s) * r->attention->value_depth + j], weight = r->weights[s];
+    terms += weight * v * weight * v;
+    spread += weight * (v - y) * weight * (v - y);
+    largest = fmax(largest, fabs(v));
+  }
+  return 4 * (0x1p-9 * sqrt(terms) + fmax(0x1p-9, score_error) * sqrt(spread)) + 0x1p-56 * largest + 0x1p-128;
+}
+
 // Few queries, or any precision but the default, get the slack of f32 scores: weights that were rounded to bf16 would
 // miss it a hundredfold. The rest are held to the contract for bf16 even in f32, whose output hides no error by its
 // rounding.
@@ -86,7 +98,10 @@ static bool check_and_free(problem *p) {
     }
     const double score_error = rough ? score_bound(&r) : 0;
     bounds[r.row] = rough ? row_bound(&r, y, score_error) : slack;
-    for (int64_t j = 0; j < at->value_depth; j++) e[0].slack[r.row * at->value_depth + j] = bounds[r.row];
+    for (int64_t j = 0; j < at->value_depth; j++) {
+      e[0].slack[r.row * at->value_depth + j] =
+          rough ? fmin(bounds[r.row], output_bound(&r, j, y[j], score_error)) : slack;
+    }
     e[1].values[i] = p->wants_logs ? r.logsumexp : NAN;
     e[1].slack[i] = slack + (rough ? score_error + 0x1p-16 : 0); // a block's 128 roundings may all go one way
   }
@@ -235,13 +250,43 @@ static double hidden_garbage(int operand, int64_t token, int64_t channel, double
   return operand == BIAS ? -INFINITY : channel == 0 ? x * 1e5 : x;
 }
 
+// Every query gives most of its weight to a key that has one massive value. Its other values must not be lost.
+static double a_massive_value(int operand, int64_t token, int64_t channel, double x) {
+  if (operand == BIAS) return token == 5 ? 6 : 0;
+  return operand == V && token == 5 && channel == 7 ? 3000 : x;
+}
+
+// Every query copies one key's values, which are far smaller in some channels than the other keys'.
+static double one_hot_weights(int operand, int64_t token, int64_t channel, double x) {
+  if (operand == BIAS) return token == 200 ? 30 : 0;
+  return operand == V && token == 200 ? ldexp(x, -(int)channel / 2) : x;
+}
+
+// The keys that matter are small in half of the channels.
+static double blocks_of_values(int operand, int64_t token, int64_t channel, double x) {
+  if (operand == BIAS) return token % 2 ? -12 : 0;
+  return operand == V && token % 2 == channel % 2 ? x * 0x1p-11 : x;
+}
+
 static void hostile_data(void) {
-  static const hostile kinds[] = {
-      a_sink,     hidden_garbage, outlier_channels,           heavy_tails,     large_scores, zeros, denormals,
-      wide_range, huge_values,    special_queries_and_values, an_infinite_key, constants};
+  static const hostile kinds[] = {a_sink,
+                                  hidden_garbage,
+                                  a_massive_value,
+                                  one_hot_weights,
+                                  blocks_of_values,
+                                  outlier_channels,
+                                  heavy_tails,
+                                  large_scores,
+                                  zeros,
+                                  denormals,
+                                  wide_range,
+                                  huge_values,
+                                  special_queries_and_values,
+                                  an_infinite_key,
+                                  constants};
   for (int i = 0; i < 2 * SY_COUNT(kinds); i++) {
     sy_attention at = one_head(i % 2 ? SY_BF16 : SY_F32, 96, 260, 40);
-    at.has_bias = i / 2 < 2;
+    at.has_bias = i / 2 < 5;
     problem p = problem_new(at, DENSE);
     const array *operands[] = {&p.q, &p.k, &p.v, &p.bias};
     for (int o = Q; o <= BIAS; o++) {

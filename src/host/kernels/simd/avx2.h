@@ -13,6 +13,7 @@ INLINE vmask v_first(int64_t n) { return (vi){0, 1, 2, 3, 4, 5, 6, 7} < (int)n; 
 INLINE vmask v_less(vf a, vf b) { return a < b; }
 INLINE vmask v_less_equal(vf a, vf b) { return a <= b; }
 INLINE vmask v_equal(vf a, vf b) { return a == b; }
+INLINE bool v_any(vmask mask) { return _mm256_movemask_ps((vf)mask) != 0; }
 INLINE vf v_select(vmask mask, vf a, vf b) { return _mm256_blendv_ps(b, a, (vf)mask); }
 INLINE vf v_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vf v_max(vf a, vf b) { return _mm256_max_ps(a, b); }

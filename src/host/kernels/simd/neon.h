@@ -13,6 +13,7 @@ INLINE vmask v_first(int64_t n) { return (vi){0, 1, 2, 3} < (int)n; }
 INLINE vmask v_less(vf a, vf b) { return a < b; }
 INLINE vmask v_less_equal(vf a, vf b) { return a <= b; }
 INLINE vmask v_equal(vf a, vf b) { return a == b; }
+INLINE bool v_any(vmask mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }
 INLINE vf v_select(vmask mask, vf a, vf b) { return vbslq_f32((uint32x4_t)mask, a, b); }
 INLINE vf v_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 // fmax and fmaxnm treat NaN alike on both sides, which these must not.

@@ -13,6 +13,7 @@ INLINE vmask v_first(int64_t n) { return (vi){0, 1, 2, 3} < (int)n; }
 INLINE vmask v_less(vf a, vf b) { return a < b; }
 INLINE vmask v_less_equal(vf a, vf b) { return a <= b; }
 INLINE vmask v_equal(vf a, vf b) { return a == b; }
+INLINE bool v_any(vmask mask) { return (mask[0] | mask[1] | mask[2] | mask[3]) != 0; }
 INLINE vf v_select(vmask mask, vf a, vf b) { return (vf)((mask & (vi)a) | (~mask & (vi)b)); }
 INLINE vf v_fma(vf a, vf b, vf c) { return a * b + c; }
 INLINE vf v_max(vf a, vf b) { return v_select(a > b, a, b); }

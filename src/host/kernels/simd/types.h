@@ -4,6 +4,7 @@
 //   vmask                          what a comparison gives; &, | and ~ work on it
 //   v_first(n)                     true in the first n lanes
 //   v_less, v_less_equal, v_equal  false where either is NaN
+//   v_any(m)                       whether it is true in any lane
 //   v_select(m, a, b)              m ? a : b
 //   v_fma(a, b, c)                 a * b + c, fused where the processor can
 //   v_max(a, b), v_min(a, b)       b where either is NaN or they are equal

@@ -13,7 +13,7 @@ INLINE vf v_raise_base(const sy_softmax_panel *panel, int64_t i, vf top, float h
   const vf before = v_load(panel->maxima + i);
   const vmask grows = v_less(v_splat(headroom), (top - before) * scale);
   const vf after = v_select(grows, top, before), base = v_finite_base(after);
-  if (v_sum(v_select(grows, v_splat(1), v_splat(0))) == 0) return base;
+  if (!v_any(grows)) return base;
   const vf fade = v_exp2_weight((before - base) * scale);
   v_store(panel->maxima + i, after);
   v_store(panel->sums + i, v_load(panel->sums + i) * fade);
@@ -98,7 +98,8 @@ INLINE bool guarded_weights(int vectors, const sy_softmax_panel *panel, int64_t 
                             float *squares) {
   const int64_t keys = panel->keys;
   const vf scale = v_splat(panel->scale * LOG2_E), least = v_max(-60 / scale, v_splat(-FLT_MAX));
-  vf base[PANEL_VECTORS], sum[PANEL_VECTORS], energy[PANEL_VECTORS], logs[PANEL_VECTORS], unpaid = v_splat(0);
+  vf base[PANEL_VECTORS], sum[PANEL_VECTORS], energy[PANEL_VECTORS], logs[PANEL_VECTORS];
+  bool paid = true;
   raise_bases(vectors, panel, i, 8, base);
   UNROLL for (int j = 0; j < vectors; j++) sum[j] = logs[j] = v_splat(0), energy[j] = v_splat(FLT_MIN);
   float *scores = panel->scores + i;
@@ -121,10 +122,9 @@ INLINE bool guarded_weights(int vectors, const sy_softmax_panel *panel, int64_t 
     v_store(panel->credits + i, credit);
     v_store(panel->sums + i, v_load(panel->sums + i) + sum[j]);
     v_store(squares + i, energy[j]);
-    unpaid +=
-        v_keep(v_select(v_less_equal(price, credit), v_splat(0), v_splat(1)), sy_min64(LANES, panel->queries - i), 0);
+    paid &= !v_any(~v_less_equal(price, credit) & v_first(sy_min64(LANES, panel->queries - i)));
   }
-  return v_sum(unpaid) == 0;
+  return paid;
 }
 
 // A whole panel is taken row by row, which suits the cache and keeps more in flight.

@@ -29,7 +29,7 @@ static void fold_profile(const sy_budget *budget, float *profile, int64_t depth,
 static bool row_fits(const sy_budget *budget, const float *row, const float *scales, int64_t depth) {
   vf allowed = v_splat(0), noise = v_splat(0);
   for (int64_t start = 0; start < depth; start += SY_INTEGER_BLOCK) {
-    const block b = block_of(v_splat(0), v_splat(0), v_splat(*scales++));
+    const block b = block_of(v_splat(*scales++));
     for (int64_t k = start, end = sy_min64(depth, start + SY_INTEGER_BLOCK); k < end; k += LANES) {
       const vf x = v_load(row + k);
       allowed = v_fma(x * x, v_load(budget->margin + k), allowed);
@@ -41,6 +41,8 @@ static bool row_fits(const sy_budget *budget, const float *row, const float *sca
 }
 
 // The guard of outputs
+
+_Static_assert(3 * BLOCK_STEPS <= SY_LONGEST_LINE, "a stretch of k has at most 2.5 times BLOCK_STEPS values");
 
 enum { POSITION_MASK = SY_LONGEST_LINE - 1, SAMPLES_AT_ONCE = 4, GUARDED_VECTORS = 4 };
 
@@ -93,12 +95,12 @@ INLINE vf v_needed_squares(const sy_row_figures *a, const line_figures *b, float
   return v_fma(variance, v_splat(per_variance), (a_energy + b->energy) * SY_SQUARE_FLOOR);
 }
 
-INLINE bool v_any_positive(vf x) { return !(v_across(v_max, x)[0] <= 0); }
+INLINE bool v_any_positive(vf x) { return v_any(~v_less_equal(x, v_splat(0))); }
 
 // Whether the row's samples alone give some vectors of columns the squared products that they need. Past the last
 // vector, that one is taken again.
 INLINE bool samples_suffice(const sy_guarded_columns *c, int64_t first, const sy_row_figures *row,
-                            const uint32_t *samples, float per_variance) {
+                            const uint32_t *samples) {
   const int64_t steps = sy_ceil_div(c->depth, 2), blocks = sy_integer_blocks(c->depth);
   const float *pairs[GUARDED_VECTORS], *scales[GUARDED_VECTORS];
   vf lacking[GUARDED_VECTORS];
@@ -107,15 +109,16 @@ INLINE bool samples_suffice(const sy_guarded_columns *c, int64_t first, const sy
     const line_figures *figures = (const line_figures *)c->figures + column / LANES;
     pairs[j] = c->panels + (column - within) * steps + within;
     scales[j] = c->scales + (column - within) * blocks + within;
-    lacking[j] = v_needed_squares(row, figures, per_variance) * figures->scale * figures->scale;
+    lacking[j] = v_needed_squares(row, figures, c->per_variance) * figures->scale * figures->scale;
   }
   const float unit = 0x1p-16F / row->scale;
   for (int done = 0; done < SY_ROW_SAMPLES; done += SAMPLES_AT_ONCE) {
     UNROLL for (int i = 0; i < SAMPLES_AT_ONCE; i++) {
       const uint32_t sample = samples[done + i], k = sample & POSITION_MASK;
       const vf a = (vf)((vu){0} + (sample - k)) * unit;
+      const vu shift = (~((vu){0} + sample) & 1) << 4; // brings the pair's value for k to the top
       UNROLL for (int j = 0; j < GUARDED_VECTORS; j++) {
-        const vu high = (vu)v_load(pairs[j] + k / 2 * PANEL_WIDTH) << (k % 2 ? 0 : 16);
+        const vu high = (vu)v_load(pairs[j] + k / 2 * PANEL_WIDTH) << shift;
         const vf b = __builtin_convertvector((vi)high, vf) * v_load(scales[j] + k / SY_INTEGER_BLOCK * PANEL_WIDTH);
         lacking[j] = v_fma(-(a * b), a * b, lacking[j]);
       }
@@ -127,11 +130,10 @@ INLINE bool samples_suffice(const sy_guarded_columns *c, int64_t first, const sy
 
 static bool outputs_fit(const sy_guarded_columns *columns, const sy_row_figures *row, const uint32_t *samples) {
   if (row->energy == 0) return true;
-  const float per_variance = 1 / (columns->tolerance * columns->tolerance);
   const line_figures *worst = (const line_figures *)columns->figures + sy_ceil_div(columns->count, LANES);
-  if (!v_any_positive(v_needed_squares(row, worst, per_variance) - row->geometric_energy)) return true;
+  if (!v_any_positive(v_needed_squares(row, worst, columns->per_variance) - row->geometric_energy)) return true;
   for (int64_t first = 0; first < columns->count; first += GUARDED_VECTORS * LANES) {
-    if (!samples_suffice(columns, first, row, samples, per_variance)) return false;
+    if (!samples_suffice(columns, first, row, samples)) return false;
   }
   return true;
 }

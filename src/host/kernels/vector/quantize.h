@@ -34,17 +34,16 @@ INLINE vi v_log_steps(vf x) { return (vi)((vu)x >> 8); }
 static const float LOG_UNIT = 0x1p-15F;
 INLINE vf v_low_log2(vf x) { return __builtin_convertvector(v_log_steps(x), vf) * LOG_UNIT - 127; }
 
-// One block of a line in each lane, or a share of one block of one line. The first three are known before its values
-// are rounded. The last two take the squares of the fixed-point values, with their floor.
+// One block of a line in each lane, or a share of one block of one line.
 typedef struct block {
-  vf squares, largest, scale;
-  vf factor, value_noise; // what turns a value into fixed point, and its noise unless it is whole
-  vf noise, fourths;
+  vf scale, factor,
+      value_noise;   // the factor turns a value into fixed point; the noise is that of one that is not whole
+  vf noise, fourths; // sums over its values; this and the next take squares in fixed point, with their floor
   vi logs;
 } block;
 
-INLINE block block_of(vf squares, vf largest, vf scale) {
-  return (block){squares, largest, scale, (1 << FRACTION_BITS) / scale, .value_noise = scale * scale * 0.25F};
+INLINE block block_of(vf scale) {
+  return (block){scale, (1 << FRACTION_BITS) / scale, .value_noise = scale * scale * 0.25F};
 }
 
 INLINE vu v_fixed_point(vf x, const block *b) { return (vu) __builtin_convertvector(x * b->factor, vi); }
@@ -72,18 +71,22 @@ typedef struct line_sums {
 
 _Static_assert(sizeof(line_sums) == SY_COLUMN_FIGURES * sizeof(vf), "a column's sums lie where its figures will");
 
-// On average, a lane had `done` values before this block and has `depth` in it.
-INLINE void add_block(line_sums *line, const block *b, float done, float depth) {
-  const vf scale = v_max(line->scale, b->scale), inverse = 1 / scale;
-  const vf old_ratio = line->scale * inverse, ratio = b->scale * inverse, before = old_ratio * old_ratio,
-           now = ratio * ratio;
-  line->largest = v_max(line->largest, b->largest);
+// Changes the unit of sums over `depth` values, for a block that may have a larger scale.
+INLINE void raise_scale(line_sums *line, vf scale, float depth) {
+  scale = v_max(line->scale, scale);
+  const vf ratio = line->scale / scale, squared = ratio * ratio;
   line->scale = scale;
-  line->squares += b->squares;
-  line->logs += __builtin_convertvector(b->logs, vf) * LOG_UNIT + (2 * v_low_log2(ratio) - (127 + 32)) * depth +
-                2 * v_low_log2(old_ratio) * done;
-  line->fourths = line->fourths * before * before + b->fourths * 0x1p-64F * now * now;
-  line->noise_squares = line->noise_squares * before * before + b->noise * inverse * inverse * now * 0.25F;
+  line->logs += 2 * v_low_log2(ratio) * depth;
+  line->fourths *= squared * squared;
+  line->noise_squares *= squared * squared;
+}
+
+// `inverse` is that of the line's scale. On average, a lane has `depth` of the block's values.
+INLINE void add_block(line_sums *line, const block *b, vf inverse, float depth) {
+  const vf ratio = b->scale * inverse, squared = ratio * ratio;
+  line->logs += __builtin_convertvector(b->logs, vf) * LOG_UNIT + (2 * v_low_log2(ratio) - (127 + 32)) * depth;
+  line->fourths += b->fourths * 0x1p-64F * squared * squared;
+  line->noise_squares += b->noise * inverse * inverse * squared * 0.25F;
 }
 
 // The figures of sy_row_figures for a line in each lane. `unit` is the squared scale, so 1, or 0 for a line of zeros.
@@ -101,113 +104,131 @@ INLINE line_figures figures_of(const line_sums *line, int64_t depth) {
                         unit * v_exp2_weight(line->logs / (float)depth - 32) * ((float)depth * 0x1p32F)};
 }
 
-INLINE block quantize_block(int16_t *to, const float *from, int64_t depth, const uint32_t *draws, bool any_scale) {
-  vf squares = v_splat(0), largest = v_splat(0);
-  for (int64_t i = 0; i < depth; i += LANES) {
-    const vf x = v_load(from + i);
-    squares = v_fma(x, x, squares);
-    largest = v_max(largest, v_abs(x));
+// Gives each block of a row its scale, and returns the row's largest magnitude and its sum of squares. That sum is NaN
+// if a block's is too large.
+INLINE line_sums scale_row(float *scales, const float *row, int64_t depth, bool any_scale) {
+  line_sums line = {0};
+  for (int64_t start = 0; start < depth; start += SY_INTEGER_BLOCK) {
+    vf squares = v_splat(0), largest = v_splat(0);
+    for (int64_t k = start, end = sy_min64(depth, start + SY_INTEGER_BLOCK); k < end; k += LANES) {
+      const vf x = v_load(row + k);
+      squares = v_fma(x, x, squares);
+      largest = v_max(largest, v_abs(x));
+    }
+    squares = v_across(v_add, squares);
+    largest = v_across(v_max, largest);
+    const vf least = v_least_scale(squares, largest), scale = any_scale ? least : v_next_power_of_two(least);
+    *scales++ = scale[0];
+    line.scale = v_max(line.scale, scale);
+    line.largest = v_max(line.largest, largest);
+    line.squares += v_select(v_less_equal(squares, v_splat(LARGEST_SQUARES)), squares, v_splat(NAN));
   }
-  squares = v_across(v_add, squares);
-  largest = v_across(v_max, largest);
-  const vf least = v_least_scale(squares, largest);
-  block b = block_of(squares, largest, any_scale ? least : v_next_power_of_two(least));
-  EACH_VECTOR(depth, {
-    const vf x = v_load(from + i);
-    v_store_bits(2, to + i, (v_fixed_point(x, &b) + (vu)v_load(draws + i)) >> FRACTION_BITS, LANES);
-    count_values(&b, x, n);
-  });
-  return b;
+  return line;
 }
 
-static void finish_row(sy_row_figures *row, line_sums line, float noise, int64_t depth) {
+INLINE sy_row_figures quantize_row(int16_t *to, float *scales, const float *row, int64_t depth, const uint32_t *draws,
+                                   bool any_scale) {
+  line_sums line = scale_row(scales, row, depth, any_scale);
+  const vf inverse = 1 / line.scale;
+  vf noise = v_splat(0);
+  for (int64_t k = 0; k < depth; k += SY_INTEGER_BLOCK) {
+    const int64_t count = sy_min64(SY_INTEGER_BLOCK, depth - k);
+    block b = block_of(v_splat(*scales++));
+    EACH_VECTOR(count, {
+      const vf x = v_load(row + k + i);
+      v_store_bits(2, to + k + i, (v_fixed_point(x, &b) + (vu)v_load(draws + k + i)) >> FRACTION_BITS, LANES);
+      count_values(&b, x, n);
+    });
+    add_block(&line, &b, inverse, (float)count / LANES);
+    noise += b.noise;
+  }
   line.logs = v_across(v_add, line.logs);
   line.fourths = v_across(v_add, line.fourths);
   line.noise_squares = v_across(v_add, line.noise_squares);
   const line_figures f = figures_of(&line, depth);
-  const float ratio = noise == 0 && line.squares[0] == 0 ? -INFINITY : noise / line.squares[0];
-  *row = (sy_row_figures){ratio, f.scale[0], f.noise_norm[0], f.energy[0], f.squares_norm[0], f.geometric_energy[0]};
+  const float sum = v_sum(noise), ratio = sum == 0 && line.squares[0] == 0 ? -INFINITY : sum / line.squares[0];
+  return (sy_row_figures){ratio, f.scale[0], f.noise_norm[0], f.energy[0], f.squares_norm[0], f.geometric_energy[0]};
 }
 
 static void quantize_rows(const sy_integer_rows *r) {
-  enum { ROWS = 2 * SY_TILE_ROWS }; // that use the same draws before the next are made
   const int64_t blocks = sy_integer_blocks(r->depth);
-  for (int64_t top = 0; top < r->rows; top += ROWS) {
-    const int64_t rows = sy_min64(ROWS, r->rows - top);
-    line_sums lines[ROWS];
-    vf noise[ROWS];
-    for (int64_t i = 0; i < rows; i++) lines[i] = (line_sums){0}, noise[i] = v_splat(0);
-    for (int64_t k = 0; k < r->depth; k += SY_INTEGER_BLOCK) {
-      const int64_t depth = sy_min64(SY_INTEGER_BLOCK, r->depth - k);
-      uint32_t draws[SY_INTEGER_BLOCK];
-      fill_draws(draws, ROW_DRAWS + (uint32_t)(r->first + k));
-      for (int64_t i = 0, row = top; i < rows; i++, row++) {
-        const block b = quantize_block(r->to + row * r->to_stride + k, r->from + row * r->from_stride + k, depth, draws,
-                                       r->any_scale);
-        r->scales[row * blocks + k / SY_INTEGER_BLOCK] = b.scale[0];
-        add_block(&lines[i], &b, (float)k / LANES, (float)depth / LANES);
-        noise[i] += b.squares[0] <= LARGEST_SQUARES ? b.noise : v_splat(NAN);
-      }
-    }
-    for (int64_t i = 0; i < rows; i++) finish_row(&r->figures[top + i], lines[i], v_sum(noise[i]), r->depth);
+  uint32_t draws[SY_LONGEST_LINE];
+  for (int64_t k = 0; k < r->depth; k += SY_INTEGER_BLOCK) fill_draws(draws + k, ROW_DRAWS + (uint32_t)(r->first + k));
+  for (int64_t i = 0; i < r->rows; i++) {
+    r->figures[i] = quantize_row(r->to + i * r->to_stride, r->scales + i * blocks, r->from + i * r->from_stride,
+                                 r->depth, draws, r->any_scale);
   }
 }
 
-INLINE void measure_line(int vectors, const float *from, vf squares[2], vf largest[2]) {
+// Vector j of line k + odd of a panel, for an even k.
+INLINE vf v_line(bool pairs, const float *from, int64_t k, int odd, int j) {
+  if (!pairs) return v_load(from + (k + odd) * PANEL_WIDTH + j * LANES);
+  const vu both = (vu)v_load(from + k / 2 * PANEL_WIDTH + j * LANES);
+  return (vf)(odd ? both & 0xffff0000 : both << 16);
+}
+
+INLINE void measure_line(int vectors, bool pairs, const float *from, int64_t k, int odd, vf squares[2], vf largest[2]) {
   UNROLL for (int j = 0; j < vectors; j++) {
-    const vf x = v_load(from + j * LANES);
+    const vf x = v_line(pairs, from, k, odd, j);
     squares[j] = v_fma(x, x, squares[j]);
     largest[j] = v_max(largest[j], v_abs(x));
   }
 }
 
-// Line k of one or two vectors of a panel.
-INLINE void quantize_line(int vectors, vu fixed[2], const float *from, int64_t k, const uint32_t *draws,
-                          block blocks[2], float *profile) {
+// One line of one or two vectors of a panel.
+INLINE void quantize_line(int vectors, bool pairs, vu fixed[2], const float *from, int64_t k, int odd,
+                          const uint32_t *draws, block blocks[2], float *profile) {
   vf x[2];
   UNROLL for (int j = 0; j < vectors; j++) {
-    x[j] = v_load(from + k * PANEL_WIDTH + j * LANES);
-    fixed[j] = v_fixed_point(x[j], &blocks[j]) + draws[k];
+    x[j] = v_line(pairs, from, k, odd, j);
+    fixed[j] = v_fixed_point(x[j], &blocks[j]) + draws[k + odd];
   }
   if (!profile) return;
-  vf squares = v_load(profile + 2 * k * LANES), noise = v_load(profile + (2 * k + 1) * LANES);
+  profile += 2 * (k + odd) * LANES;
+  vf squares = v_load(profile), noise = v_load(profile + LANES);
   UNROLL for (int j = 0; j < vectors; j++) {
     squares = v_fma(x[j], x[j], squares);
     noise += count_values(&blocks[j], x[j], LANES);
   }
-  v_store(profile + 2 * k * LANES, squares);
-  v_store(profile + (2 * k + 1) * LANES, noise);
+  v_store(profile, squares);
+  v_store(profile + LANES, noise);
 }
 
-INLINE bool quantize_vectors(int vectors, const sy_integer_panel *p, int64_t column, const uint32_t *draws) {
+INLINE bool quantize_vectors(int vectors, bool pairs, const sy_integer_panel *p, int64_t column,
+                             const uint32_t *draws) {
   const float *from = p->from + column;
   float *to = p->to + column, *profile = p->profile;
   const int64_t depth = p->depth, paired = depth / 2 * 2;
   vf squares[2][2] = {0}, largest[2][2] = {0}, total = v_splat(0);
   for (int64_t k = 0; k < paired; k += 2) {
-    UNROLL for (int i = 0; i < 2; i++) measure_line(vectors, from + (k + i) * PANEL_WIDTH, squares[i], largest[i]);
+    UNROLL for (int i = 0; i < 2; i++) measure_line(vectors, pairs, from, k, i, squares[i], largest[i]);
   }
-  if (paired < depth) measure_line(vectors, from + paired * PANEL_WIDTH, squares[0], largest[0]);
+  if (paired < depth) measure_line(vectors, pairs, from, paired, 0, squares[0], largest[0]);
   block blocks[2];
   UNROLL for (int j = 0; j < vectors; j++) {
-    const vf sum = squares[0][j] + squares[1][j], most = v_max(largest[0][j], largest[1][j]);
-    blocks[j] = block_of(sum, most, v_next_power_of_two(v_least_scale(sum, most)));
+    squares[0][j] += squares[1][j];
+    largest[0][j] = v_max(largest[0][j], largest[1][j]);
+    blocks[j] = block_of(v_next_power_of_two(v_least_scale(squares[0][j], largest[0][j])));
     v_store(p->scales + column + j * LANES, blocks[j].scale);
-    total += sum;
+    total += squares[0][j];
   }
   vu even[2], odd[2];
   for (int64_t k = 0; k < paired; k += 2, to += PANEL_WIDTH) {
-    quantize_line(vectors, even, from, k, draws, blocks, profile);
-    quantize_line(vectors, odd, from, k + 1, draws, blocks, profile);
+    quantize_line(vectors, pairs, even, from, k, 0, draws, blocks, profile);
+    quantize_line(vectors, pairs, odd, from, k, 1, draws, blocks, profile);
     UNROLL for (int j = 0; j < vectors; j++) v_store(to + j * LANES, (vf)(even[j] >> 16 | (odd[j] & 0xffff0000)));
   }
   if (paired < depth) {
-    quantize_line(vectors, even, from, paired, draws, blocks, profile);
+    quantize_line(vectors, pairs, even, from, paired, 0, draws, blocks, profile);
     UNROLL for (int j = 0; j < vectors; j++) v_store(to + j * LANES, (vf)(even[j] >> 16));
   }
-  if (profile) {
-    UNROLL for (int j = 0; j < vectors; j++)
-        add_block((line_sums *)p->figures + column / LANES + j, &blocks[j], (float)p->done, (float)depth);
+  UNROLL for (int j = 0; j < vectors; j++) {
+    if (!profile) break;
+    line_sums *line = (line_sums *)p->figures + column / LANES + j;
+    line->squares += squares[0][j];
+    line->largest = v_max(line->largest, largest[0][j]);
+    raise_scale(line, blocks[j].scale, (float)p->done);
+    add_block(line, &blocks[j], 1 / line->scale, (float)depth);
   }
   return v_sum(total) <= LARGEST_SQUARES;
 }
@@ -217,7 +238,11 @@ static bool quantize_panel(const sy_integer_panel *p) {
   fill_draws(draws, COLUMN_DRAWS + (uint32_t)p->first);
   bool tame = true;
   for (int64_t column = 0; column < p->columns; column += 2 * LANES) {
-    tame &= p->columns - column > LANES ? quantize_vectors(2, p, column, draws) : quantize_vectors(1, p, column, draws);
+    if (p->columns - column <= LANES) {
+      tame &= quantize_vectors(1, p->pairs, p, column, draws);
+    } else {
+      tame &= p->pairs ? quantize_vectors(2, true, p, column, draws) : quantize_vectors(2, false, p, column, draws);
+    }
   }
   return tame;
 }

@@ -128,8 +128,9 @@ static sy_node *fraction(const sy_operands *o) {
 static sy_node *round_decimals(const sy_operands *o) {
   int64_t decimals = o->args[1].integer;
   double unit = pow(10, fabs((double)decimals));
-  if (decimals < 0) return sy_times(sy_unary(SY_OP_ROUND_EVEN, sy_over(o->x[0], unit)), unit);
-  return sy_over(sy_unary(SY_OP_ROUND_EVEN, sy_times(o->x[0], unit)), unit);
+  sy_node *x = sy_as_stored(o->l, o->x[0], o->dtype);
+  if (decimals < 0) return sy_times(sy_unary(SY_OP_ROUND_EVEN, sy_over(x, unit)), unit);
+  return sy_over(sy_unary(SY_OP_ROUND_EVEN, sy_times(x, unit)), unit);
 }
 
 static sy_node *clamp(const sy_operands *o) {

@@ -52,10 +52,11 @@ static sy_node *read_operand(sy_lowering *l, const sy_arg *args, int place, sy_d
   // A single number keeps its precision in arithmetic, and as the divisor of a whole quotient, as on the CPU.
   bool jumps = is_operand(letter) && (kind == STEP || kind == QUOTIENT || kind == TEST);
   bool rounded = kind == BOUND || letter == 'f' || (jumps && !(kind == QUOTIENT && place == 1));
-  if (sy_sizes_of(arg).n == 0 && !rounded && (arg->kind == SY_ARG_SCALAR || sy_dtype_of(arg) != dtype))
-    return sy_read_as(l, arg, sy_compute_dtype(dtype));
-  sy_node *x = sy_read_rounded(l, arg, dtype);
-  return jumps && arg->kind == SY_ARG_TENSOR && sy_dtype_of(arg) == dtype ? sy_as_stored(l, x, dtype) : x;
+  bool kept = sy_sizes_of(arg).n == 0 && !rounded;
+  sy_node *x = kept ? sy_read_as(l, arg, sy_compute_dtype(dtype)) : sy_read_rounded(l, arg, dtype);
+  sy_dtype own = sy_dtype_of(arg);
+  bool unchanged = own == dtype || (sy_is_float(dtype) && sy_dtype_bytes(dtype) > sy_dtype_bytes(own));
+  return jumps && arg->kind == SY_ARG_TENSOR && unchanged ? sy_as_stored(l, x, own) : x;
 }
 
 static void lower(sy_lowering *l, const sy_arg *args, family kind) {

@@ -37,7 +37,7 @@ class Quotients(torch.nn.Module):
 
 
 @pytest.mark.parametrize("mode", [*MODES, "engine"])
-@pytest.mark.parametrize(("dtype", "k"), [(torch.float32, 41), (torch.float64, 49)])
+@pytest.mark.parametrize(("dtype", "k"), [(torch.float32, 41), pytest.param(torch.float64, 49, marks=pytest.mark.slow)])
 def test_quotients_and_constants(dtype, k, mode):
     inputs = torch.arange(1, 201, dtype=dtype) * k, torch.ones(2, k, dtype=dtype)
     inputs += torch.randn(200, dtype=dtype), torch.randn(200, dtype=dtype)

@@ -26,6 +26,7 @@ sy_error *sy_capture_declare(sy_context *context, int count, const sy_type *inpu
 sy_error *sy_capture_finish(sy_capture *capture, int count, sy_cell *const *returned);
 bool sy_capture_writes(const sy_capture *capture, int input);
 uint64_t sy_capture_draws(const sy_capture *capture); // how many of its calls are random
+int64_t sy_capture_bytes(const sy_capture *capture);  // that a finished one holds: its program and its constants
 
 typedef struct sy_replay {
   const sy_tensor *inputs;

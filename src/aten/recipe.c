@@ -23,7 +23,7 @@ static bool same_input(const sy_input *a, const sy_input *b) {
 sy_node *sy_add_input(sy_lowering *l, const sy_input *input, const sy_type *type) {
   sy_recipe *recipe = l->recipe;
   if (sy_failed(l)) return sy_func_placeholder(sy_main(l));
-  for (int i = 0; i < recipe->ninputs; i++) {
+  for (int i = 0; input->source != SY_FROM_CELL && i < recipe->ninputs; i++) { // a cell's base keeps its parameter
     if (same_input(&recipe->inputs[i], input)) return sy_main(l)->params[i];
   }
   recipe->inputs = with_room(l, recipe->inputs, recipe->ninputs, l->input_room, sizeof *input);

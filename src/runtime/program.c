@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "ir/text.h"
 #include "runtime/files.h"
 #include "runtime/options.h"
+#include "runtime/target.h"
 
 static sy_error *compile(sy_program *program, const sy_module *module) {
   const sy_device *device = program->device;
@@ -68,6 +68,13 @@ static void destroy(sy_program *program) {
   free(program);
 }
 
+// The text may call an array of bf16 or fp8 one of integers, so it does not settle the types.
+static bool same_program(const sy_program *a, const sy_program *b) {
+  bool same = a->length == b->length && memcmp(a->text, b->text, a->length) == 0;
+  for (int i = 0; same && i < a->nparams + a->nresults; i++) same = a->values[i].type.dtype == b->values[i].type.dtype;
+  return same;
+}
+
 // Gives a reference to the live program with the same text, if there is one. Otherwise a program that has been compiled
 // is listed for sharing. One that cannot be listed works all the same.
 static sy_program *share(sy_program *program) {
@@ -76,7 +83,7 @@ static sy_program *share(sy_program *program) {
   sy_program *live = sy_map_find(&device->programs, &program->hash, sizeof program->hash);
   if (!live && program->handle)
     sy_error_release(sy_map_put(&device->programs, &program->hash, sizeof program->hash, program));
-  if (live && (live->length != program->length || memcmp(live->text, program->text, live->length) != 0)) live = NULL;
+  if (live && !same_program(live, program)) live = NULL;
   if (live) live->references++;
   pthread_mutex_unlock(&device->programs_lock);
   return live;
@@ -84,7 +91,7 @@ static sy_program *share(sy_program *program) {
 
 // No lock is held while compiling, so another thread may get there first.
 static sy_error *find_or_compile(sy_program *program, const sy_module *module, const char *label, sy_program **live) {
-  SY_TRY(sy_print(module, &program->text, &program->length));
+  SY_TRY(sy_print_for(program->device, module, &program->text, &program->length));
   program->hash = sy_hash(program->text, program->length, 0);
   *live = share(program);
   if (*live) return NULL;

@@ -4,14 +4,27 @@ import argparse
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import systolic
 from systolic.cli import compile, generate, info, inspect, run, selftest
 from systolic.cli.messages import CommandError, describe, say
 
 
+class _StoreOnce(argparse.Action):
+    """Refuses a second value, which argparse would let replace the first."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        if vars(namespace).setdefault(f"_first_{self.dest}", value) != value:
+            raise argparse.ArgumentError(self, "it is repeated with another value, and takes only one")
+        setattr(namespace, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _StoreOnce)
+
     def error(self, message: str) -> NoReturn:
         say(f"{message} (see {self.prog} --help)")
         sys.exit(2)

@@ -2,16 +2,15 @@
 
 import argparse
 import contextlib
-import shutil
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import systolic
-from systolic.cli import engines, values
+from systolic.cli import engines, prompts, values
 from systolic.cli.device import DEVICE, open_device
+from systolic.cli.drafts import draft_in
 from systolic.cli.messages import CommandError, describe, in_units, say
 from systolic.cli.model import Model
 from systolic.cli.source import INDEX
@@ -38,25 +37,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @contextlib.contextmanager
 def _draft_of(output: Path) -> Iterator[Path]:
     """A folder whose contents replace those of the same names in `output`, if the block succeeds."""
-    is_new = not output.exists()
     try:
-        output.mkdir(parents=True, exist_ok=True)
-        held = [path.name for path in output.iterdir() if not path.name.startswith(".")]
-        if held and not (INDEX in held and f"vae{engines.SUFFIX}" in held):
-            raise CommandError(f"{output} is not empty, and systolic compile did not write it")
-        with tempfile.TemporaryDirectory(prefix=".systolic-", dir=output) as draft:
-            yield Path(draft)
-            (output / _PROMPT).unlink(missing_ok=True)
-            for path in list(Path(draft).iterdir()):
-                if (output / path.name).is_dir():
-                    shutil.rmtree(output / path.name)
-                path.replace(output / path.name)
+        with draft_in(output, create=True, index=INDEX, obsolete=[_PROMPT]) as draft:
+            held = [path.name for path in output.iterdir() if not path.name.startswith(".")]
+            if held and not (INDEX in held and f"vae{engines.SUFFIX}" in held):
+                raise CommandError(f"{output} is not empty, and systolic compile did not write it")
+            yield draft
     except OSError as error:
         raise CommandError(f"cannot write {output}: {error.strerror or error}") from error
-    finally:
-        if is_new:
-            with contextlib.suppress(OSError):
-                output.rmdir()  # only if it is still empty
 
 
 def _check(args: argparse.Namespace, model: Model) -> None:
@@ -100,6 +88,7 @@ def _write_parts(pipe: Any, folder: Path) -> None:
             raise CommandError(f"cannot compile the {part}: {describe(error)}") from error
         file = folder / f"{part}{engines.SUFFIX}"
         engine.save(file)
+        del engine  # It has a copy of the weights that are mapped from their files.
         (component.save_config if hasattr(component, "save_config") else component.config.save_pretrained)(
             folder / part
         )
@@ -107,20 +96,20 @@ def _write_parts(pipe: Any, folder: Path) -> None:
     pipe.save_config(folder)
 
 
-def _write_prompt(args: argparse.Namespace, folder: Path) -> None:
+def _prompt_arguments(args: argparse.Namespace, model: Model, pipe: Any) -> dict[str, Any]:
     import torch
 
+    return {
+        **prompts.arguments(pipe, model, prompts.settings(args, model)),
+        **(args.size._asdict() if args.size else {}),
+        "generator": torch.Generator().manual_seed(args.seed or 0),
+    }
+
+
+def _write_prompt(arguments: dict[str, Any], folder: Path) -> None:
     from systolic.cli.exports import flux_prompt
 
-    arguments = {
-        "prompt": args.prompt,
-        "num_inference_steps": args.steps,
-        "guidance_scale": args.guidance,
-        "generator": torch.Generator().manual_seed(args.seed or 0),
-        **(args.size._asdict() if args.size else {}),
-    }
-    pipe = Model(str(folder)).load(None, None, None, DEVICE)
-    exported = flux_prompt(pipe, {name: value for name, value in arguments.items() if value is not None})
+    exported = flux_prompt(Model(str(folder)).load(None, None, None, DEVICE), arguments)
     systolic.compile(exported).save(folder / _PROMPT)
 
 
@@ -136,13 +125,14 @@ def run(args: argparse.Namespace) -> None:
         import torch
 
         pipe = model.load(getattr(torch, values.DTYPES[args.dtype]), args.variant, None, "cpu")
+        arguments = None if args.prompt is None else _prompt_arguments(args, model, pipe)
         if args.lora:
-            pipe.fuse_lora()
+            pipe.fuse_lora(components=list(pipe.get_list_adapters()))  # By default FLUX leaves out its text encoder.
             pipe.unload_lora_weights()
         _write_parts(pipe, draft)
         del pipe
-        if args.prompt is not None:
-            _write_prompt(args, draft)
+        if arguments:
+            _write_prompt(arguments, draft)
         sizes = [file.stat().st_size for file in draft.glob(f"*{engines.SUFFIX}")]
     print(
         f"Wrote {len(sizes)} engines ({in_units(sum(sizes))}) to {str(args.output).encode(errors='replace').decode()} "

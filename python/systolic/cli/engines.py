@@ -9,6 +9,7 @@ from typing import Any
 
 import systolic
 from systolic.cli.messages import CommandError, describe
+from systolic.cli.parts import check_tokenizers, class_of, has_weights, load_model
 
 SUFFIX = ".engine"
 
@@ -60,16 +61,10 @@ def _engine(part: str, file: Path) -> Any:
     return engine
 
 
-def _other_part(folder: Path, entry: list[str], dtype: object) -> Any:
-    import diffusers
-    import torch
-    import transformers
-
-    library, class_name = entry
-    home = {"diffusers": diffusers, "transformers": transformers}.get(library) or getattr(diffusers.pipelines, library)
-    kind = getattr(home, class_name)
-    options = {"dtype": dtype} if issubclass(kind, torch.nn.Module) else {}
-    return kind.from_pretrained(str(folder), local_files_only=True, trust_remote_code=False, **options)
+def _other_part(folder: Path, part: str, entry: list[str], dtype: object) -> Any:
+    if has_weights(entry):
+        return load_model(folder, part, entry, dtype=dtype)
+    return class_of(entry).from_pretrained(str(folder / part), local_files_only=True, trust_remote_code=False)
 
 
 def load_pipeline(kind: Any, folder: Path, parts: dict[str, Any], index: dict[str, Any]) -> Any:
@@ -81,11 +76,15 @@ def load_pipeline(kind: Any, folder: Path, parts: dict[str, Any], index: dict[st
     try:
         for name in list(inspect.signature(kind.__init__).parameters)[1:]:
             if name in parts and name not in given:
-                given[name] = _other_part(folder / name, parts[name], dtype)
+                given[name] = _other_part(folder, name, parts[name], dtype)
             elif name not in parts and name in index and not isinstance(index[name], list):
                 given[name] = index[name]
             elif name in index or name in kind._optional_components:
                 given.setdefault(name, None)
-        return kind(**given)
+        pipe = kind(**given)
+    except CommandError:
+        raise
     except Exception as error:
         raise CommandError(f"cannot load {folder}: {describe(error)}") from error
+    check_tokenizers(pipe, folder)
+    return pipe

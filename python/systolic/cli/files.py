@@ -1,10 +1,13 @@
 """Files that change a pipeline: a quantised transformer in place of its own, and a LoRA."""
 
 import importlib.util
+import re
 from pathlib import Path
 from typing import Any
 
 from systolic.cli.messages import CommandError, describe
+
+_DOWN = re.compile(r"(lora_A|[._]down)\.weight$")  # the first of a LoRA's two matrices for one layer
 
 
 def _check_readable(path: Path, library: str, option: str) -> None:
@@ -77,16 +80,30 @@ class LoraFile:
                 names = file.keys()
         except safetensors.SafetensorError as error:
             raise CommandError(f"{path} is not a safetensors file, or is cut short ({error})") from error
-        if path.suffix != ".safetensors":
-            raise CommandError(f"{path} must be named .safetensors for Diffusers to read it")
         if not any("lora" in name for name in names):
             raise CommandError(f"{path} holds no LoRA weights")
 
     def load_into(self, pipe: Any) -> None:
+        """Diffusers passes over the weights that it finds no layer for, so they are counted."""
+        from peft.tuners.lora import LoraLayer
+
         unfit = f"{self.path} does not fit this model"
+        # Diffusers reads the file whatever it is called, in the format that it takes from this name's ending.
+        options = {"weight_name": "lora.safetensors", "use_safetensors": True}
         try:
-            pipe.load_lora_weights(str(self.path.parent), weight_name=self.path.name, use_safetensors=True)
+            read = pipe.lora_state_dict(str(self.path), **options, **_layout(pipe))
+            pipe.load_lora_weights(str(self.path), **options)
         except Exception as error:
             raise CommandError(f"{unfit}: {describe(error)}") from error
-        if not pipe.get_list_adapters():
+        named = sum(bool(_DOWN.search(name)) for name in (read[0] if isinstance(read, tuple) else read))
+        models = [part for part in pipe.components.values() if hasattr(part, "modules")]
+        adapted = sum(isinstance(layer, LoraLayer) for model in models for layer in model.modules())
+        if not adapted:
             raise CommandError(f"{unfit}: it names none of its layers")
+        if adapted < named:
+            raise CommandError(f"{unfit}: Diffusers can apply only {adapted} of its {named} layers")
+
+
+def _layout(pipe: Any) -> dict[str, Any]:
+    """What Diffusers needs to translate the names that other trainers give to a UNet's blocks."""
+    return {"unet_config": pipe.unet.config} if hasattr(pipe, "unet") else {}

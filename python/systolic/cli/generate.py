@@ -9,18 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import systolic
-from systolic.cli import engines, picture, sharding, values
+from systolic.cli import engines, parts, picture, prompts, sharding, values
 from systolic.cli.device import DEVICE, open_device
 from systolic.cli.messages import CommandError, in_units, say
 from systolic.cli.model import SCHEDULERS, Model
 
-# Options that go straight to the pipeline, and its names for them.
-_PARAMETERS = {
-    "prompt": "prompt",
-    "negative_prompt": "negative_prompt",
-    "steps": "num_inference_steps",
-    "guidance": "guidance_scale",
-}
 _NOT_FOR_ENGINES = ("offload", "variant", "transformer", "lora")
 
 
@@ -57,27 +50,15 @@ def _seeds(args: argparse.Namespace) -> list[int]:
     return given
 
 
-def _settings(args: argparse.Namespace, model: Model) -> dict[str, Any]:
-    """The value of each of _PARAMETERS that the pipeline takes: the user's, or else its own."""
-    if "prompt" in model.parameters and args.prompt is None:
-        raise CommandError(f"{model.name} needs a prompt: add --prompt TEXT")
-    settings = {}
-    for option, parameter in _PARAMETERS.items():
-        value = getattr(args, option)
-        if parameter in model.parameters:
-            settings[option] = model.parameters[parameter].default if value is None else value
-        elif value is not None:
-            say(f"{model.name} takes no --{option.replace('_', '-')}, so it is ignored")
-    return {option: value for option, value in settings.items() if value is not None}
-
-
-def _arguments(args: argparse.Namespace, model: Model, settings: dict[str, Any], seeds: list[int]) -> dict[str, Any]:
+def _arguments(args: argparse.Namespace, model: Model, seeds: list[int]) -> dict[str, Any]:
+    """What the pipeline is called with, beside its settings."""
     import torch
 
+    if args.seed and "generator" not in model.parameters:
+        raise CommandError(f"{model.name} takes no --seed")
     # Noise is drawn on the CPU, so a seed means the same picture on every plugin and at every place in a grid.
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
     offered = {
-        **{_PARAMETERS[option]: value for option, value in settings.items()},
         **(args.size._asdict() if args.size else {}),
         **model.count_argument(len(seeds)),
         "generator": generators if len(seeds) > 1 else generators[0],
@@ -96,18 +77,31 @@ def _suit_engines(args: argparse.Namespace, model: Model) -> None:
     if args.dtype not in (None, own):
         raise CommandError(f"the engines in {model.name} are {own}; for {args.dtype}, run systolic compile again")
     args.dtype = own
+    if args.compile:
+        say(f"{model.name} holds engines, which are compiled already, so --compile is ignored")
 
 
-def _compile(pipe: Any, offloaded: bool) -> None:
-    """Offloading hooks cannot be traced, so under them only the parts that they leave alone are compiled."""
+def _compile(pipe: Any, offloaded: bool) -> bool:
+    """Gives whether anything could be compiled. Offloading hooks cannot be traced, so only what they leave alone is."""
     options = {"backend": DEVICE, "dynamic": False}
+    compiled = False
     for denoiser in filter(None, (getattr(pipe, name, None) for name in ("transformer", "unet"))):
         if not offloaded:
             denoiser.compile(**options)
         elif getattr(denoiser, "_repeated_blocks", None):
             denoiser.compile_repeated_blocks(**options)
+        else:
+            continue
+        compiled = True
     if decoder := getattr(getattr(pipe, "vae", None), "decoder", None):
         decoder.compile(**options)
+    return compiled or bool(decoder)
+
+
+def _side_step(pipe: Any) -> int:
+    """What the pipeline rounds each side to, which its configuration does not always show."""
+    processor = getattr(pipe, "image_processor", None)
+    return int(getattr(processor, "config", {}).get("vae_scale_factor", 1))
 
 
 def _paint(pipe: Any, arguments: dict[str, Any], dtype: str, silent: bool) -> Any:
@@ -153,25 +147,31 @@ def run(args: argparse.Namespace) -> int:
         model.replace_transformer(args.transformer)
     if args.lora:
         model.add_lora(args.lora)
-    settings = _settings(args, model)
-    arguments = _arguments(args, model, settings, seeds)
+    settings = prompts.settings(args, model)
+    arguments = _arguments(args, model, seeds)
     if args.chips > 1:
         model.shard(args.chips)
         if not args.as_rank:
-            return sharding.start_ranks(args.chips, args.argv, seeds[0])
+            return sharding.start_ranks(args.chips, args.argv, None if args.seed else seeds[0])
     follows = args.as_rank and os.environ["RANK"] != "0"
     device = open_device()
 
     pipe = model.load(dtype, args.variant, args.scheduler, "cpu" if args.offload else DEVICE)
     if args.offload:
+        parts.copy_mapped_weights(pipe)
         pipe.enable_model_cpu_offload(device=DEVICE)
     else:
         pipe.to(DEVICE)
-    if args.compile and not model.engines:
-        _compile(pipe, args.offload)
+    if args.compile and not model.engines and not _compile(pipe, args.offload):
+        say(f"no part of {model.name} can be compiled{' with --offload' * args.offload}, so --compile is ignored")
+        args.compile = False
+    if args.size and "height" in arguments:
+        model.check_multiple(args.size, _side_step(pipe))
     loaded = time.perf_counter()
-    images = _paint(pipe, arguments, args.dtype, follows)
+    images = _paint(pipe, arguments | prompts.arguments(pipe, model, settings), args.dtype, follows)
     painted = time.perf_counter()
+    if args.size not in (None, images[0].size):
+        raise CommandError(f"{args.size} is impossible for {model.name}: it made {values.Size(*images[0].size)}")
     if follows:
         return 0
 
@@ -180,7 +180,7 @@ def run(args: argparse.Namespace) -> int:
         "model": args.model,
         **{name: getattr(args, name) for name in ("variant", "transformer", "lora") if getattr(args, name)},
         "size": values.Size(*images[0].size),
-        "seed": ",".join(map(str, seeds)),
+        **({"seed": ",".join(map(str, seeds))} if "generator" in arguments else {}),
         "dtype": args.dtype,
         "scheduler": type(pipe.scheduler).__name__,
         "offload": "yes" if args.offload else "no",

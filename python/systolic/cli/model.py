@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from systolic.cli import engines, sharding
+from systolic.cli import engines, parts, sharding
 from systolic.cli.files import GgufFile, LoraFile
 from systolic.cli.messages import CommandError, describe
 from systolic.cli.source import INDEX, Source
@@ -84,11 +84,16 @@ class Model:
         if transformer.get("in_channels") == 4 * vae.get("latent_channels", 0):
             patch = 2  # FLUX's pipelines pack the latents themselves.
         step = 8 if "unet" in self.parts else 2 ** (len(widths) - 1) * (patch if isinstance(patch, int) else 1)
-        if any(side % step for side in size):
-            nearest = Size(*(max(1, round(side / step)) * step for side in size))
-            raise CommandError(f"{impossible}: each side must be a multiple of {step}, as in {nearest}")
+        self.check_multiple(size, step)
         if (patches := transformer.get("pos_embed_max_size")) and max(size) > patches * step:
             raise CommandError(f"{impossible}: a side is at most {patches * step}")
+
+    def check_multiple(self, size: Size, step: int) -> None:
+        if any(side % step for side in size):
+            nearest = Size(*(max(1, round(side / step)) * step for side in size))
+            raise CommandError(
+                f"{size} is impossible for {self.name}: each side must be a multiple of {step}, as in {nearest}"
+            )
 
     def check_decoding(self, size: Size, count: int, itemsize: int) -> None:
         width = (self.config("vae").get("block_out_channels") or [1])[0]
@@ -159,26 +164,30 @@ class Model:
         return pipe
 
     def _load_weights(self, dtype: object, variant: str | None, device: str) -> Any:
-        import diffusers
-
         replaced = ["transformer"] if self._transformer else []
         folder = self._source.fetch(variant, replaced)
-        self._check_weights(folder, replaced)
-        given = {}
-        if self._transformer:
-            kind = getattr(diffusers, self.parts["transformer"][1])
-            given["transformer"] = self._transformer.load(kind, folder, dtype, device)
         try:
-            if self._sharded:
-                given = sharding.load(folder, self.parts, dtype=dtype, variant=variant)
-            return self.pipeline.from_pretrained(
-                str(folder), dtype=dtype, variant=variant, trust_remote_code=False, **given
-            )
+            wanted = inspect.signature(self.pipeline.__init__).parameters.keys() - replaced
+            models = {part: each for part, each in self.parts.items() if part in wanted and parts.has_weights(each)}
+            self._check_weights(folder, list(models), variant)
+            given = {}
+            if self._transformer:
+                kind = parts.class_of(self.parts["transformer"])
+                given["transformer"] = self._transformer.load(kind, folder, dtype, device)
+            shards = sharding.options(folder, self.parts) if self._sharded else {}
+            for part, entry in models.items():
+                given[part] = parts.load_model(folder, part, entry, variant, dtype=dtype, **shards.get(part, {}))
+            pipe = self.pipeline.from_pretrained(str(folder), dtype=dtype, trust_remote_code=False, **given)
+        except CommandError:
+            raise
         except Exception as error:
             raise CommandError(f"cannot load {self.name}: {describe(error)}") from error
+        parts.check_tokenizers(pipe, folder)
+        return pipe
 
-    def _check_weights(self, folder: Path, replaced: list[str]) -> None:
-        for part in self.parts:
-            files = {path.name: path.suffix for path in (folder / part).glob("*")}
-            if part not in replaced and "config.json" in files and not {".safetensors", ".bin"} & set(files.values()):
+    def _check_weights(self, folder: Path, models: list[str], variant: str | None) -> None:
+        for part in models:
+            if not parts.weight_files(folder, part):
                 raise CommandError(f"{self.name} has no weights for its {part}")
+        if variant is not None and not any(parts.weight_files(folder, part, variant) for part in models):
+            raise CommandError(f"{self.name} has no weights of the variant {variant!r}")

@@ -6,12 +6,12 @@ import contextlib
 import errno
 import math
 import os
-import secrets
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from systolic.cli.drafts import draft_in
 from systolic.cli.messages import CommandError
 
 if TYPE_CHECKING:
@@ -19,20 +19,18 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def _draft_of(output: Path) -> Iterator[tuple[Path, Path]]:
-    """The file that `output` stands for, and a new empty one beside it that does not outlast the block."""
+def _draft_of(output: Path) -> Iterator[Path]:
+    """Where to write a file that takes the place and the permissions of the one that `output` stands for."""
     try:
         target = Path(os.path.realpath(output))
         if target.exists() and not target.is_file():
             raise OSError(errno.EINVAL, "It is not a regular file")
         if target.exists() and not os.access(target, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        draft = target.with_name(f".systolic-{secrets.token_hex(8)}")
-        draft.touch(exist_ok=False)
-        try:
-            yield target, draft
-        finally:
-            draft.unlink(missing_ok=True)
+        with draft_in(target.parent) as draft:
+            yield draft / target.name
+            if target.exists() and (draft / target.name).exists():
+                shutil.copymode(target, draft / target.name)
     except OSError as error:
         raise CommandError(f"cannot write {output}: {error.strerror or error}") from error
 
@@ -64,11 +62,5 @@ def write(output: Path, image: Image, settings: Mapping[str, object]) -> None:
     chunks = PngInfo()
     for key, value in settings.items():
         chunks.add_text(key, str(value).encode(errors="replace").decode())  # A folder's name may be any bytes.
-    with _draft_of(output) as (target, draft):
-        with draft.open("wb") as file:
-            image.save(file, "PNG", pnginfo=chunks)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+    with _draft_of(output) as draft, draft.open("wb") as file:
+        image.save(file, "PNG", pnginfo=chunks)

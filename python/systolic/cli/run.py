@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--chips", type=values.chips, metavar="N", help="start one process for each of N chips")
     add("--xla", action="store_true", help="let the script import torch_xla")
-    add("script", type=Path, metavar="SCRIPT")
-    add("arguments", nargs=argparse.REMAINDER, metavar="...", help="passed on to the script")
+    # As two arguments, they would lose a -- that follows the script's name.
+    add("command", nargs=argparse.PARSER, metavar="SCRIPT", help="and the arguments to pass on to it")
 
 
 def _offer_torch_xla() -> None:
@@ -26,12 +26,13 @@ def _offer_torch_xla() -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if not args.script.exists():
-        raise CommandError(f"there is no script {args.script}")
+    command = args.command[1:] if args.command[0] == "--" else args.command
+    if not Path(command[0]).exists():
+        raise CommandError(f"there is no script {command[0]}")
     if args.xla:
         _offer_torch_xla()
     if not args.chips:
-        os.execv(sys.executable, [sys.executable, "--", args.script, *args.arguments])
+        os.execv(sys.executable, [sys.executable, "--", *command])
     from systolic.launch import run_ranks
 
-    return run_ranks(args.chips, [sys.executable, "-u", "--", str(args.script), *args.arguments])
+    return run_ranks(args.chips, [sys.executable, "-u", "--", *command])

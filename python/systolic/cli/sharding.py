@@ -19,11 +19,12 @@ def obstacle(name: str, kind: Any, config: Mapping[str, Any], chips: int) -> str
     return None
 
 
-def start_ranks(chips: int, argv: Sequence[str], seed: int) -> int:
-    """A seed in `argv` wins over this one."""
+def start_ranks(chips: int, argv: Sequence[str], seed: int | None) -> int:
+    """`seed` is the one that was drawn for all of them, if `argv` has none."""
     from systolic.launch import run_ranks
 
-    return run_ranks(chips, [sys.executable, "-m", "systolic", argv[0], AS_RANK, f"--seed={seed}", *argv[1:]])
+    added = [AS_RANK] if seed is None else [AS_RANK, f"--seed={seed}"]
+    return run_ranks(chips, [sys.executable, "-m", "systolic", argv[0], *added, *argv[1:]])
 
 
 def divides(config: Any, chips: int) -> bool:
@@ -32,8 +33,8 @@ def divides(config: Any, chips: int) -> bool:
     return bool(text.base_model_tp_plan) and getattr(text, "num_key_value_heads", 1) % chips == 0
 
 
-def load(folder: Path, parts: dict[str, list[str]], **options: Any) -> dict[str, Any]:
-    """This rank's shards of the transformer, and of each text encoder that has a plan for this many ranks."""
+def options(folder: Path, entries: dict[str, list[str]]) -> dict[str, dict[str, Any]]:
+    """What loads this rank's shard of the transformer, and of each text encoder that has a plan for this many ranks."""
     import diffusers
     import torch.distributed as dist
     import transformers
@@ -41,16 +42,10 @@ def load(folder: Path, parts: dict[str, list[str]], **options: Any) -> dict[str,
 
     dist.init_process_group("tpu_dist")
     mesh = DeviceMesh(DEVICE, list(range(dist.get_world_size())))
-    sharded = {}
-    for part, (library, name) in parts.items():
-        if part == "transformer":
-            kind, how = getattr(diffusers, name), {"parallel_config": diffusers.TensorParallelConfig(mesh=mesh)}
-        elif library == "transformers" and part.startswith("text_encoder"):
-            kind = getattr(transformers, name)
-            how = {"distributed_config": transformers.DistributedConfig(tp_plan="auto"), "device_mesh": mesh}
-            if not divides(kind.config_class.from_pretrained(folder / part), mesh.size()):
-                continue
-        else:
+    sharded = {"transformer": {"parallel_config": diffusers.TensorParallelConfig(mesh=mesh)}}
+    for part, (library, name) in entries.items():
+        if library != "transformers" or not part.startswith("text_encoder"):
             continue
-        sharded[part] = kind.from_pretrained(folder / part, **how, **options)
+        if divides(getattr(transformers, name).config_class.from_pretrained(folder / part), mesh.size()):
+            sharded[part] = {"distributed_config": transformers.DistributedConfig(tp_plan="auto"), "device_mesh": mesh}
     return sharded

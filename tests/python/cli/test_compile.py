@@ -50,8 +50,10 @@ class TestFlux:
         systolic("generate", compiled, *DRAW, "--offload").assert_refused("holds engines", "--offload")
         systolic("compile", compiled, "-o", "again").assert_refused("holds engines already")
 
-    def test_an_engine_that_is_missing_or_cut_short_is_named(self, systolic, compiled):
+    def test_an_engine_that_is_damaged_cut_short_or_missing_is_named(self, systolic, compiled):
         folder = Path(shutil.copytree(compiled, "copy"))
+        (folder / "vae.engine").write_bytes((compiled / "vae.engine").read_bytes()[:-9] + b"\xff" * 9)
+        systolic("generate", folder, *DRAW).assert_refused("vae.engine", "checksum")
         (folder / "vae.engine").write_bytes((compiled / "vae.engine").read_bytes()[:-9])
         systolic("generate", folder, *DRAW).assert_refused("vae.engine")
         (folder / "vae.engine").unlink()
@@ -120,10 +122,10 @@ def test_a_lora_is_merged_and_a_folder_is_written_again(systolic, compiled, mode
     folder = Path(shutil.copytree(compiled, "engines"))
     (folder / "prompt.engine").touch()
     (folder / "mine.txt").touch()
-    layer = "transformer.transformer_blocks.0.attn.to_v"
-    save_file(
-        {f"{layer}.lora_A.weight": torch.randn(2, 32), f"{layer}.lora_B.weight": torch.randn(32, 2)}, "ink.safetensors"
-    )
+    layers = ["transformer.transformer_blocks.0.attn.to_v", "text_encoder.encoder.layers.0.self_attn.v_proj"]
+    shapes = {"A": (2, 32), "B": (32, 2)}
+    weights = {f"{layer}.lora_{side}.weight": torch.randn(shapes[side]) for layer in layers for side in shapes}
+    save_file(weights, "ink.safetensors")
     assert systolic("compile", models / "flux", "-o", folder, "--dtype", "f32", "--lora", "ink.safetensors").status == 0
     assert (folder / "mine.txt").exists()
     assert not (folder / "prompt.engine").exists()

@@ -75,6 +75,33 @@ def _make(workload: str, file: Path) -> dict[str, str]:
     }
 
 
+def _load(workload: str, file: Path) -> dict[str, str]:
+    """The least processor time of five tries, with the file in the page cache. Each gets new memory to read into."""
+    import torch
+
+    import systolic
+
+    def least(work: Callable[[], object]) -> str:
+        times = []
+        for _ in range(5):
+            start, result = time.process_time(), work()
+            times.append(time.process_time() - start)
+            del result
+        return f"{min(times) * 1e3:.0f} ms"
+
+    torch.get_device_module("tpu").synchronize()
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak_memory()
+    systolic.load(file)
+    added = (peak_memory() - before) * 2**30
+    return {
+        "Reading the file, `Path.read_bytes`": least(file.read_bytes),
+        "`systolic.load`, `verify=False`": least(lambda: systolic.load(file, verify=False)),
+        "`systolic.load`": least(lambda: systolic.load(file)),
+        "Peak memory added by loading": f"{added / 2**20:.0f} MiB ({added / file.stat().st_size:.2f} of the file)",
+    }
+
+
 def _use(workload: str, file: Path) -> dict[str, str]:
     import torch
 
@@ -82,7 +109,7 @@ def _use(workload: str, file: Path) -> dict[str, str]:
     from bench.workloads import WORKLOADS
 
     torch.set_grad_enabled(False)
-    engine, loading = _timed(lambda: systolic.load(file))
+    engine = systolic.load(file)
     model, inputs = WORKLOADS[workload](torch.bfloat16)
     inputs = _on_device(inputs)
     model.to("tpu").compile(backend="tpu", fullgraph=True, dynamic=False)
@@ -99,7 +126,6 @@ def _use(workload: str, file: Path) -> dict[str, str]:
     inputs |= {"encoder_hidden_states": inputs["encoder_hidden_states"][:, 1:], "txt_ids": inputs["txt_ids"][1:]}
     new_shape = step(engine) - step(engine)
     return {
-        "`systolic.load`": f"{loading * 1e3:.0f} ms",
         "First step": f"{first:.2f} s",
         "A new shape, less its step": f"{new_shape:.2f} s",
         "Step": f"{ours * 1e3:.1f} ms",
@@ -109,10 +135,10 @@ def _use(workload: str, file: Path) -> dict[str, str]:
 
 
 def measure(workload: str) -> dict[str, str]:
-    """The file is made in one new process, and used in another."""
+    """The file is made in one new process, and loaded and used in others."""
     figures: dict[str, str] = {}
     with tempfile.TemporaryDirectory() as folder:
-        for part in (_make, _use):
+        for part in (_make, _load, _use):
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 figures |= pool.submit(part, workload, Path(folder) / "model.engine").result()
     return figures

@@ -31,10 +31,11 @@ int systolic_client_chips(const systolic_client *client);
 // A model from an engine file; docs/engine-c.md has an example. It runs on the client's first chip.
 typedef struct systolic_engine systolic_engine;
 
-// Checks the graph's checksum, and reads no weight. With a NULL client the engine can only be listed and verified.
+// Reads the whole file and checks its checksums. What happens to the file afterwards does not reach the engine. With a
+// NULL client no weight is read, and the engine can only be listed and verified.
 systolic_error *systolic_engine_load(systolic_client *client, const char *path, systolic_engine **out);
 void systolic_engine_release(systolic_engine *engine);
-systolic_error *systolic_engine_verify(systolic_engine *engine);     // reads every weight, for its checksum
+systolic_error *systolic_engine_verify(systolic_engine *engine);     // checks the weights, unless loading did
 const char *systolic_engine_metadata(const systolic_engine *engine); // JSON, borrowed from the engine
 
 // The numbers are those of the file format.

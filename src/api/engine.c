@@ -24,7 +24,7 @@ systolic_error *systolic_engine_load(systolic_client *client, const char *path, 
   *engine = (systolic_engine){.context = client ? client->context : NULL,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .precisions = {SY_PRECISION_HIGHEST, SY_PRECISION_DEFAULT}};
-  sy_error *error = sy_engine_load(engine->context, path, &engine->core);
+  sy_error *error = sy_engine_load(engine->context, path, client != NULL, &engine->core);
   if (error) {
     free(engine);
     return (systolic_error *)error;

@@ -5,6 +5,7 @@
 #include "aten/cell.h"
 #include "aten/dense.h"
 #include "aten/lowering.h"
+#include "engine/private.h"
 #include "engine/state.h"
 
 sy_lender *sy_lender_create(void (*release)(void *owner), void *owner) {
@@ -93,6 +94,30 @@ static sy_error *adopt(const sy_engine *engine, int index, const sy_weight_sourc
   return out->lender ? NULL : sy_out_of_memory();
 }
 
+// Gives each holding whose source is transient a copy of its elements.
+static sy_error *copy_transient(const sy_engine *engine, int count, const int *indices, const sy_weight_source *sources,
+                                sy_holding *holdings) {
+  const sy_weight *weights = engine->graph.info.weights;
+  int64_t bytes = 0;
+  for (int i = 0; i < count; i++) {
+    if (sources[i].transient && holdings[i].elements) bytes += sy_private_bytes(&weights[indices ? indices[i] : i]);
+  }
+  sy_private_memory memory;
+  sy_error *error = sy_private_create(bytes, &memory);
+  for (int i = 0; i < count && !error; i++) {
+    const sy_holding original = holdings[i];
+    if (!sources[i].transient || !original.elements) continue;
+    const sy_weight *weight = &weights[indices ? indices[i] : i];
+    char *copy = NULL;
+    holdings[i].lender = NULL;
+    error = sy_private_take(&memory, weight, &holdings[i], &copy);
+    if (!error) memcpy(copy, original.elements, (size_t)sy_type_bytes(&weight->type));
+    sy_lender_release(original.lender);
+  }
+  sy_lender_release(memory.mapping);
+  return error;
+}
+
 // Without `indices` the weights are in order.
 sy_error *sy_engine_refit(sy_engine *engine, int count, const int *indices, const sy_weight_source *weights) {
   sy_holding *holdings = new_holdings(count);
@@ -101,6 +126,7 @@ sy_error *sy_engine_refit(sy_engine *engine, int count, const int *indices, cons
   for (; taken < count && !error; taken++)
     error = adopt(engine, indices ? indices[taken] : taken, &weights[taken], &holdings[taken]);
   decline(count - taken, weights + taken);
+  if (!error) error = copy_transient(engine, count, indices, weights, holdings);
   pthread_mutex_lock(&engine->lock);
   for (int i = 0; i < count && !error; i++) {
     sy_holding *place = &engine->weights[indices ? indices[i] : i], old = *place;

@@ -60,22 +60,25 @@ const char *sy_engine_op_letters(const char *name);
 const char *sy_engine_op_at(int index); // NULL past the last; the in-place forms of these are not listed
 
 // Where a weight's elements are: in `tensor` if that has a cell, or else dense and row-major at `elements`. Neither is
-// copied where that can be avoided. The engine never sees later writes to a tensor, and `elements` must not change.
-// `release`, if not NULL, is called once when `elements` is no longer needed, on any thread, and also if the call that
-// was given it fails.
+// copied where that can be avoided. The engine never sees later writes to a tensor. `elements` must not change, unless
+// they are `transient`: then they are copied before the call returns. `release`, if not NULL, is called once when
+// `elements` is no longer needed, on any thread, and also if the call that was given it fails.
 typedef struct sy_weight_source {
   sy_tensor tensor; // for `elements` too it gives the dtype, the rank and the sizes
   const void *elements;
   void (*release)(void *owner);
   void *owner;
+  bool transient;
 } sy_weight_source;
 
 // `graph` is copied. It may have ops that cannot run, for sy_engine_check to report. The context outlives the engine.
 sy_error *sy_engine_create(sy_context *context, const void *graph, size_t bytes, int nweights,
                            const sy_weight_source *weights, sy_engine **out);
-// Checks the graph's checksum and reads no weight. With a NULL context the engine can be described, verified and saved.
-sy_error *sy_engine_load(sy_context *context, const char *path, sy_engine **out);
-sy_error *sy_engine_verify(sy_engine *engine); // the checksums of the weights that are still the file's
+// Reads the weights into memory of the engine's own, and has no more use for the file. The graph's checksum is always
+// checked, and with `verify` theirs. With a NULL context they stay in the file, and the engine can only be described,
+// verified and saved.
+sy_error *sy_engine_load(sy_context *context, const char *path, bool verify, sy_engine **out);
+sy_error *sy_engine_verify(sy_engine *engine); // the checksums that loading left unchecked
 sy_error *sy_engine_save(sy_engine *engine, const char *path, const char *metadata); // NULL keeps the engine's own
 // Replaces the weights at these indices, all or none. Nothing is compiled again.
 sy_error *sy_engine_refit(sy_engine *engine, int count, const int *indices, const sy_weight_source *weights);

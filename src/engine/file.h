@@ -21,7 +21,7 @@ uint32_t sy_head_checksum(const void *head, size_t bytes);
 static inline int64_t sy_next_weight(int64_t end) { return sy_round_up(end, 256); } // where it starts
 
 // Calls `take`, unless that is NULL, with each piece of a weight in turn, and gives the checksum of them all. It fails
-// if the weight is the file's, and the file has another checksum for it.
+// if the weight is unverified, and its file had another checksum for it.
 sy_error *sy_weight_stream(const sy_engine *engine, int index, const sy_holding *holding,
                            sy_error *(*take)(void *user, const void *piece, size_t bytes), void *user,
                            uint32_t *checksum);

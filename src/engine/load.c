@@ -3,20 +3,21 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "engine/checksum.h"
 #include "engine/file.h"
+#include "engine/private.h"
 #include "runtime/files.h"
+#include "runtime/wait.h"
 
 uint32_t sy_head_checksum(const void *head, size_t bytes) {
   size_t start = offsetof(sy_file_header, file_bytes);
   return sy_checksum(0, (const char *)head + start, bytes - start);
 }
 
-// Unlike the mapping, this gives an error if the file has shrunk, and leaves no pages in the process.
+// The file is never mapped, so nothing that happens to it later can reach the engine.
 static sy_error *read_at(int file, int64_t offset, char *to, size_t bytes) {
   while (bytes) {
     ssize_t count = pread(file, to, bytes, offset);
@@ -53,31 +54,43 @@ static sy_error *read_header(int file, sy_file_header *header) {
   return NULL;
 }
 
-typedef struct mapping {
-  void *start;
-  size_t bytes;
-} mapping;
+static sy_error *poll_interrupt(void) { return sy_is_interrupted() ? sy_errorf(SY_CANCELLED, "interrupted") : NULL; }
 
-static void unmap(void *owner) {
-  mapping *m = owner;
-  if (m->start != MAP_FAILED) munmap(m->start, m->bytes);
-  free(m);
+static sy_error *compare_checksum(const sy_weight *weight, const sy_holding *holding, uint32_t found) {
+  if (found == holding->checksum) return NULL;
+  return sy_errorf(SY_INVALID, "the engine's file is damaged: weight '%s' does not match its checksum",
+                   weight->names[0]);
 }
 
-static sy_error *map_weights(sy_engine *engine, size_t bytes) {
-  mapping *m = malloc(sizeof *m);
-  if (!m) return sy_out_of_memory();
-  char *start = mmap(NULL, bytes, PROT_READ, MAP_SHARED, engine->file, 0);
-  sy_error *error = start == MAP_FAILED ? sy_file_error("map", "the file") : NULL;
-  *m = (mapping){start, bytes};
-  sy_lender *lender = sy_lender_create(unmap, m);
-  if (!lender) return error ? error : sy_out_of_memory();
-  for (int i = 0; i < engine->graph.info.nweights && !error; i++) {
-    lender->users++;
-    engine->weights[i].lender = lender;
-    engine->weights[i].elements = start + engine->weights[i].offset;
+// Each piece is summed while it is still in the processor's cache.
+static sy_error *read_weight(sy_engine *engine, int index, bool verify, sy_private_memory *memory) {
+  enum { PIECE = 256 << 10 };
+  const sy_weight *weight = &engine->graph.info.weights[index];
+  sy_holding *holding = &engine->weights[index];
+  char *to = NULL;
+  SY_TRY(sy_private_take(memory, weight, holding, &to));
+  uint32_t checksum = 0;
+  for (int64_t start = 0, total = sy_type_bytes(&weight->type); start < total; start += PIECE) {
+    size_t bytes = (size_t)sy_min64(PIECE, total - start);
+    SY_TRY(poll_interrupt());
+    SY_TRY(read_at(engine->file, holding->offset + start, to + start, bytes));
+    if (verify) checksum = sy_checksum(checksum, to + start, bytes);
   }
-  sy_lender_release(lender);
+  holding->offset = 0;
+  holding->unverified = !verify;
+  return verify ? compare_checksum(weight, holding, checksum) : NULL;
+}
+
+static sy_error *read_weights(sy_engine *engine, bool verify) {
+  const sy_engine_info *info = &engine->graph.info;
+  int64_t bytes = 0;
+  for (int i = 0; i < info->nweights; i++) bytes += sy_private_bytes(&info->weights[i]);
+  sy_private_memory memory;
+  sy_error *error = sy_private_create(bytes, &memory);
+  for (int i = 0; i < info->nweights && !error; i++) error = read_weight(engine, i, verify, &memory);
+  sy_lender_release(memory.mapping);
+  close(engine->file);
+  engine->file = -1;
   return error;
 }
 
@@ -89,12 +102,13 @@ static sy_error *find_weights(sy_engine *engine, const sy_file_header *header, c
   for (int i = 0; i < info->nweights; i++) {
     sy_holding *holding = &engine->weights[i];
     memcpy(&holding->checksum, checksums + (size_t)i * sizeof(uint32_t), sizeof(uint32_t));
+    holding->unverified = true;
     holding->offset = sy_next_weight(end);
     end = holding->offset + sy_type_bytes(&info->weights[i].type);
   }
   if ((uint64_t)end != header->file_bytes)
     return sy_errorf(SY_INVALID, "the file is damaged: its weights do not end where it does");
-  return engine->context ? map_weights(engine, (size_t)end) : NULL;
+  return NULL;
 }
 
 // Leaves in *out what the caller must destroy. That has taken the file.
@@ -118,12 +132,14 @@ static sy_error *load(sy_context *context, int file, sy_engine **out) {
   return error;
 }
 
-sy_error *sy_engine_load(sy_context *context, const char *path, sy_engine **out) {
+sy_error *sy_engine_load(sy_context *context, const char *path, bool verify, sy_engine **out) {
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); // opening a pipe would wait
   if (file < 0) return sy_file_error("open", path);
   sy_engine *engine = NULL;
   sy_error *error = load(context, file, &engine);
   if (!engine) close(file);
+  if (engine && !error && context) error = read_weights(engine, verify);
+  if (engine && !error && verify) error = sy_engine_verify(engine);
   if (error) sy_engine_destroy(engine);
   if (!error) *out = engine;
   return sy_error_context(error, "cannot load %s", path);
@@ -144,22 +160,21 @@ sy_error *sy_weight_stream(const sy_engine *engine, int index, const sy_holding 
   // A piece from the device is in memory twice, and should be a small part of the model.
   enum { MIB = 1 << 20 };
   int64_t total = sy_type_bytes(&weight->type), most = MIB;
-  if (holding->cell && !holding->offset) most *= sy_min64(sy_max64(engine->graph.info.weight_bytes / MIB / 64, 1), 64);
-  bool at_hand = holding->elements && !holding->offset;
+  if (holding->cell) most *= sy_min64(sy_max64(engine->graph.info.weight_bytes / MIB / 64, 1), 64);
+  bool at_hand = holding->elements != NULL;
   char *room = at_hand ? NULL : malloc((size_t)sy_min64(total, most) + 1);
   sy_error *error = at_hand || room ? NULL : sy_out_of_memory();
   *checksum = 0;
   for (int64_t start = 0; start < total && !error; start += most) {
     int64_t bytes = sy_min64(most, total - start);
     const char *piece = at_hand ? holding->elements + start : room;
-    if (!at_hand) error = fetch(engine, holding, weight->type.dtype, start, bytes, room);
+    error = poll_interrupt();
+    if (!error && !at_hand) error = fetch(engine, holding, weight->type.dtype, start, bytes, room);
     if (!error) *checksum = sy_checksum(*checksum, piece, (size_t)bytes);
     if (!error && take) error = take(user, piece, (size_t)bytes);
   }
   free(room);
-  if (error || !holding->offset || *checksum == holding->checksum) return error;
-  return sy_errorf(SY_INVALID, "the engine's file is damaged: weight '%s' does not match its checksum",
-                   weight->names[0]);
+  return error || !holding->unverified ? error : compare_checksum(weight, holding, *checksum);
 }
 
 sy_error *sy_engine_verify(sy_engine *engine) {
@@ -169,7 +184,7 @@ sy_error *sy_engine_verify(sy_engine *engine) {
   sy_error *error = NULL;
   for (int i = 0; i < count && !error; i++) {
     uint32_t checksum = 0;
-    if (weights[i].offset) error = sy_weight_stream(engine, i, &weights[i], NULL, NULL, &checksum);
+    if (weights[i].unverified) error = sy_weight_stream(engine, i, &weights[i], NULL, NULL, &checksum);
   }
   sy_holdings_release(weights, count);
   return error;

@@ -21,14 +21,15 @@ typedef struct sy_holding {
   sy_cell *cell;
   const char *elements; // NULL once it has a cell
   sy_lender *lender;    // of the elements
-  int64_t offset;       // in the engine's file, or 0 if it is not from there
-  uint32_t checksum;    // that the file has for it
+  int64_t offset;       // in the engine's file if it is only there, or else 0
+  bool unverified;      // it comes from a file, and has not been compared with `checksum`
+  uint32_t checksum;
 } sy_holding;
 
 struct sy_engine {
   sy_context *context;
   sy_graph graph;
-  int file; // -1 if it was not loaded
+  int file; // -1 unless it was loaded without a device, which leaves the weights there
 
   pthread_mutex_t lock; // of the rest. It is never held while waiting for the device
   sy_holding *weights;

@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/signals.h"
+
 bool sy_format_path(char path[SY_PATH_BYTES], const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
@@ -58,10 +60,15 @@ void sy_make_parents(char *path, mode_t mode) {
 
 static bool write_file(char *path, const char *text, size_t length) {
   sy_make_parents(path, 0777);
+  sy_signals_defer();
   FILE *file = fopen(path, "we");
-  if (!file) return false;
-  bool whole = fwrite(text, 1, length, file) == length;
-  return fclose(file) == 0 && whole;
+  bool whole = file && fwrite(text, 1, length, file) == length;
+  if (file && fclose(file) != 0) whole = false;
+  int reason = errno;
+  if (file && !whole) unlink(path);
+  sy_signals_resume();
+  errno = reason;
+  return whole;
 }
 
 sy_error *sy_dump_program(const char *label, const char *text, size_t length) {

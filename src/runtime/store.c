@@ -16,6 +16,7 @@
 #include "base/util.h"
 #include "runtime/files.h"
 #include "runtime/ledger.h"
+#include "runtime/signals.h"
 
 enum { FORMAT_VERSION = 1 };
 
@@ -161,7 +162,9 @@ sy_error *sy_store_write(const sy_store *store, sy_bytes key, sy_bytes value) {
   sy_error *error = sy_ledger_lock(folder, store->patience_ms, &ledger);
   if (!error) {
     error = sy_ledger_reserve(folder, ledger, bytes, store->limit);
+    sy_signals_defer();
     if (!error) error = write_entry(folder, key, value);
+    sy_signals_resume();
     sy_ledger_unlock(ledger);
   }
   close(folder);

@@ -42,11 +42,10 @@ std::vector<sy_type> input_types(const sy_engine *engine, const Tensors &inputs)
   return types;
 }
 
-// The same memory, which is copied if its owner ever writes to it. Memory that PyTorch did not allocate, or that NumPy
-// has seen, can only be shared.
-c10::Storage copy_on_write(const c10::Storage &storage) {
-  auto clone = storage.resizable() ? c10::impl::cow::lazy_clone_storage(*storage.unsafeGetStorageImpl()) : nullptr;
-  return clone ? c10::Storage(std::move(clone)) : storage;
+// The same memory, which is copied if its owner ever writes to it. Null for memory that PyTorch did not allocate, or
+// that NumPy has seen, since that can change without PyTorch's knowing.
+c10::intrusive_ptr<c10::StorageImpl> copy_on_write(const c10::Storage &storage) {
+  return storage.resizable() ? c10::impl::cow::lazy_clone_storage(*storage.unsafeGetStorageImpl()) : nullptr;
 }
 
 // Freeing a storage that Python has seen takes the GIL, which the plugin's thread must not wait for. So it is left to
@@ -84,9 +83,10 @@ std::vector<sy_weight_source> weight_sources(const Tensors &weights) {
     sources[i].tensor.sizes = weight.sizes().data();
     sources[i].tensor.rank = static_cast<int>(weight.dim());
     sources[i].tensor.dtype = to_dtype(weight.scalar_type());
-    owners[i] = std::make_unique<c10::Storage>(copy_on_write(weight.storage()));
+    if (auto clone = copy_on_write(weight.storage())) owners[i] = std::make_unique<c10::Storage>(std::move(clone));
     sources[i].elements = weight.const_data_ptr();
-    sources[i].release = release_storage;
+    sources[i].transient = !owners[i];
+    sources[i].release = owners[i] ? release_storage : nullptr;
   }
   for (size_t i = 0; i < weights.size(); i++) sources[i].owner = owners[i].release();
   return sources;
@@ -115,8 +115,8 @@ class Engine {
                                   &engine_));
   }
 
-  Engine(const std::string &path, bool runs) {
-    check_values(sy_engine_load(runs ? session().context : nullptr, path.c_str(), &engine_));
+  Engine(const std::string &path, bool runs, bool verify) {
+    check_values(sy_engine_load(runs ? session().context : nullptr, path.c_str(), verify, &engine_));
   }
 
   Engine(const Engine &) = delete;
@@ -148,8 +148,6 @@ class Engine {
     facts["metadata"] = info->metadata;
     return facts;
   }
-
-  void verify() const { check_values(sy_engine_verify(engine_)); }
 
   void save(const std::string &path, const std::string &metadata) const {
     session(); // fails in a forked child
@@ -230,11 +228,11 @@ void bind_engines(py::module_ &module) {
       [](const std::string &graph, const Tensors &weights) { return std::make_unique<Engine>(graph, weights); },
       Unlocked());
   module.def(
-      "load_engine", [](const std::string &path, bool runs) { return std::make_unique<Engine>(path, runs); },
+      "load_engine",
+      [](const std::string &path, bool runs, bool verify) { return std::make_unique<Engine>(path, runs, verify); },
       Unlocked());
   py::class_<Engine>(module, "Engine")
       .def("info", &Engine::info)
-      .def("verify", &Engine::verify, Unlocked())
       .def("save", &Engine::save, Unlocked())
       .def("refit", &Engine::refit, Unlocked())
       .def("find_refused", &Engine::find_refused, Unlocked())

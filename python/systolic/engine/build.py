@@ -102,8 +102,13 @@ def _gather_weights(exported: ExportedProgram) -> tuple[dict[str, Weight], list[
     return {name: weight for name, weight in weights.items() if weight in read}, unused
 
 
-def _source(weight: Weight) -> Tensor:
+def _stand_in(weight: Weight) -> Tensor:
+    """It takes no memory. Only the last attempt gets the weights, since some of them must be copied."""
     _check_dtype(weight.names[0], weight.tensor)
+    return torch.empty(weight.tensor.shape, dtype=weight.tensor.dtype, device=DEVICE)
+
+
+def _source(weight: Weight) -> Tensor:
     tensor = plain(weight.tensor)
     return (tensor if tensor.device.type == DEVICE else tensor.cpu()).contiguous()
 
@@ -148,7 +153,7 @@ class _Attempt:
                 name = dotted(path if path and isinstance(path[0], str) else ("output", *path))
                 _check_dtype(name, fake)
                 graph.outputs.append((Port(name, fake.dtype, [sizes.describe(size) for size in fake.shape]), value))
-        self.core = _C.create_engine(graph.encode(interface.write()), [_source(weight) for weight in graph.weights])
+        self.core = _C.create_engine(graph.encode(interface.write()), [_stand_in(weight) for weight in graph.weights])
         self.refused: dict[Path, str] = {}
         self.core.find_refused([_like(fake) for fake in fakes.values()], self._hear)
 
@@ -191,6 +196,8 @@ def build(exported: ExportedProgram, config: Any, check_guards: bool) -> Engine:
         plan.refused |= attempt.refused
     if attempt.translator.obstacles:
         raise NotImplementedError(_explain(attempt.translator.obstacles))
+    sources = [_source(weight) for weight in attempt.translator.graph.weights]
+    attempt.core.refit(list(range(len(sources))), sources)
     return Engine(
         attempt.core, interface, {class_name(kind): kind for kind in _namedtuples(exported.call_spec.out_spec)}
     )

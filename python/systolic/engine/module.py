@@ -151,12 +151,9 @@ def _encode(path: str | os.PathLike[str]) -> bytes:
 def read(path: str | os.PathLike[str], *, runs: bool, verify: bool) -> _C.Engine:
     """Unless it `runs`, no plugin is opened."""
     Path(path).stat()  # for Python's own error where there is no file
-    core = _C.load_engine(_encode(path), runs)
-    if verify:
-        core.verify()
-    return core
+    return _C.load_engine(_encode(path), runs, verify)
 
 
-def load(path: str | os.PathLike[str], *, verify: bool = False) -> Engine:
-    """The engine in a file. Its weights are mapped and not read, unless `verify` asks for their checksums."""
+def load(path: str | os.PathLike[str], *, verify: bool = True) -> Engine:
+    """The engine in a file, with its own copy of the weights. Without `verify` their checksums are not compared."""
     return Engine(read(path, runs=True, verify=verify))

@@ -1,5 +1,4 @@
 // Engines in memory and in files, on both plugins.
-#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -10,7 +9,7 @@
 
 #include "aten/dense.h"
 #include "engine/checksum.h"
-#include "engine/file.h"
+#include "engine/graph.h"
 #include "support.h"
 
 static sample_weights first, second;
@@ -27,6 +26,19 @@ static void every_op_can_be_played(void) {
   }
   CHECK(sy_engine_op_letters("__ior__.Tensor") && !sy_engine_op_letters("cat_") && !sy_engine_op_letters(""));
   CHECK(sy_checksum(sy_checksum(0, "The quick brown fox jumps", 25), " over the lazy dog", 18) == 0x414fa339);
+}
+
+static void checksums_of_any_length_and_alignment_are_zlibs(void) {
+  unsigned char bytes[1200];
+  for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (unsigned char)(i * i / 7 + 1);
+  for (size_t start = 0; start < 17; start++) {
+    uint32_t rest = ~(uint32_t)start;
+    for (size_t end = start; end < sizeof bytes; end++) {
+      CHECK(sy_checksum((uint32_t)start, bytes + start, end - start) == ~rest);
+      rest ^= bytes[end];
+      for (int bit = 0; bit < 8; bit++) rest = rest >> 1 ^ (rest & 1 ? 0xedb88320U : 0);
+    }
+  }
 }
 
 static void each_shape_is_compiled_once(void) {
@@ -87,7 +99,7 @@ static void a_check_goes_on_past_refused_calls(void) {
               SY_INVALID, "output 'y' comes out as float32 [2, 3, 7]");
   CHECK(strcmp(notes, "5 frobnicate: engines have no such op\n") == 0);
   CHECK_OK(sy_engine_save(engine, "unknown", NULL));
-  CHECK_ERROR(sy_engine_load(context, "unknown", &loaded), SY_UNIMPLEMENTED, "cannot run: frobnicate");
+  CHECK_ERROR(sy_engine_load(context, "unknown", true, &loaded), SY_UNIMPLEMENTED, "cannot run: frobnicate");
   CHECK(unlink("unknown") == 0);
   sy_engine_destroy(engine);
 }
@@ -100,15 +112,15 @@ static void a_refit_is_all_or_nothing(void) {
   sy_engine *engine = create_sample(&first);
   CHECK(sample_agrees(engine, &first, 2, 2));
   sy_weight_source sources[] = {
-      {{.sizes = square.dims, .rank = 2, .dtype = SY_F32}, second.weight, count_release, &released},
-      {{.sizes = square.dims, .rank = 1, .dtype = SY_F16}, second.bias, count_release, &released}};
+      {{.sizes = square.dims, .rank = 2, .dtype = SY_F32}, second.weight, count_release, &released, false},
+      {{.sizes = square.dims, .rank = 1, .dtype = SY_F16}, second.bias, count_release, &released, true}};
   CHECK_ERROR(sy_engine_refit(engine, 2, (int[]){0, 1}, sources), SY_INVALID, "'bias' is given as float16 [32]");
   CHECK(released == 2 && sample_agrees(engine, &first, 2, 2));
   int64_t compiles = sy_counter_value(SY_COUNT_COMPILES);
   sources[1].tensor.dtype = SY_F32;
   CHECK_OK(sy_engine_refit(engine, 2, (int[]){0, 1}, sources));
   CHECK(sample_agrees(engine, &second, 2, 2) && sy_counter_value(SY_COUNT_COMPILES) == compiles);
-  CHECK(!on_host() || released == 3); // the bias is small enough to be copied
+  CHECK(!on_host() || released == 3); // the bias is copied
   sy_engine_destroy(engine);
   for (int tries = 0; released < 4 && tries < 60000; tries++) usleep(1000);
   CHECK(released == 4);
@@ -127,7 +139,7 @@ static void a_weight_on_the_device_is_a_snapshot(void) {
   sy_cell_release(weight.cell);
   CHECK(sample_agrees(engine, &first, 2, 2));
   CHECK_OK(sy_engine_save(engine, "snapshot", NULL));
-  if (CHECK_OK(sy_engine_load(context, "snapshot", &loaded))) CHECK(sample_agrees(loaded, &first, 2, 2));
+  if (CHECK_OK(sy_engine_load(context, "snapshot", true, &loaded))) CHECK(sample_agrees(loaded, &first, 2, 2));
   CHECK(unlink("snapshot") == 0);
   sy_engine_destroy(loaded);
   sy_engine_destroy(engine);
@@ -139,20 +151,20 @@ static void save_sample(const sample_weights *weights, const char *path) {
   sy_engine_destroy(engine);
 }
 
-static void a_mapped_file_can_be_saved_over(void) {
+static void a_loaded_file_can_be_saved_over(void) {
   save_sample(&first, "model");
   CHECK(chmod("model", 0640) == 0 && symlink("model", "link") == 0);
   sy_engine *old = NULL, *again = NULL;
-  if (!CHECK_OK(sy_engine_load(context, "model", &old))) return;
+  if (!CHECK_OK(sy_engine_load(context, "model", true, &old))) return;
   sy_memory before, after;
   sy_device_memory(device, &before);
   CHECK(sample_agrees(old, &first, 2, 5));
   sy_device_memory(device, &after);
-  CHECK((after.allocated == before.allocated) == on_host());
+  CHECK(after.allocated == before.allocated); // both plugins use the weights in place
   save_sample(&second, "model");
   CHECK(sample_agrees(old, &first, 2, 5));
   CHECK_OK(sy_engine_save(old, "link", "{\"other\": \"metadata\"}"));
-  if (CHECK_OK(sy_engine_load(context, "model", &again))) {
+  if (CHECK_OK(sy_engine_load(context, "model", true, &again))) {
     CHECK_OK(sy_engine_verify(again));
     CHECK(sample_agrees(again, &first, 2, 5) && strstr(sy_engine_describe(again)->metadata, "other"));
   }
@@ -186,7 +198,7 @@ static void a_failed_save_leaves_the_old_file(void) {
     int status = 0;
     CHECK(waitpid(child, &status, 0) == child && (killed ? WTERMSIG(status) == SIGKILL : status == 0));
   }
-  if (CHECK_OK(sy_engine_load(context, "model", &loaded))) CHECK(sample_agrees(loaded, &first, 1, 2));
+  if (CHECK_OK(sy_engine_load(context, "model", true, &loaded))) CHECK(sample_agrees(loaded, &first, 1, 2));
   CHECK(unlink("model") == 0);
   sy_engine_destroy(loaded);
   sy_engine_destroy(newer);
@@ -195,8 +207,7 @@ static void a_failed_save_leaves_the_old_file(void) {
 static sy_error *load_and_verify(const unsigned char *bytes, size_t size) {
   write_file("copy", bytes, size);
   sy_engine *engine = NULL;
-  sy_error *error = sy_engine_load(NULL, "copy", &engine);
-  if (!error) error = sy_engine_verify(engine);
+  sy_error *error = sy_engine_load(context, "copy", true, &engine);
   sy_engine_destroy(engine);
   CHECK(unlink("copy") == 0);
   return error;
@@ -227,45 +238,9 @@ static void damage_is_found(void) {
   CHECK_OK(load_and_verify(bytes, size));
 }
 
-// The file has 512 GiB, nearly all of it a hole. The graph takes the last row of its one weight.
-static void a_model_may_be_larger_than_memory(void) {
-  static words w;
-  const int64_t rows = INT64_C(1) << 32, row_bytes = sizeof first.bias;
-  w.count = sizeof(sy_file_header) / 8;
-  PUT(&w, 0, FLOAT32_TYPE, 0, 0, 1, 1, 0, FLOAT32_TYPE, 2, rows, WIDTH, 1);
-  put_text(&w, "select.int");
-  PUT(&w, 1, 0, 3, VALUE, 0, INTEGER, 0, INTEGER, -1, 1, 0, FLOAT32_TYPE, 1, -1, 0, WIDTH, 1);
-  sy_file_header header = {.version = 1, .graph_bytes = (size_t)w.count * 8 - sizeof header, .nweights = 1};
-  memcpy(header.magic, SY_ENGINE_MAGIC, sizeof header.magic);
-  size_t head_bytes = sy_head_bytes(&header);
-  header.file_bytes = (uint64_t)(sy_next_weight((int64_t)head_bytes) + rows * row_bytes);
-  header.checksum = sy_head_checksum(memcpy(w.v, &header, sizeof header), head_bytes);
-  write_file("huge", memcpy(w.v, &header, sizeof header), head_bytes);
-  int file = open("huge", O_WRONLY | O_CLOEXEC);
-  if (!CHECK(file >= 0)) return;
-  CHECK(pwrite(file, first.bias, sizeof first.bias, (int64_t)header.file_bytes - row_bytes) == row_bytes);
-  close(file);
-
-  sy_engine *engine = NULL;
-  sy_shape *shape = NULL;
-  sy_cell *cell = NULL;
-  if (CHECK_OK(sy_engine_load(context, "huge", &engine)) &&
-      CHECK_OK(sy_engine_specialise(engine, NULL, exact, &shape)) && CHECK_OK(sy_shape_run(shape, NULL, 0, 0, &cell))) {
-    float row[WIDTH] = {0};
-    int64_t stride = 1;
-    sy_tensor output = sy_dense_tensor(cell, sy_shape_outputs(shape), &stride);
-    CHECK_OK(sy_aten_download(context, &output, row));
-    for (int i = 0; i < WIDTH; i++) CHECK(row[i] == first.bias[i]);
-  }
-  sy_cell_release(cell);
-  sy_shape_release(shape);
-  sy_engine_destroy(engine);
-  CHECK(unlink("huge") == 0);
-}
-
 static void version_1_still_runs(void) {
   sy_engine *engine = NULL;
-  if (!CHECK_OK(sy_engine_load(context, TEST_FOLDER "/version-1.engine", &engine))) return;
+  if (!CHECK_OK(sy_engine_load(context, TEST_FOLDER "/version-1.engine", true, &engine))) return;
   CHECK_OK(sy_engine_verify(engine));
   CHECK(sy_engine_describe(engine)->version == 1 && sample_agrees(engine, &first, 4, 7));
   sy_engine_destroy(engine);
@@ -278,12 +253,12 @@ static void cases(void) {
     RUN(a_check_goes_on_past_refused_calls);
     RUN(a_failed_save_leaves_the_old_file);
     RUN(damage_is_found);
-    RUN(a_model_may_be_larger_than_memory);
+    RUN(checksums_of_any_length_and_alignment_are_zlibs);
   }
   RUN(each_shape_is_compiled_once);
   RUN(a_refit_is_all_or_nothing);
   RUN(a_weight_on_the_device_is_a_snapshot);
-  RUN(a_mapped_file_can_be_saved_over);
+  RUN(a_loaded_file_can_be_saved_over);
   RUN(version_1_still_runs);
 }
 

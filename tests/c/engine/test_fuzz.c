@@ -65,7 +65,7 @@ static bool feed(unsigned char *bytes, size_t size, void *unused) {
   mend_header(bytes, size);
   write_file("mutant", bytes, size);
   sy_engine *engine = NULL;
-  sy_error_release(sy_engine_load(context, "mutant", &engine));
+  sy_error_release(sy_engine_load(context, "mutant", false, &engine));
   CHECK(unlink("mutant") == 0);
   if (!engine) return false;
   const sy_engine_info *info = sy_engine_describe(engine);

@@ -64,7 +64,7 @@ def test_refit_takes_a_merged_lora_and_survives_saving(model, file):
     assert_same(engine(X), want)
     assert torch.tpu.stats()["compiles"] == compiles
     assert not torch.allclose(before, want)
-    engine.save(file)  # over the file that its other weights are mapped from
+    engine.save(file)  # over the file that its other weights came from
     assert_same(engine(X), want)
     assert_same(systolic.load(file, verify=True)(X), want)
 
@@ -103,9 +103,9 @@ def test_files_that_cannot_be_read_or_written(file, tmp_path):
         systolic.load(file).save(tmp_path / "nowhere" / "tied.engine")
     whole = file.read_bytes()
     file.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
-    systolic.load(file)
+    systolic.load(file, verify=False)
     with pytest.raises(ValueError, match="checksum"):
-        systolic.load(file, verify=True)
+        systolic.load(file)
     file.write_bytes(whole[:100])
     with pytest.raises(ValueError, match=r"tied\.engine"):
         systolic.load(file)

@@ -118,7 +118,7 @@ typedef struct lender {
   void *owner;
 } lender;
 
-// The host plugin's event for this never fails.
+// A plugin on the CPU never fails this event.
 static void give_back(PJRT_Error *error, void *argument) {
   (void)error;
   lender *l = argument;
@@ -142,7 +142,7 @@ sy_error *sy_buffer_borrow(sy_device *device, const sy_type *type, const void *e
                            void *owner, sy_buffer **out) {
   sy_error *error = sy_device_check(device);
   if (!error) error = sy_type_check(type);
-  if (error || device->client->plugin.kind != SY_PLUGIN_HOST) {
+  if (error || !(device->client->plugin.kind == SY_PLUGIN_HOST || sy_device_is_cpu(device))) {
     if (!error) error = sy_buffer_upload(device, type, elements, out);
     release(owner);
     return error;

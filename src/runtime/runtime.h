@@ -51,7 +51,7 @@ typedef struct sy_buffer {
 
 // The elements are dense and row-major. They are free for reuse on return.
 sy_error *sy_buffer_upload(sy_device *device, const sy_type *type, const void *elements, sy_buffer **out);
-// The same, but the host plugin uses the elements in place. `release` is called once they are no longer needed, on any
+// The same, but a plugin on the CPU uses them in place. `release` is called once they are no longer needed, on any
 // thread, and also if this fails.
 sy_error *sy_buffer_borrow(sy_device *device, const sy_type *type, const void *elements, void (*release)(void *owner),
                            void *owner, sy_buffer **out);

@@ -125,7 +125,7 @@ static bool can_fold(const sy_step *loop, int port) {
   int readers = 0;
   for (int i = 1; i < loop->noperands; i++) {
     const sy_address *at = &loop->operands[i];
-    if (loop->loop->ports[i].kind == SY_PORT_IOTA || at->region == to->twin) return false;
+    if (loop->loop->ports[i].kind == SY_PORT_IOTA || at->region == to || at->region == to->twin) return false;
     if (at->region != out) continue;
     if (at->offset || at->shifts || !sy_layout_equal(&loop->layouts[i], &loop->layouts[port]) ||
         loop->loop->ports[i].width != sy_dtype_bytes(product->sums->dtype)) {

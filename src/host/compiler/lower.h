@@ -22,6 +22,7 @@ typedef struct sy_fact {
   const sy_node *product; // ADD: the dot or convolution that is computed here, with the other operand as its bias
   const sy_node *bias;
   bool absorbed; // that product, and the reshapes after it
+  bool listed;   // among the readers of the arrays that its value loads
   sy_value value;
 } sy_fact;
 
@@ -61,8 +62,8 @@ const sy_func *sy_expand_complex(sy_compiler *c, const sy_func *func);
 const sy_func *sy_recognise_patterns(sy_compiler *c, const sy_func *func);
 void sy_analyze(sy_compiler *c, const sy_func *func, const sy_view *results);
 void sy_lower(sy_compiler *c, const sy_func *func, const sy_view *params, const sy_view *results);
-void sy_fold_epilogues(sy_compiler *c);
 void sy_coalesce(sy_compiler *c);
+void sy_fold_epilogues(sy_compiler *c);
 void sy_plan_memory(sy_compiler *c, const sy_view *results);
 void sy_seal(sy_compiler *c); // gives the plan its steps
 
@@ -102,7 +103,7 @@ void sy_lower_manual(sy_compiler *c, const sy_node *node);  // likewise
 void sy_check_manual(sy_compiler *c, const sy_node *node, int cores);
 // For each result of while or case, the operand that it starts as and is updated from in place, or -1.
 const int *sy_carried_operands(sy_compiler *c, const sy_node *node);
-// Copies `old` to where `node` will change it. In a loop, small values that would still read it are stored first, so
+// Copies `old` to where `node` will change it. Small values that would still read it are stored first, so
 // that the copy can be left out.
 void sy_start_update(sy_compiler *c, const sy_node *node, const sy_view *home, sy_expr *old);
 

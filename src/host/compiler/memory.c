@@ -21,7 +21,7 @@ bool sy_same_offset(const sy_address *a, const sy_address *b) {
   return a->offset == b->offset && x == y;
 }
 
-static bool same_place(const sy_step *step, int a, int b) {
+bool sy_same_place(const sy_step *step, int a, int b) {
   return step->layouts && sy_same_offset(&step->operands[a], &step->operands[b]) &&
          sy_layout_equal(&step->layouts[a], &step->layouts[b]);
 }
@@ -43,10 +43,10 @@ static void check_read(const sy_address *at, int number) {
 static void check_write(const sy_step *step, int written, int number) {
   sy_region *result = step->operands[written].region;
   if (!result || !result->twin) return;
-  bool unchanged = step->copies && step->operands[1].region == result->twin && same_place(step, 0, 1);
+  bool unchanged = step->copies && step->operands[1].region == result->twin && sy_same_place(step, 0, 1);
   if (!unchanged && !result->first_step) result->first_step = number;
   for (int i = step->nwritten; i < step->noperands && result->twin; i++) {
-    if (step->operands[i].region == result->twin && !same_place(step, written, i)) part_twins(result);
+    if (step->operands[i].region == result->twin && !sy_same_place(step, written, i)) part_twins(result);
   }
 }
 
@@ -93,7 +93,7 @@ static bool can_overwrite(const sy_step *step, int i, int number) {
   for (int k = 0; k < step->noperands; k++) {
     if (step->operands[k].shifts) return false;
     if (step->operands[k].region != in) continue;
-    if (!same_place(step, 0, k) || step->loop->ports[k].width != step->loop->ports[0].width) return false;
+    if (!sy_same_place(step, 0, k) || step->loop->ports[k].width != step->loop->ports[0].width) return false;
   }
   return true;
 }

@@ -189,12 +189,15 @@ void sy_lower_pad(sy_compiler *c, const sy_node *node) {
   fact->value = sy_padded(c, sy_operand(c, node, 0), sy_operand(c, node, 1)->expr, &padding, fact->home);
 }
 
-// Whether x reads the donated array that `place` will be part of, at other positions than it is written to.
-static bool reads_elsewhere(sy_compiler *c, sy_expr *x, const sy_view *place) {
+// Whether x reads the array that `place` may become part of, at other positions than it is written to.
+static bool reads_elsewhere(sy_compiler *c, sy_expr *x, const sy_view *place, const sy_expr *old) {
+  const sy_region *source = old->kind == SY_EXPR_LOAD && !old->uniform ? old->view->at.region : NULL;
   sy_exprs nodes = sy_expr_nodes(c, 1, &x);
   for (int i = 0; i < nodes.n; i++) {
     const sy_view *view = nodes.v[i]->view;
-    if (nodes.v[i]->kind != SY_EXPR_LOAD || view->at.region != place->at.region->twin) continue;
+    if (nodes.v[i]->kind != SY_EXPR_LOAD) continue;
+    if (view->at.region != place->at.region->twin && view->at.region != source) continue;
+    if (sy_dtype_bytes(view->dtype) != sy_dtype_bytes(place->dtype)) return true;
     if (!sy_same_offset(&view->at, &place->at) || !sy_layout_equal(&view->layout, &place->layout)) return true;
   }
   return false;
@@ -207,11 +210,12 @@ void sy_lower_update(sy_compiler *c, const sy_node *node) {
     sy_value_of(c, node)->expr = update->expr;
     return;
   }
-  sy_start_update(c, node, home, sy_operand(c, node, 0)->expr);
+  sy_expr *old = sy_operand(c, node, 0)->expr;
+  sy_start_update(c, node, home, old);
   if (update->expr) {
     sy_move window = dynamic_window(c, node, 2, &update->type);
     sy_view place = part_of(c, home, &window);
-    if (reads_elsewhere(c, update->expr, &place)) sy_materialize(c, update, sy_stored_dtype(update));
+    if (reads_elsewhere(c, update->expr, &place, old)) sy_materialize(c, update, sy_stored_dtype(update));
     sy_store(c, &place, update->expr);
   }
   sy_set_loaded(c, node, home);

@@ -34,8 +34,8 @@ static void run_passes(sy_compiler *c, const sy_func *func, const sy_view *param
   func = sy_recognise_patterns(c, sy_expand_complex(c, sy_inline_composites(c, func)));
   sy_analyze(c, func, results);
   sy_lower(c, func, params, results);
+  sy_coalesce(c);
   sy_fold_epilogues(c);
-  if (c->in_control_flow) sy_coalesce(c);
   sy_plan_memory(c, results);
   sy_seal(c);
 }

@@ -15,6 +15,7 @@ typedef struct sy_region {
   int first_step, last_step;
   int mentions, last_write; // for folding epilogues: how many operands are in it, and the latest step to write it
   struct sy_step *writer;
+  struct sy_usage *usage; // for coalescing
 } sy_region;
 
 typedef struct sy_address {
@@ -64,6 +65,7 @@ typedef struct sy_step {
 } sy_step;
 
 bool sy_same_offset(const sy_address *a, const sy_address *b); // within their regions
+bool sy_same_place(const sy_step *step, int a, int b);         // whether two operands meet position by position
 
 static inline int64_t sy_load_index(sy_dtype dtype, const char *element) {
   if (dtype == SY_I64) return *(const int64_t *)element;

@@ -10,6 +10,7 @@
 #include "ir/build.h"
 #include "ir/placement.h"
 #include "ir/text.h"
+#include "runtime/in_place.h"
 
 typedef enum scope {
   MAIN,
@@ -131,14 +132,19 @@ static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind)
   return into;
 }
 
-static bool is_host(const sy_device *device) { return strcmp(device->properties[0].value, "systolic") == 0; }
+bool sy_device_is_host(const sy_device *device) { return strcmp(device->properties[0].value, "systolic") == 0; }
 
 sy_error *sy_print_for(const sy_device *device, const sy_module *module, char **out, size_t *length) {
-  if (is_host(device) || !sy_module_main(module)->results) return sy_print(module, out, length);
+  if (sy_device_is_host(device) || !sy_module_main(module)->results) return sy_print(module, out, length);
   sy_module *rewritten = NULL;
   SY_TRY(sy_module_create(&rewritten));
   *sy_module_placement(rewritten) = *sy_module_placement(module); // the lists are borrowed
-  rewrite_function(sy_module_main(module), sy_module_main(rewritten), MAIN);
+  if (sy_device_is_cpu(device) && !sy_module_placement(module)->devices) {
+    sy_update_in_place(rewrite_function(sy_module_main(module), sy_func_create(rewritten), MAIN),
+                       sy_module_main(rewritten));
+  } else {
+    rewrite_function(sy_module_main(module), sy_module_main(rewritten), MAIN);
+  }
   sy_error *error = sy_print(rewritten, out, length);
   sy_module_destroy(rewritten);
   return error;

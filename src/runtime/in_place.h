@@ -1,0 +1,8 @@
+// Makes XLA's CPU plugin update a small part of a large array in place.
+#pragma once
+
+#include "ir/ir.h"
+
+// Builds in `into`, an empty function of the same module, what `func` computes. A parameter or result of bf16 or fp8
+// may become one of unsigned integers with the same bits, which that plugin takes the same buffers for.
+void sy_update_in_place(const sy_func *func, sy_func *into);

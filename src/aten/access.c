@@ -1,6 +1,7 @@
 // Reading and writing strided views: strides become slices, reshapes, transposes and broadcasts of the cell's buffer.
 #include "aten/cell.h"
 #include "aten/nodes.h"
+#include "aten/positions.h"
 #include "aten/state.h"
 #include "aten/view.h"
 
@@ -119,10 +120,10 @@ static sy_node *cut(sy_node *x, sy_node *const *starts, sy_ints sizes) {
   return sy_slice(x, SY_VIEW(first), SY_VIEW(limit), SY_NO_INTS);
 }
 
-// The place in the cell of each of the view's elements, in storage order.
-static sy_node *positions(const access *a) {
+// The place in the cell of each element of the view's first `naxes` axes, in storage order.
+static sy_node *positions(const access *a, int naxes) {
   sy_list sizes = {0};
-  for (int i = 0; i < a->view.naxes; i++) sy_push(&sizes, a->view.axes[i].size);
+  for (int i = 0; i < naxes; i++) sy_push(&sizes, a->view.axes[i].size);
   sy_node *sum = sy_expand(offset_digit(a, 1, a->view.length), SY_VIEW(sizes));
   for (int i = 0; i < sizes.n; i++) {
     sy_node *index = sy_iota(sy_main(a->l), a->index_dtype, SY_VIEW(sizes), i);
@@ -135,7 +136,7 @@ static sy_node *positions(const access *a) {
 static sy_node *extract(const access *a) {
   sy_node *all = load(a);
   if (a->view.kind == SY_VIEW_WHOLE) return all;
-  if (a->view.kind == SY_VIEW_SCATTERED) return sy_take(all, 0, positions(a));
+  if (a->view.kind == SY_VIEW_SCATTERED) return sy_take(all, 0, positions(a, a->view.naxes));
   if (a->view.kind == SY_VIEW_WINDOW) {
     all = cut(all, (sy_node *[]){offset_digit(a, 1, a->view.length)}, SY_INTS(a->view.window));
   }
@@ -166,11 +167,75 @@ sy_node *sy_read_view(sy_lowering *l, const sy_arg *arg) {
   return sy_expand(x, sy_sizes(tensor));
 }
 
-// The cell's elements with those of a partial view replaced.
+// A part is small if it has this many times fewer elements, or runs, than the whole.
+enum { SMALL_PART = 8 };
+
+static const sy_type *held_type(const access *a) {
+  const sy_base *base = &a->l->bases[a->arg->tensor.cell->slot];
+  return base->written ? &base->written->type : base->stored;
+}
+
+static bool is_mask_of_numbers(const access *a) {
+  return a->dtype == SY_BOOL && held_type(a) && held_type(a)->dtype != SY_BOOL;
+}
+
+// The type in which a small part is replaced. It is the one that the cell holds if each element of the view is some
+// whole elements of that, as a complex number is two floats, since the rest of the cell then needs no conversion.
+static sy_dtype part_dtype(const access *a) {
+  const sy_type *held = held_type(a);
+  if (!held || held->dtype == SY_BOOL || sy_is_complex(held->dtype)) return a->dtype;
+  return sy_dtype_bytes(held->dtype) <= sy_dtype_bytes(a->dtype) ? held->dtype : a->dtype;
+}
+
+// `body` is a scatter's.
+static void write_runs(const access *a, sy_runs runs, const sy_func *body) {
+  const sy_cell *cell = a->arg->tensor.cell;
+  sy_indexing indexing = {SY_INTS(1), SY_NO_INTS, SY_INTS(0), 1};
+  sy_dtype dtype = part_dtype(a);
+  if (dtype == a->dtype || body != sy_combiner(a->l->module, SY_OP_PARAMETER, a->dtype)) {
+    store(a, sy_scatter(load(a), runs.starts, runs.elements, &indexing, body));
+    return;
+  }
+  int64_t group = sy_dtype_bytes(a->dtype) / sy_dtype_bytes(dtype), *sizes = runs.elements->type.dims;
+  sy_node *starts = sy_convert(runs.starts, sy_index_dtype(a->view.length * group));
+  sy_node *elements = sy_reshape(reinterpret(runs.elements, dtype), SY_INTS(sizes[0], sizes[1] * group));
+  a->l->bases[cell->slot].written = sy_scatter(contents(a->l, cell, dtype), sy_times(starts, (double)group), elements,
+                                               &indexing, sy_combiner(a->l->module, SY_OP_PARAMETER, dtype));
+}
+
+// Whether x is the view's present contents after some scatters of a few windows.
+static bool scatters_into_view(const access *a, const sy_node *x) {
+  const sy_tensor *tensor = &a->arg->tensor;
+  if (x->type.dtype != a->dtype || a->arg->conjugated || a->arg->negated) return false;
+  if (is_mask_of_numbers(a)) return false;
+  for (int64_t runs; (runs = sy_count_scatter_runs(x, tensor->strides)) > 0; x = x->args[0]) {
+    if (runs > a->view.count / SMALL_PART) return false;
+    if (x->args[0] == sy_read_view(a->l, a->arg)) return true;
+  }
+  return false;
+}
+
+// Makes those scatters in the cell itself, so that the view is neither copied out nor written back.
+static void scatter_into_cell(const access *a, const sy_node *x, const sy_node *old) {
+  if (x == old) return;
+  scatter_into_cell(a, x->args[0], old);
+  sy_node *offset = a->view.kind == SY_VIEW_WHOLE ? sy_splat_int(sy_main(a->l), a->index_dtype, SY_NO_INTS, 0)
+                                                  : offset_digit(a, 1, a->view.length);
+  write_runs(a, sy_scatter_runs(x, a->arg->tensor.strides, offset), x->body);
+}
+
+// Whether dynamic_update_slice can replace a partial view without touching much else.
+static bool is_block(const access *a) {
+  const sy_view *view = &a->view;
+  if (view->kind == SY_VIEW_SCATTERED || locate(a).stepped) return false;
+  if (view->kind == SY_VIEW_WINDOW && view->count <= view->window / SMALL_PART) return false;
+  return part_dtype(a) == a->dtype || view->count > view->length / SMALL_PART;
+}
+
+// The cell's elements with those of such a view replaced.
 static sy_node *insert(const access *a, sy_node *stored) {
   sy_node *all = load(a);
-  region r = a->view.kind == SY_VIEW_SCATTERED ? (region){.stepped = true} : locate(a);
-  if (r.stepped) return sy_put(all, 0, positions(a), sy_flatten(stored), SY_OP_PARAMETER);
+  region r = locate(a);
   stored = sy_reshape(stored, SY_VIEW(r.spans));
   if (a->view.kind == SY_VIEW_GRID)
     return sy_dynamic_update_slice(sy_reshape(all, SY_VIEW(r.extents)), stored, r.starts);
@@ -183,9 +248,10 @@ static sy_node *insert(const access *a, sy_node *stored) {
   return sy_dynamic_update_slice(all, sy_flatten(stored), &start);
 }
 
-static bool holds_numbers(const sy_base *base) {
-  const sy_type *type = base->written ? &base->written->type : base->stored;
-  return type && type->dtype != SY_BOOL;
+static sy_runs view_runs(const access *a, sy_node *stored) {
+  int naxes = a->view.naxes;
+  sy_node *starts = positions(a, naxes - (a->view.axes[naxes - 1].stride == 1));
+  return (sy_runs){starts, sy_reshape(stored, SY_INTS(starts->type.dims[0], a->view.count / starts->type.dims[0]))};
 }
 
 void sy_write(sy_lowering *l, const sy_arg *arg, sy_node *value) {
@@ -198,11 +264,20 @@ void sy_write(sy_lowering *l, const sy_arg *arg, sy_node *value) {
   if (!begin(l, arg, &a) || a.view.kind == SY_VIEW_EMPTY) return;
   SY_EXPECT_OR(SY_FAILED_PRECONDITION, l, a.view.count == sy_numel(tensor),
                "more than one element of the written-to tensor refers to a single memory location; clone() it first");
+  bool whole = a.view.kind == SY_VIEW_WHOLE;
+  if (!(whole && sy_is_contiguous(tensor) && part_dtype(&a) == a.dtype) && scatters_into_view(&a, value)) {
+    scatter_into_cell(&a, value, sy_read_view(l, arg));
+    return;
+  }
   sy_list order = sy_storage_order(tensor);
   sy_node *stored = sy_permute(apply_lazy_ops(arg, sy_cast(value, tensor->dtype)), SY_VIEW(order));
-  if (a.dtype == SY_BOOL && a.view.kind != SY_VIEW_WHOLE && holds_numbers(&l->bases[tensor->cell->slot])) {
+  if (!whole && is_mask_of_numbers(&a)) {
     a.dtype = SY_U8; // the bytes around the view would not survive being read as bools
     stored = sy_convert(stored, SY_U8);
   }
-  store(&a, a.view.kind == SY_VIEW_WHOLE ? stored : insert(&a, stored));
+  if (whole || is_block(&a)) {
+    store(&a, whole ? stored : insert(&a, stored));
+  } else {
+    write_runs(&a, view_runs(&a, stored), sy_combiner(l->module, SY_OP_PARAMETER, a.dtype));
+  }
 }

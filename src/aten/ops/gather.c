@@ -1,6 +1,7 @@
 // Reading and writing along one dimension: embedding, index_select, gather, scatter, index_add and their kin.
 #include "aten/nodes.h"
 #include "aten/ops/indices.h"
+#include "aten/ops/scatter.h"
 #include "aten/ops/tables.h"
 #include "aten/promote.h"
 
@@ -62,10 +63,11 @@ static void lower_index_write(sy_lowering *l, const sy_arg *a) {
   sy_node *source = kind == FILL ? sy_expand(sy_read_as(l, &a[3], dtype), SY_VIEW(sizes)) : read_slices(l, &a[3], &it);
   if (kind == ADD && !sy_is_fixed_at(&a[4], 1)) {
     sy_dtype wide = sy_compute_dtype(dtype);
-    source = sy_convert(sy_mul(sy_convert(source, wide), sy_read_as(l, &a[4], wide)), dtype);
+    source = sy_mul(sy_convert(source, wide), sy_read_as(l, &a[4], wide));
   }
-  sy_yield(l, sy_reshape(sy_put(it.x, it.dim, it.index, source, kind == ADD ? SY_OP_ADD : SY_OP_PARAMETER),
-                         sy_sizes_of(&a[0])));
+  sy_selection s = sy_select_slices(it.x, it.dim, it.index);
+  sy_combining how = {.op = kind == ADD ? SY_OP_ADD : SY_OP_PARAMETER};
+  sy_yield(l, sy_reshape(sy_put_selected(it.x, &s, source, how), sy_sizes_of(&a[0])));
 }
 
 // Whether the index is nowhere larger than x, except along `free`.
@@ -116,7 +118,7 @@ static void lower_scatter(sy_lowering *l, const sy_arg *a) {
 
 enum { SLICES, ELEMENTS };
 
-// index_reduce and scatter_reduce. A mean of integers is rounded down.
+// index_reduce and scatter_reduce.
 static void lower_reduce_into(sy_lowering *l, const sy_arg *a) {
   bool sliced = sy_current_op(l)->variant == SLICES, mean = sy_text_is(&a[4], "mean"), with_self = sy_flag(&a[5]);
   sy_op op = mean || (!sliced && sy_text_is(&a[4], "sum")) ? SY_OP_ADD : SY_OP_MULTIPLY;
@@ -125,35 +127,22 @@ static void lower_reduce_into(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, op != SY_OP_MULTIPLY || sy_text_is(&a[4], "prod"),
             "reduce argument must be either %sprod, mean, amax or amin", sliced ? "" : "sum, ");
   along it = sliced ? read_along_vector(l, a, false) : read_along_elements(l, a);
-  sy_dtype dtype = it.x->type.dtype, wide = sy_compute_dtype(dtype);
+  sy_dtype dtype = it.x->type.dtype;
   SY_EXPECT(l, mean ? dtype != SY_BOOL : !sy_is_complex(dtype) || op == SY_OP_ADD || op == SY_OP_MULTIPLY,
             "not implemented for '%s'", sy_dtype_name(dtype));
-  sy_node *source = sy_convert(sliced ? read_slices(l, &a[3], &it) : read_elements(l, &a[3], &it), wide);
-  if (sy_failed(l)) return;
-  sy_node *(*put)(sy_node *, int, sy_node *, sy_node *, sy_op) = sliced ? sy_put : sy_put_along;
-  sy_node *y = sy_convert(it.x, wide);
-  if (!with_self)
-    y = put(y, it.dim, it.index, sy_expand(sy_identity(y->func, op, wide), sy_dims(source)), SY_OP_PARAMETER);
-  y = put(y, it.dim, it.index, source, op);
-  if (mean) {
-    sy_node *ones = sy_splat_int(y->func, sy_index_dtype(source->type.dims[it.dim] + 1), sy_dims(source), 1);
-    sy_node *counts =
-        put(sy_splat_int(y->func, ones->type.dtype, sy_dims(y), with_self), it.dim, it.index, ones, SY_OP_ADD);
-    counts = sy_cast(sy_max(counts, sy_like(counts, 1)), wide);
-    sy_node *total = y;
-    y = sy_div(total, counts);
-    if (sy_is_signed(dtype)) y = sy_sub(y, sy_convert(sy_compare(SY_GT, sy_mul(y, counts), total), dtype));
-  }
-  sy_yield(l, sy_reshape(sy_convert(y, dtype), sy_sizes_of(&a[0])));
+  sy_node *source = sliced ? read_slices(l, &a[3], &it) : read_elements(l, &a[3], &it);
+  sy_selection s = (sliced ? sy_select_slices : sy_select_elements)(it.x, it.dim, it.index);
+  sy_yield(l, sy_reshape(sy_put_selected(it.x, &s, source, (sy_combining){op, !with_self, mean}), sy_sizes_of(&a[0])));
 }
 
 static void lower_put(sy_lowering *l, const sy_arg *a) {
-  sy_node *x = sy_flatten(sy_read(l, &a[0])), *source = sy_flatten(sy_read_source(l, &a[2], x->type.dtype));
-  sy_node *index = sy_flatten(sy_read_indices(l, &a[1], x->type.dims[0], true));
+  sy_node *x = sy_at_least_1d(sy_read(l, &a[0])), *source = sy_flatten(sy_read_source(l, &a[2], x->type.dtype));
+  sy_node *index = sy_flatten(sy_read_indices(l, &a[1], sy_type_count(&x->type), true));
   SY_EXPECT_OR(SY_OUT_OF_RANGE, l, sy_same_dims(&index->type, &source->type),
                "Expected source and index to have the same number of elements");
-  sy_yield(l,
-           sy_reshape(sy_put(x, 0, index, source, sy_flag(&a[3]) ? SY_OP_ADD : SY_OP_PARAMETER), sy_sizes_of(&a[0])));
+  sy_selection s = sy_select_places(x, x->type.rank, index);
+  sy_combining how = {.op = sy_flag(&a[3]) ? SY_OP_ADD : SY_OP_PARAMETER};
+  sy_yield(l, sy_reshape(sy_put_selected(x, &s, source, how), sy_sizes_of(&a[0])));
 }
 
 const sy_aten_op sy_gather_ops[] = {

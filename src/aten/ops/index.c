@@ -1,16 +1,12 @@
 // Advanced indexing, and the other ops whose result sizes depend on data.
 #include "aten/nodes.h"
 #include "aten/ops/indices.h"
+#include "aten/ops/scatter.h"
 #include "aten/ops/tables.h"
 #include "aten/promote.h"
 
 static void true_coordinates(sy_node *mask, int64_t count, sy_node **coordinates) {
-  sy_node *places = sy_true_places(mask, count);
-  for (int d = mask->type.rank - 1; d >= 0; d--) {
-    sy_node *size = sy_like_int(places, sy_max64(mask->type.dims[d], 1));
-    coordinates[d] = d ? sy_binary(SY_OP_REMAINDER, places, size) : places;
-    places = sy_div(places, size);
-  }
+  sy_unravel(sy_true_places(mask, count), sy_dims(mask), coordinates);
 }
 
 static void measure_nonzero(sy_lowering *l, const sy_arg *a) {
@@ -28,13 +24,17 @@ static void lower_nonzero(sy_lowering *l, const sy_arg *a) {
   sy_yield(l, coordinate_rows(sy_read_as(l, &a[0], SY_BOOL), sy_measured(l).v[0]));
 }
 
-// Rows past the last true element are filled.
+// `found` has a row for each true element of the mask. Any rows after those get `filler`.
+static sy_node *or_past_last(sy_node *found, sy_node *mask, int64_t filler) {
+  sy_node *count = sy_expand(sy_convert(sy_count_true(mask), found->type.dtype), sy_dims(found));
+  sy_node *holds = sy_compare(SY_LT, sy_convert(sy_places(found, 0), found->type.dtype), count);
+  return sy_select(holds, found, sy_like_int(found, filler));
+}
+
 static void lower_nonzero_static(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, a[1].integer >= 0, "'size' must be a non-negative integer");
-  sy_node *mask = sy_read_as(l, &a[0], SY_BOOL), *y = coordinate_rows(mask, a[1].integer);
-  sy_node *found = sy_expand(sy_convert(sy_count_true(mask), SY_I64), sy_dims(y));
-  sy_node *holds = sy_compare(SY_LT, sy_convert(sy_places(y, 0), SY_I64), found);
-  sy_yield(l, sy_select(holds, y, sy_like_int(y, a[2].integer)));
+  sy_node *mask = sy_read_as(l, &a[0], SY_BOOL);
+  sy_yield(l, or_past_last(coordinate_rows(mask, a[1].integer), mask, a[2].integer));
 }
 
 static sy_node *read_selection(sy_lowering *l, const sy_arg *a) {
@@ -50,12 +50,34 @@ static void lower_masked_select(sy_lowering *l, const sy_arg *a) {
   sy_yield(l, sy_take(sy_flatten(x), 0, sy_true_places(mask, sy_measured(l).v[0])));
 }
 
+// How many of the mask's first dimensions it varies along. It is the same over the rest.
+static int varying_rank(const sy_arg *mask, int rank) {
+  int constant = 0;
+  for (int d = mask->tensor.rank - 1; d >= 0 && (mask->tensor.sizes[d] == 1 || mask->tensor.strides[d] == 0); d--)
+    constant++;
+  return (int)sy_max64(rank - constant, 1);
+}
+
 static void lower_masked_scatter(sy_lowering *l, const sy_arg *a) {
   sy_node *mask = read_selection(l, a), *x = sy_expand(sy_read(l, &a[0]), sy_dims(mask));
   sy_node *source = sy_flatten(sy_read_source(l, &a[2], x->type.dtype));
-  sy_fail_if(l, sy_is(sy_count_true(mask), SY_GT, (double)source->type.dims[0]), SY_INVALID,
+  if (sy_failed(l)) return;
+  int rank = varying_rank(&a[1], x->type.rank);
+  sy_node *windows = mask;
+  for (int d = rank; d < x->type.rank; d++) windows = sy_narrow(windows, d, 0, sy_min64(x->type.dims[d], 1));
+  int64_t length = sy_product((int)sy_max64(x->type.rank - rank, 0), x->type.dims + rank);
+  int64_t count = source->type.dims[0] / sy_max64(length, 1);
+  sy_fail_if(l, sy_is(sy_count_true(windows), SY_GT, (double)count), SY_INVALID,
              "Number of elements of source < number of ones in mask");
-  sy_yield(l, sy_select(mask, sy_reshape(sy_take(source, 0, sy_true_before(mask)), sy_dims(x)), x));
+  if (count == 0 || count > sy_type_count(&windows->type) / 4) {
+    sy_yield(l, sy_select(mask, sy_reshape(sy_take(source, 0, sy_true_before(mask)), sy_dims(x)), x));
+    return;
+  }
+  // A source that is much smaller than x is written to the windows that the mask picks, and the rest is not touched.
+  sy_node *places = sy_true_places(windows, count);
+  sy_selection s = sy_select_places(x, rank, or_past_last(places, windows, -1));
+  source = sy_reshape(sy_narrow(source, 0, 0, count * length), SY_VIEW(s.sizes));
+  sy_yield(l, sy_put_selected(x, &s, source, (sy_combining){.op = SY_OP_PARAMETER}));
 }
 
 static sy_node *read_repeats(sy_lowering *l, const sy_arg *a) {
@@ -106,67 +128,34 @@ static void measure_index(sy_lowering *l, const sy_arg *a) {
   if (nmasks) sy_yield(l, sy_index_vectors(nmasks, counts, SY_INTS(1)));
 }
 
-// What x[indices] addresses.
-typedef struct selection {
-  sy_node *vectors;
-  sy_list indexed, window; // dimensions of x that are indexed, and dimensions of the result that are not
-  sy_list slice, sizes;    // of one slice of x, and of the result
-  int vector_dim;
-} selection;
-
-// The broadcast indices take the place of the indexed dimensions if those are adjacent, and otherwise come first.
-static void lay_out(selection *s, sy_ints sizes, sy_ints batch) {
-  bool adjacent = s->indexed.v[s->indexed.n - 1] - s->indexed.v[0] == s->indexed.n - 1;
-  int64_t place = adjacent ? s->indexed.v[0] : 0;
-  for (int d = 0; d < sizes.n; d++) {
-    if (d == place) sy_extend(&s->sizes, batch.n, batch.v);
-    bool indexed = sy_contains(SY_VIEW(s->indexed), d);
-    sy_push(&s->slice, indexed ? 1 : sizes.v[d]);
-    if (indexed) continue;
-    sy_push(&s->window, s->sizes.n);
-    sy_push(&s->sizes, sizes.v[d]);
-  }
-  s->vector_dim = batch.n;
-}
-
-static void select_elements(sy_lowering *l, const sy_arg *a, selection *s) {
+static void select_elements(sy_lowering *l, const sy_arg *a, sy_selection *s) {
   const sy_arg *items = sy_items(l, &a[1]);
   sy_ints sizes = sy_sizes_of(&a[0]);
   sy_node *coordinates[SY_MAX_RANK];
+  sy_list indexed = {0};
   for (int i = 0, dim = 0, nmasks = 0; i < a[1].count && !sy_failed(l); i++) {
     SY_EXPECT_OR(SY_OUT_OF_RANGE, l, dim < sizes.n, "too many indices for tensor of dimension %d", sizes.n);
     if (!sy_given(&items[i])) {
       dim++;
     } else if (is_mask(&items[i])) {
       sy_node *mask = read_mask(l, &items[i], sizes, dim);
-      true_coordinates(mask, sy_measured(l).v[nmasks++], coordinates + s->indexed.n);
-      for (int d = 0; d < mask->type.rank; d++) sy_push(&s->indexed, dim++);
+      true_coordinates(mask, sy_measured(l).v[nmasks++], coordinates + indexed.n);
+      for (int d = 0; d < mask->type.rank; d++) sy_push(&indexed, dim++);
     } else {
-      coordinates[s->indexed.n] = sy_read_indices(l, &items[i], sizes.v[dim], true);
-      sy_push(&s->indexed, dim++);
+      coordinates[indexed.n] = sy_read_indices(l, &items[i], sizes.v[dim], true);
+      sy_push(&indexed, dim++);
     }
   }
-  SY_EXPECT(l, s->indexed.n > 0, "at least one index must be provided");
+  SY_EXPECT(l, indexed.n > 0, "at least one index must be provided");
   sy_list batch = {0};
-  for (int i = 0; i < s->indexed.n; i++) batch = sy_broadcast_sizes(l, SY_VIEW(batch), sy_dims(coordinates[i]));
-  if (sy_failed(l)) return;
-  lay_out(s, sizes, SY_VIEW(batch));
-  s->vectors = sy_index_vectors(s->indexed.n, coordinates, SY_VIEW(batch));
-}
-
-static sy_indexing indexing_of(const selection *s) {
-  return (sy_indexing){SY_VIEW(s->window), SY_VIEW(s->indexed), SY_VIEW(s->indexed), s->vector_dim};
+  for (int i = 0; i < indexed.n; i++) batch = sy_broadcast_sizes(l, SY_VIEW(batch), sy_dims(coordinates[i]));
+  if (!sy_failed(l)) *s = sy_select_windows(sizes, SY_VIEW(indexed), coordinates, SY_VIEW(batch));
 }
 
 static void lower_index(sy_lowering *l, const sy_arg *a) {
-  selection s = {0};
+  sy_selection s = {0};
   select_elements(l, a, &s);
-  sy_node *x = sy_read(l, &a[0]);
-  if (sy_failed(l)) return;
-  sy_indexing indexing = indexing_of(&s);
-  bool empty = sy_product(s.sizes.n, s.sizes.v) == 0;
-  sy_yield(l, empty ? sy_splat_int(x->func, x->type.dtype, SY_VIEW(s.sizes), 0)
-                    : sy_gather(x, s.vectors, &indexing, SY_VIEW(s.slice)));
+  if (!sy_failed(l)) sy_yield(l, sy_take_selected(sy_read(l, &a[0]), &s));
 }
 
 // x[mask] = number needs no count: it is a select. Gives the mask's place among the indices, or -1.
@@ -198,16 +187,14 @@ static void lower_index_put(sy_lowering *l, const sy_arg *a) {
     sy_yield(l, sy_select(sy_broadcast(mask, sy_dims(x), SY_VIEW(dims)), values, x));
     return;
   }
-  selection s = {0};
+  sy_selection s = {0};
   select_elements(l, a, &s);
   while (values->type.rank > s.sizes.n && values->type.dims[0] == 1) {
     values = sy_reshape(values, (sy_ints){values->type.rank - 1, values->type.dims + 1});
   }
   values = sy_expand_checked(l, values, SY_VIEW(s.sizes));
   if (sy_failed(l)) return;
-  sy_indexing indexing = indexing_of(&s);
-  const sy_func *body = sy_combiner(x->func->module, sy_flag(&a[3]) ? SY_OP_ADD : SY_OP_PARAMETER, x->type.dtype);
-  sy_yield(l, sy_type_count(&values->type) ? sy_scatter(x, s.vectors, values, &indexing, body) : x);
+  sy_yield(l, sy_put_selected(x, &s, values, (sy_combining){.op = sy_flag(&a[3]) ? SY_OP_ADD : SY_OP_PARAMETER}));
 }
 
 const sy_aten_op sy_index_ops[] = {

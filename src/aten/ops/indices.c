@@ -2,6 +2,7 @@
 
 #include "aten/nodes.h"
 #include "aten/ops/order.h"
+#include "aten/ops/scatter.h"
 #include "aten/promote.h"
 
 sy_node *sy_read_indices(sy_lowering *l, const sy_arg *arg, int64_t size, bool wrap) {
@@ -38,27 +39,15 @@ sy_node *sy_read_source(sy_lowering *l, const sy_arg *source, sy_dtype dtype) {
                  sy_dtype_name(source->tensor.dtype));
 }
 
-static sy_node *element_vectors(sy_node *index, int dim) {
-  sy_node *coordinates[SY_MAX_RANK];
-  for (int d = 0; d < index->type.rank; d++) coordinates[d] = d == dim ? index : sy_places(index, d);
-  return index->type.rank ? sy_index_vectors(index->type.rank, coordinates, sy_dims(index)) : index;
-}
-
 sy_node *sy_take_along(sy_node *x, int dim, sy_node *index) {
-  if (sy_type_count(&x->type) == 0 || sy_type_count(&index->type) == 0) {
-    return sy_splat_int(x->func, x->type.dtype, sy_dims(index), 0);
-  }
-  sy_list all = sy_range(0, x->type.rank), ones = sy_repeated(all.n, 1);
-  sy_indexing indexing = {SY_NO_INTS, SY_VIEW(all), SY_VIEW(all), all.n};
-  return sy_gather(x, element_vectors(index, dim), &indexing, SY_VIEW(ones));
+  if (sy_type_count(&index->type) == 0) return sy_splat_int(x->func, x->type.dtype, sy_dims(index), 0);
+  sy_selection s = sy_select_elements(x, dim, index);
+  return sy_take_selected(x, &s);
 }
 
 sy_node *sy_put_along(sy_node *x, int dim, sy_node *index, sy_node *updates, sy_op op) {
-  if (sy_type_count(&index->type) == 0) return x;
-  sy_list all = sy_range(0, x->type.rank);
-  sy_indexing indexing = {SY_NO_INTS, SY_VIEW(all), SY_VIEW(all), all.n};
-  return sy_scatter(x, element_vectors(index, dim), updates, &indexing,
-                    sy_combiner(x->func->module, op, x->type.dtype));
+  sy_selection s = sy_select_elements(x, dim, index);
+  return sy_put_selected(x, &s, updates, (sy_combining){.op = op});
 }
 
 static sy_node *as_counts(sy_node *mask) {

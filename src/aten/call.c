@@ -3,6 +3,7 @@
 
 #include "aten/cell.h"
 #include "aten/context.h"
+#include "aten/join.h"
 #include "aten/lowering.h"
 #include "aten/view.h"
 
@@ -124,6 +125,7 @@ static sy_error *needs_data(sy_context *context, const sy_call *call, bool *out)
 }
 
 static sy_error *run(sy_context *context, const sy_call *call, packed_views *packed, sy_results *out) {
+  if (sy_joins_in_groups(context, call)) return sy_join_in_groups(context, call, out);
   bool at_once = call->timing == SY_AT_ONCE && !call->capture;
   if (!at_once) SY_TRY(needs_data(context, call, &at_once));
   if (call->capture) {

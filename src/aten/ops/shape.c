@@ -1,44 +1,8 @@
-// Ops that rearrange elements into a new tensor: joining, padding, repeating, rolling, flipping, triangles.
+// Ops that rearrange elements into a new tensor: padding, repeating, rolling, flipping, triangles.
+#include "aten/join.h"
+#include "aten/lowering.h"
 #include "aten/nodes.h"
 #include "aten/ops/tables.h"
-#include "aten/promote.h"
-
-// For history's sake, cat passes over a tensor of size [0] whatever the rank of the others.
-static bool is_placeholder(const sy_arg *part) { return sy_ints_equal(sy_sizes_of(part), SY_INTS(0)); }
-
-enum { CAT, STACK };
-
-static void lower_join(sy_lowering *l, const sy_arg *a) {
-  bool stack = sy_current_op(l)->variant == STACK, channels_last = !stack;
-  const sy_arg *items = sy_items(l, &a[0]);
-  SY_EXPECT(l, a[0].count > 0, "expected a non-empty list of Tensors");
-  sy_dtype dtype = sy_dtype_of(&items[0]);
-  for (int i = 0; i < a[0].count; i++) dtype = sy_promote(l, dtype, sy_dtype_of(&items[i]));
-  sy_node **parts = (sy_node **)sy_scratch(l, a[0].count, sizeof(sy_node *));
-  int count = 0, dim = 0;
-  for (int i = 0; i < a[0].count && !sy_failed(l); i++) {
-    SY_EXPECT(l, items[i].kind == SY_ARG_TENSOR,
-              "Expected all tensors to be on the same device, but tensor %d is on the cpu", i);
-    channels_last = channels_last && sy_is_channels_last(&items[i].tensor);
-    if (!stack && is_placeholder(&items[i])) continue;
-    sy_node *part = sy_read_as(l, &items[i], dtype);
-    SY_EXPECT(l, stack || part->type.rank > 0, "zero-dimensional tensor (at position %d) cannot be concatenated", i);
-    if (count == 0) dim = sy_wrap_dim(l, a[1].integer, part->type.rank + stack);
-    if (stack && dim <= part->type.rank) part = sy_unsqueeze(part, dim);
-    sy_type expected = count ? parts[0]->type : part->type;
-    expected.dims[dim] = part->type.dims[dim];
-    SY_EXPECT(l, sy_same_dims(&expected, &part->type),
-              "Sizes of tensors must match except in dimension %d, but tensor %d has size %s", dim, i,
-              sy_show(sy_sizes_of(&items[i])).text);
-    parts[count++] = part;
-  }
-  if (sy_failed(l)) return;
-  if (count == 0) parts[count++] = sy_read_as(l, &items[0], dtype);
-  // Joined in the order of storage, so that no transpose follows.
-  sy_list order = sy_format_order(parts[0]->type.rank, channels_last), places = sy_inverse(SY_VIEW(order));
-  for (int i = 0; i < count; i++) parts[i] = sy_permute(parts[i], SY_VIEW(order));
-  sy_yield_formatted(l, sy_permute(sy_concatenate(count, parts, (int)places.v[dim]), SY_VIEW(places)), channels_last);
-}
 
 // PyTorch lists padding from the last dimension backwards, low before high.
 static void read_padding(sy_lowering *l, const sy_arg *a, sy_list *low, sy_list *high) {
@@ -142,8 +106,8 @@ static void lower_triangle(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_shape_ops[] = {
-    {"cat", lower_join, .variant = CAT},
-    {"stack", lower_join, .variant = STACK},
+    {"cat", .lower = sy_lower_cat},
+    {"stack", .lower = sy_lower_stack},
     {"constant_pad_nd", .lower = lower_constant_pad},
     {"reflection_pad1d reflection_pad2d reflection_pad3d", lower_edge_pad, .variant = REFLECT},
     {"replication_pad1d replication_pad2d replication_pad3d", lower_edge_pad, .variant = REPLICATE},

@@ -9,7 +9,7 @@ import torch
 from torch.fx import GraphModule
 
 from systolic._autoload import register
-from systolic.compiler import casting, dynamo
+from systolic.compiler import casting, dynamo, updates
 from systolic.compiler.runner import Runner, example
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -48,7 +48,11 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     from torch._decomp import core_aten_decompositions
 
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    table = {op: rule for op, rule in core_aten_decompositions().items() if not has_kernel(op.name(), "PrivateUse1")}
+    table = {
+        op: rule
+        for op, rule in core_aten_decompositions().items()
+        if not has_kernel(op.name(), "PrivateUse1") and op not in updates.SCATTERS
+    }
     for op in (torch.ops.aten._linalg_det.default, torch.ops.aten._linalg_slogdet.default):
         table[op] = functools.partial(_determinant, op)
     return table | {_ATTENTION_BACKWARD: _attention_backward}
@@ -70,7 +74,9 @@ def _partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModu
 def _compile_functional(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
     from torch._functorch._aot_autograd.utils import make_boxed_func
 
-    # These views were valid for the strides of fake tensors. Nothing in the graph is mutated, so a copy would do too.
+    updates.restore_writes(module.graph)
+    # These views were valid for the strides of fake tensors. A copy does as well, since a view that is written to has
+    # those strides.
     aten = torch.ops.aten
     for view in (aten.view.default, aten._unsafe_view.default):
         for node in module.graph.find_nodes(op="call_function", target=view):
@@ -99,7 +105,10 @@ class TpuBackend:
         from torch._dynamo.backends.common import aot_autograd
 
         compile_both = aot_autograd(
-            fw_compiler=_compile_functional, partition_fn=_partition, decompositions=_decompositions()
+            fw_compiler=_compile_functional,
+            partition_fn=_partition,
+            decompositions=_decompositions(),
+            keep_inference_input_mutations=True,
         )
         compiled: Callable[..., Any] = compile_both(module, inputs)
         return compiled

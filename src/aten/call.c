@@ -5,6 +5,7 @@
 #include "aten/context.h"
 #include "aten/join.h"
 #include "aten/lowering.h"
+#include "aten/number.h"
 #include "aten/view.h"
 
 // Past this many in one call, such as a long list to concatenate, views are read in place.
@@ -141,6 +142,7 @@ static sy_error *run(sy_context *context, const sy_call *call, packed_views *pac
 sy_error *sy_aten_call(sy_context *context, const sy_call *call, sy_results *out) {
   if (call->ninputs > SY_MAX_INPUTS) return sy_errorf(SY_UNIMPLEMENTED, "too many arguments");
   for (int i = 0; i < call->nargs; i++) SY_TRY(sy_rank_check(call->args[i].tensor.rank));
+  SY_TRY(sy_check_numbers(call));
   apply_signature(call);
   packed_views packed;
   packed.count = 0;

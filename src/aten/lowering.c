@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "aten/nodes.h"
+#include "aten/number.h"
 #include "aten/state.h"
 
 enum { MESSAGE_BYTES = 1024 };
@@ -101,8 +102,8 @@ static sy_node *read_number(sy_lowering *l, const sy_arg *arg, sy_source part, s
     sy_input input = {.source = part, .index = l->first_place + arg->place, .dtype = dtype};
     return sy_add_input(l, &input, &(sy_type){.dtype = dtype});
   }
-  if (!sy_is_inexact(arg->scalar.dtype)) return sy_splat_int(sy_main(l), dtype, SY_NO_INTS, arg->scalar.integer);
-  return sy_splat(sy_main(l), dtype, SY_NO_INTS, part == SY_FROM_IMAGINARY ? arg->scalar.imaginary : arg->scalar.real);
+  uint64_t bits = sy_number_bits(&arg->scalar, part == SY_FROM_IMAGINARY, dtype);
+  return sy_constant(sy_main(l), &(sy_type){.dtype = dtype}, &bits);
 }
 
 sy_node *sy_read_as(sy_lowering *l, const sy_arg *arg, sy_dtype dtype) {
@@ -120,9 +121,7 @@ sy_node *sy_read_as(sy_lowering *l, const sy_arg *arg, sy_dtype dtype) {
 
 sy_node *sy_read(sy_lowering *l, const sy_arg *arg) { return sy_read_as(l, arg, sy_dtype_of(arg)); }
 
-static bool may_skip_rounding(const sy_lowering *l, sy_dtype dtype) {
-  return l->fused && (dtype == SY_F16 || dtype == SY_BF16);
-}
+static bool may_skip_rounding(const sy_lowering *l, sy_dtype dtype) { return l->fused && sy_is_half(dtype); }
 
 sy_node *sy_as_stored(const sy_lowering *l, sy_node *wide, sy_dtype dtype) {
   return may_skip_rounding(l, dtype) ? sy_round_to(wide, dtype) : wide;

@@ -60,7 +60,8 @@ static void lower_index_write(sy_lowering *l, const sy_arg *a) {
   sy_dtype dtype = it.x->type.dtype;
   sy_list sizes = sizes_of_slices(&it);
   SY_EXPECT(l, kind != FILL || sy_sizes_of(&a[3]).n == 0, "only a 0-dimensional value tensor is supported");
-  sy_node *source = kind == FILL ? sy_expand(sy_read_as(l, &a[3], dtype), SY_VIEW(sizes)) : read_slices(l, &a[3], &it);
+  sy_node *source =
+      kind == FILL ? sy_expand(sy_read_fill(l, &a[3], dtype), SY_VIEW(sizes)) : read_slices(l, &a[3], &it);
   if (kind == ADD && !sy_is_fixed_at(&a[4], 1)) {
     sy_dtype wide = sy_compute_dtype(dtype);
     source = sy_mul(sy_convert(source, wide), sy_read_as(l, &a[4], wide));
@@ -150,9 +151,10 @@ const sy_aten_op sy_gather_ops[] = {
     {"index_select", .lower = lower_index_select},
     {"index_copy", lower_index_write, .variant = COPY},
     {"index_add", lower_index_write, "....u", .variant = ADD},
-    {"index_fill.int_Scalar index_fill.int_Tensor", lower_index_write, .variant = FILL},
+    {"index_fill.int_Scalar index_fill.int_Tensor", lower_index_write, "...f", .variant = FILL},
     {"gather", .lower = lower_gather},
-    {"scatter.src scatter.value scatter.reduce scatter.value_reduce", lower_scatter, .variant = SY_OP_PARAMETER},
+    {"scatter.src scatter.value scatter.reduce scatter.value_reduce", lower_scatter, "...f",
+     .variant = SY_OP_PARAMETER},
     {"scatter_add", lower_scatter, .variant = SY_OP_ADD},
     {"scatter_reduce.two", lower_reduce_into, .variant = ELEMENTS},
     {"index_reduce", lower_reduce_into, .variant = SLICES},

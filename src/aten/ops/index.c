@@ -175,9 +175,9 @@ static void measure_index_put(sy_lowering *l, const sy_arg *a) {
 }
 
 static void lower_index_put(sy_lowering *l, const sy_arg *a) {
-  sy_node *x = sy_read(l, &a[0]), *values = sy_read_as(l, &a[2], x->type.dtype);
+  sy_node *x = sy_read(l, &a[0]), *values = sy_read_fill(l, &a[2], x->type.dtype);
   SY_EXPECT(
-      l, a[2].kind != SY_ARG_TENSOR || a[2].tensor.dtype == x->type.dtype,
+      l, a[2].kind != SY_ARG_TENSOR || a[2].tensor.dtype == x->type.dtype || lone_mask(l, a) >= 0,
       "Index put requires the source and destination dtypes match, got %s for the destination and %s for the source.",
       sy_dtype_name(x->type.dtype), sy_dtype_name(a[2].tensor.dtype));
   int place = lone_mask(l, a);

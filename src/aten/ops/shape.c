@@ -81,7 +81,9 @@ static void lower_roll(sy_lowering *l, const sy_arg *a) {
   sy_ints shifts = sy_ints_of(&a[1]), dims = sy_ints_of(&a[2]);
   SY_EXPECT(l, shifts.n == (dims.n ? dims.n : 1), "shifts and dimensions must align. shifts: %d, dims: %d", shifts.n,
             dims.n);
-  sy_node *x = sy_at_least_1d(sy_read(l, &a[0]));
+  SY_EXPECT_OR(SY_OUT_OF_RANGE, l, dims.n == 0 || sy_sizes_of(&a[0]).n > 0,
+               "a dimension is specified, but the tensor has none");
+  sy_node *x = sy_read(l, &a[0]);
   if (dims.n == 0) x = sy_flatten(x);
   for (int i = 0; i < shifts.n; i++) {
     int dim = dims.n ? sy_wrap_dim(l, dims.v[i], x->type.rank) : 0;
@@ -108,7 +110,7 @@ static void lower_triangle(sy_lowering *l, const sy_arg *a) {
 const sy_aten_op sy_shape_ops[] = {
     {"cat", .lower = sy_lower_cat},
     {"stack", .lower = sy_lower_stack},
-    {"constant_pad_nd", .lower = lower_constant_pad},
+    {"constant_pad_nd", lower_constant_pad, .signature = "..f"},
     {"reflection_pad1d reflection_pad2d reflection_pad3d", lower_edge_pad, .variant = REFLECT},
     {"replication_pad1d replication_pad2d replication_pad3d", lower_edge_pad, .variant = REPLICATE},
     {"repeat", .lower = lower_repeat},

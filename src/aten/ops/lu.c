@@ -9,6 +9,7 @@
 // In LAPACK's form: row k was exchanged with row pivots[k] - 1.
 typedef struct factors {
   sy_node *lu, *pivots;
+  sy_node *order; // a column that says which row of the matrix each row of the factors came from
 } factors;
 
 static sy_node *across(sy_node *part, const sy_node *x) { return sy_expand(part, sy_dims(x)); }
@@ -38,23 +39,49 @@ static sy_node *eliminate(sy_node *x, sy_node *step) {
   return sy_select(changes, sy_select(sy_against_step(x, dim + 1, SY_EQ, step), multipliers, reduced), x);
 }
 
-static factors factor(sy_lowering *l, sy_node *x) {
+static sy_node *rows_in_order(const sy_node *x) {
+  sy_list sizes = sy_batch_of(x, SY_INTS(sy_rows(x), 1));
+  return sy_iota(x->func, sy_index_dtype(sy_rows(x)), SY_VIEW(sizes), sy_batch(x).n);
+}
+
+static sy_node *take_rows(sy_node *x, sy_node *order) { return sy_take_along(x, sy_batch(x).n, across(order, x)); }
+
+static factors factor_panel(sy_node *x) {
   int64_t steps = sy_min64(sy_rows(x), sy_columns(x));
   sy_list sizes = sy_batch_of(x, SY_INTS(steps));
-  if (sy_type_count(&x->type) == 0 || !sy_may_unroll(l, steps))
-    return (factors){x, sy_splat_int(x->func, SY_I32, SY_VIEW(sizes), 1)};
   sy_loop loop = sy_loop_repeat(x->func, steps);
   sy_node *step = sy_from((double)steps - 1, loop.counter), *lu = sy_loop_carry(&loop, x);
   sy_node *pivots = sy_loop_carry(&loop, sy_splat_int(x->func, SY_I32, SY_VIEW(sizes), 0));
+  sy_node *order = sy_loop_carry(&loop, rows_in_order(x));
   sy_node *pivot = pivot_row(sy_narrow_at(lu, sizes.n, step, 1), step);
   sy_loop_set(&loop, lu, eliminate(exchange_rows(lu, step, pivot), step));
   sy_loop_set(&loop, pivots, sy_record_step(pivots, step, sy_plus(sy_convert(pivot, SY_I32), 1)));
+  sy_loop_set(&loop, order, exchange_rows(order, step, pivot));
   sy_loop_end(&loop);
-  return (factors){sy_loop_result(&loop, lu), sy_loop_result(&loop, pivots)};
+  return (factors){sy_loop_result(&loop, lu), sy_loop_result(&loop, pivots), sy_loop_result(&loop, order)};
+}
+
+static factors factor(sy_lowering *l, sy_node *x) {
+  int64_t rows = sy_rows(x), steps = sy_min64(rows, sy_columns(x));
+  if (sy_type_count(&x->type) == 0 || !sy_may_unroll(l, steps)) {
+    sy_list sizes = sy_batch_of(x, SY_INTS(steps));
+    return (factors){x, sy_splat_int(x->func, SY_I32, SY_VIEW(sizes), 1), rows_in_order(x)};
+  }
+  if (steps <= SY_PANEL) return factor_panel(x);
+  factors left = factor_panel(sy_leading(x, rows, SY_PANEL));
+  sy_node *right = take_rows(sy_columns_from(x, SY_PANEL), left.order);
+  sy_node *corner = sy_leading(left.lu, SY_PANEL, SY_PANEL), *lower = sy_rows_from(left.lu, SY_PANEL);
+  sy_node *upper = sy_solve_with(corner, sy_leading(right, SY_PANEL, sy_columns(right)), true,
+                                 (sy_triangle){true, true, SY_NO_TRANSPOSE});
+  factors rest = factor(l, sy_sub(sy_rows_from(right, SY_PANEL), sy_multiply(lower, upper)));
+  return (factors){
+      sy_above(sy_beside(corner, upper), sy_beside(take_rows(lower, rest.order), rest.lu)),
+      sy_beside(left.pivots, sy_plus(rest.pivots, SY_PANEL)),
+      sy_above(sy_leading(left.order, SY_PANEL, 1), take_rows(sy_rows_from(left.order, SY_PANEL), rest.order))};
 }
 
 static factors read_factors(sy_lowering *l, const sy_arg *a) {
-  factors f = {sy_read_matrices(l, &a[0]), sy_read(l, &a[1])};
+  factors f = {sy_read_matrices(l, &a[0]), .pivots = sy_read(l, &a[1])};
   sy_list sizes = sy_batch_of(f.lu, SY_INTS(sy_min64(sy_rows(f.lu), sy_columns(f.lu))));
   if (f.pivots->type.dtype != SY_I32 || !sy_ints_equal(sy_dims(f.pivots), SY_VIEW(sizes))) {
     sy_fail(l, SY_INVALID, "expected pivots of dtype Int and size %s", sy_show(SY_VIEW(sizes)).text);
@@ -64,11 +91,11 @@ static factors read_factors(sy_lowering *l, const sy_arg *a) {
   return f;
 }
 
-// A column that says which row of the matrix each row of its factors came from.
+// Factors that the caller gives have only their pivots.
 static sy_node *row_order(sy_lowering *l, factors f) {
+  if (f.order) return f.order;
   int dim = sy_batch(f.lu).n;
-  sy_list sizes = sy_batch_of(f.lu, SY_INTS(sy_rows(f.lu), 1));
-  sy_node *order = sy_iota(f.lu->func, sy_index_dtype(sy_rows(f.lu)), SY_VIEW(sizes), dim);
+  sy_node *order = rows_in_order(f.lu);
   sy_node *rows = sy_convert(sy_plus(sy_unsqueeze(f.pivots, f.pivots->type.rank), -1), order->type.dtype);
   if (sy_failed(l) || sy_type_count(&rows->type) == 0) return order;
   sy_loop loop = sy_loop_repeat(order->func, sy_rows(rows));
@@ -89,7 +116,7 @@ static sy_node *solve(sy_lowering *l, factors f, sy_node *b, bool left, bool adj
     b = sy_solve_with(lu, b, true, (sy_triangle){true, true, SY_ADJOINT});
     b = sy_put_along(b, dim, across(order, b), b, SY_OP_PARAMETER);
   } else {
-    b = sy_solve_with(lu, sy_take_along(b, dim, across(order, b)), true, (sy_triangle){true, true, SY_NO_TRANSPOSE});
+    b = sy_solve_with(lu, take_rows(b, order), true, (sy_triangle){true, true, SY_NO_TRANSPOSE});
     b = sy_solve_with(lu, b, true, (sy_triangle){0});
   }
   return left ? b : sy_adjoint(b);
@@ -134,7 +161,7 @@ static void yield_unpacked(sy_lowering *l, factors f, bool triangles, bool permu
 static void lower_lu(sy_lowering *l, const sy_arg *a) { yield_unpacked(l, factor_argument(l, a), true, true); }
 
 static void lower_unpack(sy_lowering *l, const sy_arg *a) {
-  factors f = sy_flag(&a[3]) ? read_factors(l, a) : (factors){sy_read_matrices(l, &a[0]), NULL};
+  factors f = sy_flag(&a[3]) ? read_factors(l, a) : (factors){.lu = sy_read_matrices(l, &a[0])};
   yield_unpacked(l, f, sy_flag(&a[2]), sy_flag(&a[3]));
 }
 

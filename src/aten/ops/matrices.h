@@ -4,14 +4,28 @@
 #include "aten/lowering.h"
 #include "aten/nodes.h"
 
-// A factorization takes a step for each column, and each step passes over the whole matrix. That is too slow for more
-// than this many columns, which are declined.
-enum { SY_MOST_STEPS = 256 };
+// A factorization takes a panel of columns at a time: a loop factors the panel, and products update the rest. The
+// panels are unrolled, and a matrix with more than SY_MOST_STEPS columns is declined.
+enum { SY_PANEL = 32, SY_MOST_STEPS = 256 };
 bool sy_may_unroll(sy_lowering *l, int64_t steps); // false once the lowering has failed
 
 static inline int64_t sy_rows(const sy_node *x) { return x->type.dims[sy_max64(x->type.rank - 2, 0)]; }
 static inline int64_t sy_columns(const sy_node *x) { return x->type.dims[sy_max64(x->type.rank - 1, 0)]; }
 static inline sy_ints sy_batch(const sy_node *x) { return (sy_ints){(int)sy_max64(x->type.rank - 2, 0), x->type.dims}; }
+
+// These join two matrices, and give what is left of one without its first rows or columns.
+static inline sy_node *sy_above(sy_node *a, sy_node *b) {
+  return sy_concatenate(2, (sy_node *[]){a, b}, sy_batch(a).n);
+}
+static inline sy_node *sy_beside(sy_node *a, sy_node *b) {
+  return sy_concatenate(2, (sy_node *[]){a, b}, a->type.rank - 1);
+}
+static inline sy_node *sy_rows_from(sy_node *x, int64_t first) {
+  return sy_narrow(x, sy_batch(x).n, first, sy_rows(x) - first);
+}
+static inline sy_node *sy_columns_from(sy_node *x, int64_t first) {
+  return sy_narrow(x, sy_batch(x).n + 1, first, sy_columns(x) - first);
+}
 
 // These fail unless the tensor is at least 2-D, and f32, f64 or complex.
 sy_node *sy_read_matrices(sy_lowering *l, const sy_arg *arg);

@@ -35,13 +35,9 @@ static reflections reflect(sy_node *x, sy_node *step) {
   return (reflections){sy_select(sy_against_step(x, dim + 1, SY_GT, step), reflected, x), tau};
 }
 
-static reflections factor(sy_lowering *l, const sy_arg *arg) {
-  sy_node *x = sy_read_matrices(l, arg);
+static reflections factor_panel(sy_node *x) {
   int64_t steps = sy_min64(sy_rows(x), sy_columns(x));
   sy_list sizes = sy_batch_of(x, SY_INTS(steps));
-  if (sy_type_count(&x->type) == 0 || !sy_may_unroll(l, steps)) {
-    return (reflections){x, sy_splat_int(x->func, x->type.dtype, SY_VIEW(sizes), 0)};
-  }
   sy_loop loop = sy_loop_repeat(x->func, steps);
   sy_node *step = sy_from((double)steps - 1, loop.counter), *packed = sy_loop_carry(&loop, x);
   sy_node *taus = sy_loop_carry(&loop, sy_splat_int(x->func, x->type.dtype, SY_VIEW(sizes), 0));
@@ -64,13 +60,27 @@ static sy_node *apply(reflections r, sy_node *b, bool adjoint) {
   return sy_sub(b, sy_multiply(v, shares));
 }
 
+static reflections factor(sy_lowering *l, sy_node *x) {
+  int64_t steps = sy_min64(sy_rows(x), sy_columns(x));
+  if (sy_type_count(&x->type) == 0 || !sy_may_unroll(l, steps)) {
+    sy_list sizes = sy_batch_of(x, SY_INTS(steps));
+    return (reflections){x, sy_splat_int(x->func, x->type.dtype, SY_VIEW(sizes), 0)};
+  }
+  if (steps <= SY_PANEL) return factor_panel(x);
+  reflections left = factor_panel(sy_leading(x, sy_rows(x), SY_PANEL));
+  sy_node *right = apply(left, sy_columns_from(x, SY_PANEL), true);
+  reflections rest = factor(l, sy_rows_from(right, SY_PANEL));
+  right = sy_above(sy_leading(right, SY_PANEL, sy_columns(right)), rest.packed);
+  return (reflections){sy_beside(left.packed, right), sy_beside(left.tau, rest.tau)};
+}
+
 static sy_node *leading_columns_of_q(reflections r, int64_t count) {
   sy_list sizes = sy_batch_of(r.packed, SY_INTS(sy_rows(r.packed), count));
   return apply(r, sy_eye_like(sy_splat_int(r.packed->func, r.packed->type.dtype, SY_VIEW(sizes), 0)), false);
 }
 
 static void lower_geqrf(sy_lowering *l, const sy_arg *a) {
-  reflections r = factor(l, &a[0]);
+  reflections r = factor(l, sy_read_matrices(l, &a[0]));
   sy_yield_matrices(l, r.packed);
   sy_yield(l, r.tau);
 }
@@ -78,7 +88,7 @@ static void lower_geqrf(sy_lowering *l, const sy_arg *a) {
 static void lower_qr(sy_lowering *l, const sy_arg *a) {
   bool complete = sy_text_is(&a[1], "complete"), only_r = sy_text_is(&a[1], "r");
   SY_EXPECT(l, complete || only_r || sy_text_is(&a[1], "reduced"), "mode must be one of 'reduced', 'r', or 'complete'");
-  reflections r = factor(l, &a[0]);
+  reflections r = factor(l, sy_read_matrices(l, &a[0]));
   int64_t kept = complete ? sy_rows(r.packed) : sy_columns(r.tau);
   if (only_r) {
     sy_yield(l, sy_splat_int(sy_main(l), r.packed->type.dtype, SY_INTS(0), 0));

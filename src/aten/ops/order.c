@@ -112,17 +112,16 @@ sy_node *sy_bisect(sy_node *table, sy_node *values, bool also_equal) {
           *high = sy_like_int(low, length);
   for (int64_t left = length; left > 0; left /= 2) {
     sy_node *middle = sy_add(low, sy_binary(SY_OP_SHIFT_RIGHT_LOGICAL, sy_sub(high, low), sy_like(low, 1)));
-    sy_node *stops = sy_compare(also_equal ? SY_GT : SY_GE, sy_take_along(table, 1, middle), values);
+    sy_node *stops = sy_compare(also_equal ? SY_GT : SY_GE, sy_widen(sy_take_along(table, 1, middle)), values);
     high = sy_select(stops, middle, high);
     low = sy_select(stops, low, sy_min(sy_plus(middle, 1), high));
   }
   return low;
 }
 
-// In the compute type of the type that the first two arguments are promoted to.
+// In the type that the first two arguments are promoted to.
 static sy_node *read_promoted(sy_lowering *l, const sy_arg *a, int place) {
-  sy_dtype dtype = sy_result_dtype(l, 2, (const sy_arg *[]){&a[0], &a[1]});
-  return sy_convert(sy_read_as(l, &a[place], dtype), sy_compute_dtype(dtype));
+  return sy_read_as(l, &a[place], sy_result_dtype(l, 2, (const sy_arg *[]){&a[0], &a[1]}));
 }
 
 static void lower_searchsorted(sy_lowering *l, const sy_arg *a) {
@@ -141,15 +140,23 @@ static void lower_searchsorted(sy_lowering *l, const sy_arg *a) {
   if (sy_given(&a[5]))
     entries = sy_take_along(entries, 1, sy_reshape(sy_read_indices(l, &a[5], rows.v[1], false), rows));
   int64_t each = batched ? values.v[values.n - 1] : sy_product(values.n, values.v);
-  sy_node *count = sy_bisect(entries, sy_reshape(read_promoted(l, a, 1), SY_INTS(rows.v[0], each)), right);
+  sy_node *count = sy_bisect(entries, sy_reshape(sy_widen(read_promoted(l, a, 1)), SY_INTS(rows.v[0], each)), right);
   sy_yield(l, sy_reshape(sy_convert(count, sy_flag(&a[2]) ? SY_I32 : SY_I64), values));
 }
 
 // With so few values on either side, comparing every pair is cheaper than a sort.
 enum { FEW_TO_MATCH = 16 };
 
-// Both of these take vectors.
-static sy_node *match_every_pair(sy_node *x, sy_node *entries) {
+// These take vectors.
+static sy_node *match_few_entries(sy_node *x, sy_node *entries) {
+  sy_node *found = sy_splat_int(x->func, SY_BOOL, sy_dims(x), 0);
+  for (int64_t i = 0; i < entries->type.dims[0]; i++) {
+    found = sy_or(found, sy_compare(SY_EQ, x, sy_reshape(sy_narrow(entries, 0, i, 1), SY_NO_INTS)));
+  }
+  return found;
+}
+
+static sy_node *match_few_values(sy_node *x, sy_node *entries) {
   sy_ints pairs = SY_INTS(x->type.dims[0], entries->type.dims[0]);
   return sy_fold(SY_OP_OR, sy_compare(SY_EQ, sy_spread(x, pairs, 0), sy_spread(entries, pairs, 1)), SY_INTS(1));
 }
@@ -164,9 +171,11 @@ static sy_node *match_by_bisection(sy_node *x, sy_node *entries) {
 }
 
 static void lower_isin(sy_lowering *l, const sy_arg *a) {
-  sy_node *x = sy_flatten(read_promoted(l, a, 0)), *entries = sy_flatten(read_promoted(l, a, 1));
-  bool few = sy_min64(x->type.dims[0], entries->type.dims[0]) <= FEW_TO_MATCH;
-  sy_node *found = sy_reshape(few ? match_every_pair(x, entries) : match_by_bisection(x, entries), sy_sizes_of(&a[0]));
+  sy_node *x = sy_flatten(sy_widen(read_promoted(l, a, 0))), *entries = sy_flatten(sy_widen(read_promoted(l, a, 1)));
+  sy_node *found = entries->type.dims[0] <= FEW_TO_MATCH ? match_few_entries(x, entries)
+                   : x->type.dims[0] <= FEW_TO_MATCH     ? match_few_values(x, entries)
+                                                         : match_by_bisection(x, entries);
+  found = sy_reshape(found, sy_sizes_of(&a[0]));
   sy_yield(l, sy_flag(&a[3]) ? sy_not(found) : found);
 }
 

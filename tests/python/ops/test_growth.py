@@ -1,15 +1,18 @@
 """Ops that take another road once their operands are long: the values must stay the CPU's, and the programs small."""
 
 import math
+import os
 import re
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from ops.compare import agree, cases, noise, thinned
+from ops.compare import agree, noise, thinned
 
 TYPES = thinned([torch.float32, torch.int64, torch.float64, torch.bfloat16, torch.uint8], 5)
+# For tests that XLA takes seconds to compile, and whose ops other tests run on it.
+slow_on_xla = pytest.mark.slow if os.environ.get("SYSTOLIC_PLUGIN") == "xla-cpu" else lambda test: test
 
 
 def awkward(*sizes, dtype):
@@ -53,6 +56,7 @@ def test_order_statistics_of_long_rows(dtype):
 def test_isin_of_many(dtype):
     x = awkward(200, dtype=dtype)
     agree(lambda x: [torch.isin(x, x[row, 7:90], invert=row == 3) for row in range(6)], x, strides=False)
+    agree(lambda x: (torch.isin(x, x[4, :9]), torch.isin(x[4, :9], x)), x, strides=False)
 
 
 def test_randperm_of_many():
@@ -61,6 +65,7 @@ def test_randperm_of_many():
     assert abs((order[1:] > order[:-1]).sum() - 2500) < 6 * math.sqrt(5000 / 12)
 
 
+@slow_on_xla
 def test_poisson_of_mixed_rates():
     rates = torch.tensor([0, 1e-3, 2, 9.99, 10, 50, 1e4])
     draws = torch.poisson(rates.to("tpu").expand(20000, -1)).cpu().double()
@@ -81,13 +86,28 @@ def with_gradient(function):
     return both
 
 
-@cases(
-    cdist=lambda x: torch.cdist(x[:67], x.view(2, -1, 150), 1),
-    largest=lambda x: torch.cdist(x.view(2, -1, 150), x[:99], math.inf),
-    pdist=lambda x: F.pdist(x[:211]),
+@pytest.mark.parametrize(
+    "function",
+    thinned(
+        [
+            lambda x: torch.cdist(x[:67], x.view(2, -1, 150), 1),
+            lambda x: torch.cdist(x.view(2, -1, 150), x[:99], math.inf),
+            lambda x: F.pdist(x[:211]),
+        ],
+        3,
+    ),
+    ids=["cdist", "largest", "pdist"],
 )
 def test_distances_in_blocks(function):
     agree(with_gradient(function), noise(300, 150, dtype=torch.float64), strides=False)
+
+
+@pytest.mark.parametrize("sizes", [(2, 70, 70), (45, 100), (2, 1, 90, 33)])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+@slow_on_xla
+def test_factorizations_of_several_panels(dtype, sizes):
+    x = torch.randn(sizes, dtype=dtype)
+    agree(lambda x: (torch.linalg.lu_factor(x), torch.linalg.lu(x), torch.linalg.qr(x)), x, strides=False)
 
 
 def test_multilabel_margin_with_ties_repeats_and_nan():
@@ -110,6 +130,7 @@ def test_multilabel_margin_with_ties_repeats_and_nan():
     ],
     ids=["isin", "topk", "multinomial", "median", "poisson", "gamma"],
 )
+@slow_on_xla
 def test_no_array_or_sort_is_larger_than_the_job(function, longest_sort, tmp_path, monkeypatch):
     x = torch.rand(50021).to("tpu")
     monkeypatch.setenv("SYSTOLIC_DUMP", str(tmp_path))

@@ -1,6 +1,8 @@
 // The usual losses and their gradients.
 #include "aten/nodes.h"
 #include "aten/ops/gradient.h"
+#include "aten/ops/indices.h"
+#include "aten/ops/order.h"
 #include "aten/ops/tables.h"
 
 enum { NONE, MEAN, SUM }; // at::Reduction
@@ -103,7 +105,8 @@ static void lower_binary_entropy_backward(sy_lowering *l, const sy_arg *a) {
 typedef struct labels {
   sy_node *x;       // in the compute type
   sy_node *chosen;  // for each element of x, whether it is that of a target which counts
-  sy_node *weights; // for each target; 0 if it is ignored
+  sy_node *picked;  // for each target, its element of x; 0 if it is ignored
+  sy_node *weights; // the same for its weight
   int64_t dim;      // of the classes
   int reduction;
 } labels;
@@ -129,12 +132,13 @@ static void read_labels(sy_lowering *l, const sy_arg *a, labels *out) {
   target = sy_convert(sy_select(counts, target, sy_like(target, -1)), sy_index_dtype(classes));
   sy_node *each = sy_iota(x->func, target->type.dtype, sy_dims(x), dim);
   sy_node *weights = sy_convert(counts, x->type.dtype);
-  if (sy_given(&a[2])) {
-    sy_node *taken = sy_take(sy_read_as(l, &a[2], x->type.dtype), 0, sy_clip(target, 0, (double)classes - 1));
-    weights = sy_select(counts, taken, weights);
-  }
-  *out = (labels){x, sy_compare(SY_EQ, each, sy_unfold_like(target, x, SY_INTS(dim))), weights, dim,
-                  read_reduction(l, &a[3])};
+  sy_node *place = sy_max(sy_min(target, sy_like_int(target, classes - 1)), sy_like(target, 0));
+  if (sy_given(&a[2])) weights = sy_select(counts, sy_take(sy_read_as(l, &a[2], x->type.dtype), 0, place), weights);
+  // Widening after the gather keeps it from reading the whole input.
+  sy_node *picked = sy_take_along(sy_at_least_1d(sy_read(l, &a[0])), dim, sy_unsqueeze(place, dim));
+  picked = sy_select(counts, sy_widen(sy_reshape(picked, sy_dims(place))), sy_like(weights, 0));
+  sy_node *chosen = sy_compare(SY_EQ, each, sy_unfold_like(target, x, SY_INTS(dim)));
+  *out = (labels){x, chosen, picked, weights, dim, read_reduction(l, &a[3])};
 }
 
 static void lower_likelihood(sy_lowering *l, const sy_arg *a) {
@@ -142,8 +146,7 @@ static void lower_likelihood(sy_lowering *l, const sy_arg *a) {
   labels t = {0};
   read_labels(l, a, &t);
   if (!t.x || sy_failed(l)) return;
-  sy_node *picked = sy_fold(SY_OP_ADD, sy_select(t.chosen, t.x, sy_like(t.x, 0)), SY_INTS(t.dim));
-  sy_node *loss = sy_negate(sy_mul(picked, t.weights)), *total = sy_fold_all(SY_OP_ADD, t.weights);
+  sy_node *loss = sy_negate(sy_mul(t.picked, t.weights)), *total = sy_fold_all(SY_OP_ADD, t.weights);
   if (t.reduction != NONE) loss = sy_fold_all(SY_OP_ADD, loss);
   sy_yield(l, sy_convert(t.reduction == MEAN ? sy_div(loss, total) : loss, sy_dtype_of(&a[0])));
   sy_yield(l, sy_convert(t.reduction == NONE && t.dim ? sy_like(total, 0) : total, sy_dtype_of(&a[0])));
@@ -166,8 +169,8 @@ static void lower_margin_backward(sy_lowering *l, const sy_arg *a) {
   read_labels(l, (sy_arg[]){a[1], a[2], a[5], a[6], {.kind = SY_ARG_INT, .integer = INT64_MIN}}, &t);
   if (!t.x || sy_failed(l)) return;
   sy_ints classes = SY_INTS(t.dim);
-  sy_node *zeros = sy_like(t.x, 0), *picked = sy_fold(SY_OP_ADD, sy_select(t.chosen, t.x, zeros), classes);
-  sy_node *excess = sy_add(sy_sub(t.x, sy_unfold_like(picked, t.x, classes)), sy_read_as(l, &a[4], t.x->type.dtype));
+  sy_node *zeros = sy_like(t.x, 0);
+  sy_node *excess = sy_add(sy_sub(t.x, sy_unfold_like(t.picked, t.x, classes)), sy_read_as(l, &a[4], t.x->type.dtype));
   sy_node *slope = sy_is_fixed_at(&a[3], 1) ? sy_like(t.x, 1) : sy_times(excess, 2);
   slope = sy_select(sy_and(sy_not(t.chosen), sy_is(excess, SY_GT, 0)), slope, zeros);
   slope = sy_select(t.chosen, sy_unfold_like(sy_negate(sy_fold(SY_OP_ADD, slope, classes)), t.x, classes), slope);
@@ -176,11 +179,15 @@ static void lower_margin_backward(sy_lowering *l, const sy_arg *a) {
   sy_yield(l, sy_reshape(sy_convert(to_x, sy_dtype_of(&a[1])), sy_sizes_of(&a[1])));
 }
 
-// For each row and each pair of a listed class and an unlisted one: how often the first is listed, and by how much it
-// fails to lead the second by 1. A row of the target lists classes up to its first -1, perhaps more than once.
+// A row of the target lists classes up to its first -1, perhaps more than once. Each listed class should lead each
+// unlisted one by 1. So every class marks a point on a line: an unlisted one its score, and a listed one its score less
+// 1. The loss adds the distance from each listed point to each unlisted point above it. All are [rows, classes].
 typedef struct rivals {
-  sy_node *listed;              // [rows, classes]
-  sy_node *weights, *shortfall; // [rows, classes, classes]
+  sy_node *listed;         // how often each class is listed
+  sy_node *points, *order; // rising, and the class of each
+  sy_node *weights;        // of the listed points in that order, and 0 for the others
+  sy_node *unlisted;       // 1 or 0, in that order
+  sy_node *below, *above;  // the sum of the weights up to each point, and how many unlisted points follow it
 } rivals;
 
 static void read_rivals(sy_lowering *l, const sy_arg *a, rivals *out) {
@@ -195,25 +202,38 @@ static void read_rivals(sy_lowering *l, const sy_arg *a, rivals *out) {
             sy_show(sy_dims(target)).text, sy_show(sizes).text);
   sy_fail_if(l, sy_or(sy_is(target, SY_LT, -1), sy_is(target, SY_GE, (double)classes)), SY_INVALID,
              "target is out of range");
-  sy_ints pairs = SY_INTS(rows, classes, classes), first = SY_INTS(0, 1), second = SY_INTS(0, 2);
   x = sy_reshape(x, SY_INTS(rows, classes));
   target = sy_reshape(sy_convert(target, SY_I32), sy_dims(x));
-  target = sy_select(sy_is(sy_scan(SY_OP_MINIMUM, target, 1), SY_LT, 0), sy_like(target, -1), target);
-  sy_node *names = sy_compare(SY_EQ, sy_broadcast(target, pairs, first), sy_iota(x->func, SY_I32, pairs, 2));
-  sy_node *listed = sy_fold(SY_OP_ADD, sy_convert(names, x->type.dtype), SY_INTS(1));
-  sy_node *shortfall = sy_add(sy_broadcast(sy_from(1, x), pairs, first), sy_broadcast(x, pairs, second));
-  sy_node *counts = sy_and(sy_is(shortfall, SY_GT, 0), sy_broadcast(sy_is(listed, SY_EQ, 0), pairs, second));
-  sy_node *weights = sy_broadcast(sy_over(listed, (double)classes), pairs, first);
-  *out = (rivals){listed, sy_select(counts, weights, sy_like(weights, 0)), shortfall};
+  sy_node *counts = sy_convert(sy_is(sy_scan(SY_OP_MINIMUM, target, 1), SY_GE, 0), SY_I32);
+  sy_node *listed = sy_put_along(sy_like(counts, 0), 1, sy_max(target, sy_like(target, 0)), counts, SY_OP_ADD);
+  // Of equal points the unlisted come first, since a lead of exactly 1 has no gradient.
+  sy_ranked kinds = sy_sorted(listed, 1, false);
+  sy_node *points = sy_select(sy_is(listed, SY_GT, 0), sy_plus(x, -1), x);
+  sy_ranked line = sy_sorted(sy_take_along(points, 1, kinds.places), 1, false);
+  // A NaN is above nothing and below nothing.
+  sy_node *is_number = sy_not(sy_is_nan(line.values)), *times = sy_take_along(kinds.values, 1, line.places);
+  sy_node *weights = sy_select(is_number, times, sy_like(times, 0));
+  sy_node *unlisted = sy_convert(sy_and(is_number, sy_is(times, SY_EQ, 0)), SY_I32);
+  sy_node *all = sy_unfold_like(sy_fold(SY_OP_ADD, unlisted, SY_INTS(1)), unlisted, SY_INTS(1));
+  sy_node *above = sy_sub(all, sy_scan(SY_OP_ADD, unlisted, 1));
+  *out = (rivals){listed,  line.values, sy_take_along(kinds.places, 1, line.places),
+                  weights, unlisted,    sy_scan(SY_OP_ADD, weights, 1),
+                  above};
 }
 
+// Each gap between neighbouring points counts once for every pair that spans it, so nothing cancels.
 static void lower_multilabel_margin(sy_lowering *l, const sy_arg *a) {
   rivals r = {0};
   read_rivals(l, a, &r);
   if (!r.listed || sy_failed(l)) return;
-  sy_node *terms = sy_select(sy_is(r.weights, SY_GT, 0), sy_mul(r.weights, r.shortfall), r.weights);
+  sy_dtype wide = r.points->type.dtype;
+  sy_node *next = sy_pad_along(r.points, 1, -1, 1, 0);
+  sy_node *pairs = sy_mul(sy_convert(r.below, wide), sy_convert(r.above, wide));
+  sy_node *spanned = sy_and(sy_is(pairs, SY_GT, 0), sy_compare(SY_GT, next, r.points));
+  sy_node *terms = sy_mul(sy_over(pairs, (double)pairs->type.dims[1]), sy_sub(next, r.points));
+  terms = sy_select(spanned, terms, sy_like(terms, 0));
   int reduction = read_reduction(l, &a[2]);
-  sy_node *loss = reduced(sy_fold(SY_OP_ADD, terms, SY_INTS(1, 2)), sy_sizes_of(&a[0]).n == 2 ? reduction : SUM);
+  sy_node *loss = reduced(sy_fold(SY_OP_ADD, terms, SY_INTS(1)), sy_sizes_of(&a[0]).n == 2 ? reduction : SUM);
   sy_yield(l, sy_convert(loss, sy_dtype_of(&a[0])));
   sy_yield(l, sy_reshape(sy_convert(sy_is(r.listed, SY_GT, 0), sy_dtype_of(&a[0])), sy_sizes_of(&a[1])));
 }
@@ -222,7 +242,10 @@ static void lower_multilabel_margin_backward(sy_lowering *l, const sy_arg *a) {
   rivals r = {0};
   read_rivals(l, &a[1], &r);
   if (!r.listed || sy_failed(l)) return;
-  sy_node *slope = sy_sub(sy_fold(SY_OP_ADD, r.weights, SY_INTS(1)), sy_fold(SY_OP_ADD, r.weights, SY_INTS(2)));
+  sy_dtype wide = r.points->type.dtype;
+  sy_node *slope = sy_sub(sy_convert(sy_mul(r.unlisted, r.below), wide),
+                          sy_mul(sy_convert(r.weights, wide), sy_convert(r.above, wide)));
+  slope = sy_over(sy_put_along(slope, 1, r.order, slope, SY_OP_PARAMETER), (double)slope->type.dims[1]);
   sy_node *gradient = unreduced(l, &a[0], slope->type.dtype, SY_INTS(slope->type.dims[0]), read_reduction(l, &a[3]));
   sy_node *to_x = sy_mul(slope, sy_spread(gradient, sy_dims(slope), 0));
   sy_yield(l, sy_reshape(sy_convert(to_x, sy_dtype_of(&a[1])), sy_sizes_of(&a[1])));

@@ -47,6 +47,12 @@ def _rrelu(
     return x * noise.copy_(torch.empty_like(x).uniform_(lower, upper).where(x <= 0, 1))
 
 
+def _softshrink(x: Tensor, lambd: float = 0.5) -> Any:
+    """The CPU compares a narrow float with the number itself, which the decomposition would round first."""
+    wide = x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+    return decomposition_table[aten.softshrink.default](wide, lambd).to(x.dtype)
+
+
 def _multi_margin_loss(x: Tensor, target: Tensor, *rest: Any) -> Any:
     loss = decomposition_table[aten.multi_margin_loss.default](x, target, *rest)
     return loss if target.dim() else loss.view(())
@@ -68,6 +74,7 @@ RULES: dict[Any, Rule | None] = {
     aten.multi_margin_loss.default: _multi_margin_loss,
     aten.multilabel_margin_loss_forward.default: _multilabel_margin_loss,
     aten.rrelu_with_noise.default: _rrelu,
+    aten.softshrink.default: _softshrink,
     aten.take.default: _take,
     # Their lowerings decline only uint8, which these would round otherwise than the CPU.
     aten.upsample_bicubic2d.default: None,

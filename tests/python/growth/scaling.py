@@ -18,7 +18,7 @@ from conformance import calls
 from growth.problems import SIZE, Problem, tensors
 
 DTYPES = (torch.float32, torch.int64, torch.complex64)
-LONG = 0.02  # seconds on the CPU, past which the small call is large enough
+LONG = 0.02  # seconds on the CPU, past which a call is taken to lie between the small and the large one
 MOST_TRIED = 12  # samples of an op, for each dimension that is to grow
 
 
@@ -88,7 +88,7 @@ def _sized(stretch, function):
         factor *= 2 if len(probes) < 2 else 4
     (before, fewer), (factor, count) = probes[-2:]
     power = max(1, math.ceil(math.log(count / fewer, factor / before) - 0.1))
-    count = max(count, SIZE) if slow else count
+    count = 3 * SIZE if slow else count
     return lambda elements: stretch(math.ceil(factor * (elements / count) ** (1 / power)))
 
 

@@ -76,7 +76,7 @@ def _measure(problem, elements):
 
 def _confirm(problem, growth):
     """Measures a suspect again. Falling out of a cache happens at one size, and growth goes on at the next."""
-    if not _is_heavy(growth.ours[1]):
+    if not _is_heavy(growth.ours[1]) and not _is_heavy(growth.cpu[1]):
         try:
             return _measure(problem, 3 * SIZE)
         except (RefusedError, NotImplementedError):
@@ -87,7 +87,7 @@ def _confirm(problem, growth):
 def _problems(name):
     """Gradients are taken of the last scaled problem, and of all that are written out."""
     op, listed = calls.OPS.get(name), written.PROBLEMS.get(name, [])
-    scaled = scaling.problems(op) if op else []
+    scaled = scaling.problems(op) if op and name not in written.UNSCALED else []
     yield from scaled + listed
     if op and op.supports_autograd:
         yield from (problem.with_gradient() for problem in scaled[-1:] + listed)

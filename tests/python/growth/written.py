@@ -14,6 +14,8 @@ from conformance.calls import OPS
 from growth.problems import Problem
 
 PROBLEMS = collections.defaultdict(list)
+# The CPU does not check that the pivots fit the factors, so it would accept a wrong guess at what grows.
+UNSCALED = {"lu_unpack"}
 
 
 def _add(names, label, make, function=None, **kwargs):
@@ -48,6 +50,7 @@ _factory("signal.windows.general_cosine", lambda n: [n], a=[0.5, 0.3, 0.2])
 _add("randperm", "more elements", lambda n: [n], torch.randperm, device="cpu")
 _add("new_empty new_ones new_zeros", "more elements", lambda n: [rand(2), (n,)])
 _add("new_full", "more elements", lambda n: [rand(2), (n,), 2.5])
+_add("cartesian_prod", "both sides", lambda n: [rand(_side(n // 2)), rand(_side(n // 2))])
 _add("poisson", "low and high rates", lambda n: [30 * rand(n)], torch.poisson)
 _add("_standard_gamma", "more draws", lambda n: [3 * rand(n)], torch._standard_gamma)
 _add("_sample_dirichlet", "more classes", lambda n: [3 * rand(4, n // 4)], torch._sample_dirichlet)
@@ -132,6 +135,18 @@ for _name, _function in {
     _add(_name, "a few rows in place", _table, lambda *args, write=_function: write(*args) is None)
 
 
+for _name, _function in {
+    "index_select": lambda x, index, rows: x.index_select(0, index),
+    "gather": lambda x, index, rows: x.gather(0, _wide(index)),
+    "__getitem__": lambda x, index, rows: x[:, 3:][index],
+    "take": lambda x, index, rows: x.take(index),
+    "searchsorted": lambda x, index, rows: torch.searchsorted(x.view(-1), rows),
+    "nn.functional.embedding": lambda x, index, rows: F.embedding(index, x, max_norm=1.0),
+    "nn.functional.embedding_bag": lambda x, index, rows: F.embedding_bag(index[None], x),
+}.items():
+    _add(_name, "a few rows of bf16", lambda n: [x.bfloat16() if x.dim() > 1 else x for x in _table(2 * n)], _function)
+
+
 def _matrix(n):
     """LU and QR run on the device for up to 256 columns, which ten times the usual size stays within."""
     return randn(_side(n // 21), _side(n // 21))
@@ -150,6 +165,7 @@ _add(
 _add("linalg.lu_factor_ex lu linalg.qr qr geqrf", "a larger matrix", lambda n: [_matrix(n)])
 _add("linalg.solve linalg.solve_ex", "a larger matrix", lambda n: [_matrix(n), _matrix(n)])
 _add("linalg.tensorsolve", "a larger matrix", lambda n: [_matrix(n), _matrix(n)[0]])
+_add("lu_unpack", "a larger matrix", lambda n: torch.linalg.lu_factor(_definite(n // 4)))
 _add("linalg.tensorinv", "a larger matrix", lambda n: [_matrix(n), 1])
 _add("linalg.cholesky linalg.cholesky_ex cholesky cholesky_inverse", "a larger matrix", lambda n: [_definite(n // 4)])
 _add("linalg.solve_triangular", "a larger matrix", lambda n: [_definite(n // 4), _definite(n // 4)], upper=True)

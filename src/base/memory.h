@@ -3,6 +3,9 @@
 
 #include <stdint.h>
 
+// What a device leaves to the rest of the process, which has to survive the error when memory runs out.
+enum { SY_MEMORY_RESERVE = 32 << 20 };
+
 // Both figures include swap.
 typedef struct sy_memory_survey {
   int64_t total;

@@ -31,6 +31,7 @@ static sy_error *open_devices(sy_client *client) {
                           .programs_lock = PTHREAD_MUTEX_INITIALIZER};
     sy_queue_init(&device->queue, client->api);
     SY_TRY(sy_device_describe(device));
+    device->overcommits = sy_device_is_cpu(device);
   }
   return NULL;
 }

@@ -20,6 +20,8 @@ struct sy_device {
   _Atomic int64_t plugin_peak_at_reset; // PJRT cannot reset its own peak, so that counts only once it has passed this
   _Atomic int64_t uploaded;             // bytes since the last launch, which the next one may keep alive
   _Atomic int64_t allocated_at_trim;
+  bool overcommits;          // its memory is the host's, and its plugin takes that without asking whether there is any
+  _Atomic int64_t allowance; // what such a device may take until the system is asked again
   pthread_mutex_t programs_lock;
   sy_map programs; // the live ones, by the hash of their text
 };
@@ -50,6 +52,8 @@ static inline sy_error *sy_device_check(const sy_device *device) {
 sy_error *sy_device_describe(sy_device *device); // fills in its id and properties
 bool sy_device_is_cpu(const sy_device *device);  // its plugin's platform is "cpu"
 void sy_device_account(sy_device *device, int64_t bytes);
+// Fails if new buffers of that size would make the kernel kill the process, on a device that overcommits.
+sy_error *sy_device_admit(sy_device *device, int64_t bytes);
 // If the error says that memory ran out, releases it, frees all that can be freed, and returns true for another try.
 bool sy_device_recover(sy_device *device, sy_error *error);
 

@@ -1,6 +1,8 @@
 // A device's memory figures, and the flags that it watches.
+#include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "runtime/client.h"
 
 static int64_t raise_peak(_Atomic int64_t *peak, int64_t value) {
@@ -11,6 +13,19 @@ static int64_t raise_peak(_Atomic int64_t *peak, int64_t value) {
 
 void sy_device_account(sy_device *device, int64_t bytes) {
   if (bytes) raise_peak(&device->peak_allocated, atomic_fetch_add(&device->allocated, bytes) + bytes);
+}
+
+// The results of queued work may not have been written yet, so the system's figure does not count them.
+sy_error *sy_device_admit(sy_device *device, int64_t bytes) {
+  enum { STEP = 8 << 20 };
+  if (!device->overcommits || atomic_fetch_sub(&device->allowance, bytes) >= bytes) return NULL;
+  int64_t queued = device->queue.bytes, available = sy_system_memory_available();
+  int64_t left = available - queued - SY_MEMORY_RESERVE - bytes;
+  device->allowance = sy_min64(sy_max64(left, 0), STEP);
+  if (left >= 0) return NULL;
+  return sy_errorf(SY_EXHAUSTED,
+                   "out of memory: cannot allocate %" PRId64 " bytes, with %" PRId64 " free in the system", bytes,
+                   available);
 }
 
 // The plugin's own figures, which are 0 where it has none.

@@ -13,8 +13,6 @@ static const int64_t modest_zone = INT64_C(16) << 20, large_zone = INT64_C(1) <<
 static const int64_t cache_floor = INT64_C(512) << 20;
 // Rather than grow past the peak use by more than this and a sixteenth, the heap gives free pages back.
 static const int64_t growth_slack = INT64_C(32) << 20;
-// The memory and the addresses that are left for the rest of the process, which has to survive the error.
-static const int64_t reserve = INT64_C(32) << 20;
 
 // A page that has been handed out is promised until it is seen in memory. The system's figures do not count it before.
 typedef enum page_state { ABSENT, PROMISED, PRESENT } page_state;
@@ -60,13 +58,13 @@ static sy_extent *new_record(sy_heap *heap) {
 
 // Aligned to a page. It fails unless the reserve could be mapped too.
 static char *map_pages(int64_t bytes) {
-  char *mapping =
-      mmap(NULL, (size_t)(bytes + reserve), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  char *mapping = mmap(NULL, (size_t)(bytes + SY_MEMORY_RESERVE), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED) return NULL;
   size_t skipped = -(uintptr_t)mapping & (PAGE - 1);
   char *base = mapping + skipped;
   if (skipped) munmap(mapping, skipped);
-  munmap(base + bytes, (size_t)reserve - skipped);
+  munmap(base + bytes, SY_MEMORY_RESERVE - skipped);
   madvise(base, (size_t)bytes, MADV_HUGEPAGE);
   madvise(base, (size_t)bytes, MADV_DONTFORK); // a child cannot use it, and the parent would copy each page it wrote
   return base;
@@ -243,7 +241,7 @@ static void renew_allowance(sy_heap *heap, int64_t growth) {
   enum { LEAST_STEP = 8 << 20, LARGEST_STEP = 128 << 20, STEPS = 64, BYTES_PER_TABLE_BYTE = 512 };
   int64_t promised = unwritten(heap);
   sy_memory_survey survey = heap->survey();
-  int64_t room = survey.available - promised - reserve - growth / BYTES_PER_TABLE_BYTE;
+  int64_t room = survey.available - promised - SY_MEMORY_RESERVE - growth / BYTES_PER_TABLE_BYTE;
   int64_t step = sy_min64(sy_max64((room - growth) / STEPS, LEAST_STEP), LARGEST_STEP);
   heap->limit = survey.total;
   heap->allowance = sy_min64(room, growth + step);

@@ -31,9 +31,9 @@ static void extents_never_overlap(void) {
   sy_heap_destroy(&heap);
 }
 
-static int64_t spare; // what the system has beyond the heap's reserve of 32 MiB
+static int64_t spare; // what the system has beyond the heap's reserve
 
-static sy_memory_survey survey(void) { return (sy_memory_survey){4096 * mega, spare + 32 * mega}; }
+static sy_memory_survey survey(void) { return (sy_memory_survey){4096 * mega, spare + SY_MEMORY_RESERVE}; }
 
 static sy_extent *filled(sy_heap *heap, int64_t bytes) {
   sy_extent *extent = sy_heap_allocate(heap, bytes, 0);

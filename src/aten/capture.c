@@ -193,6 +193,18 @@ bool sy_capture_writes(const sy_capture *capture, int index) { return capture->i
 
 uint64_t sy_capture_draws(const sy_capture *capture) { return (uint64_t)capture->ndraws; }
 
+int64_t sy_capture_bytes(const sy_capture *capture) {
+  int64_t bytes = (int64_t)sy_arena_bytes(&capture->arena) + sy_recipe_bytes(capture->recipe);
+  pthread_mutex_lock(&capture->context->lock);
+  for (int slot = 0; slot < capture->nslots; slot++) {
+    if (capture->feed.cells[slot]) bytes += capture->feed.cells[slot]->bytes;
+  }
+  pthread_mutex_unlock(&capture->context->lock);
+  return bytes;
+}
+
+int64_t sy_context_cache_bound(const sy_context *context) { return context->recipes.bound; }
+
 // An equal tensor may lie in a buffer of another shape, as a pipeline's first latents often do. Moving it to the shape
 // that the program takes is far cheaper than compiling the graph again.
 static sy_error *conform_inputs(const sy_capture *capture, const sy_tensor *inputs) {

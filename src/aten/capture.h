@@ -25,8 +25,9 @@ sy_error *sy_capture_declare(sy_context *context, int count, const sy_type *inpu
 // Compiles. `returned` are the distinct cells, other than stand-ins, that the function's results are views of.
 sy_error *sy_capture_finish(sy_capture *capture, int count, sy_cell *const *returned);
 bool sy_capture_writes(const sy_capture *capture, int input);
-uint64_t sy_capture_draws(const sy_capture *capture); // how many of its calls are random
-int64_t sy_capture_bytes(const sy_capture *capture);  // that a finished one holds: its program and its constants
+uint64_t sy_capture_draws(const sy_capture *capture);      // how many of its calls are random
+int64_t sy_capture_bytes(const sy_capture *capture);       // that a finished one holds: its program and its constants
+int64_t sy_context_cache_bound(const sy_context *context); // the most bytes that a cache of captures should hold
 
 typedef struct sy_replay {
   const sy_tensor *inputs;

@@ -9,6 +9,7 @@ struct sy_shape {
   atomic_int users;
   sy_engine *engine;
   sy_capture *capture;
+  int64_t bytes; // of the capture
   sy_precisions precisions;
   sy_type *outputs;
   int64_t dimensions[];
@@ -60,9 +61,22 @@ static bool same_shape(const sy_shape *a, const sy_shape *b) {
          memcmp(a->dimensions, b->dimensions, (size_t)a->engine->graph.info.ndimensions * sizeof(int64_t)) == 0;
 }
 
+// How many of the latest shapes fit the bound on a cache. A few stay whatever they take, since calls may alternate.
+static int count_affordable(const sy_engine *engine) {
+  enum { ALWAYS_KEPT = 4 };
+  int64_t room = sy_context_cache_bound(engine->context);
+  int count = 0;
+  for (; count < engine->nshapes; count++) {
+    room -= engine->shapes[count]->bytes;
+    if (room < 0 && count >= ALWAYS_KEPT) break;
+  }
+  return count;
+}
+
 // Gives the caller a reference to the equal shape that is kept, or NULL. One that has a program is kept if it is new.
 static sy_shape *recall(sy_engine *engine, sy_shape *wanted) {
-  sy_shape *found = NULL, *evicted = NULL;
+  sy_shape *found = NULL, *evicted[SY_ENGINE_SHAPES];
+  int nevicted = 0;
   pthread_mutex_lock(&engine->lock);
   int at = 0;
   while (at < engine->nshapes && !same_shape(engine->shapes[at], wanted)) at++;
@@ -71,7 +85,7 @@ static sy_shape *recall(sy_engine *engine, sy_shape *wanted) {
   } else if (wanted->capture) {
     found = wanted;
     found->users++;
-    if (at == SY_ENGINE_SHAPES) evicted = engine->shapes[--at];
+    if (at == SY_ENGINE_SHAPES) evicted[nevicted++] = engine->shapes[--at];
     engine->nshapes = at + 1;
   }
   if (found) {
@@ -79,15 +93,22 @@ static sy_shape *recall(sy_engine *engine, sy_shape *wanted) {
     engine->shapes[0] = found;
     found->users++;
   }
+  if (found == wanted) {
+    for (int kept = count_affordable(engine); engine->nshapes > kept;)
+      evicted[nevicted++] = engine->shapes[--engine->nshapes];
+  }
   pthread_mutex_unlock(&engine->lock);
-  sy_shape_release(evicted);
+  while (nevicted) sy_shape_release(evicted[--nevicted]);
   return found;
 }
 
 static sy_error *compile(sy_shape *shape, const sy_type *inputs) {
   shape->outputs = calloc((size_t)shape->engine->graph.info.noutputs + 1, sizeof *shape->outputs);
   sy_rehearsal rehearsal = rehearsal_of(shape, inputs);
-  return shape->outputs ? sy_graph_replay(&rehearsal, shape->outputs, &shape->capture) : sy_out_of_memory();
+  if (!shape->outputs) return sy_out_of_memory();
+  SY_TRY(sy_graph_replay(&rehearsal, shape->outputs, &shape->capture));
+  shape->bytes = sy_capture_bytes(shape->capture);
+  return NULL;
 }
 
 sy_error *sy_engine_specialise(sy_engine *engine, const sy_type *inputs, sy_precisions precisions, sy_shape **out) {

@@ -89,7 +89,8 @@ void bind_graphs(py::module_ &module) {
            [](const Graph &graph, const py::list &tensors) {
              return with_inputs(tensors, [&](const Inputs &inputs) { return graph.run(inputs); });
            })
-      .def_property_readonly("touched", &Graph::touched);
+      .def_property_readonly("touched", &Graph::touched)
+      .def_property_readonly("cache_share", &Graph::cache_share);
   module.def("run_deferred", run_deferred, WithoutGil());
 }
 

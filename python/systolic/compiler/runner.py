@@ -1,8 +1,9 @@
 """Runs an FX graph as one program, specialised to the inputs of each call."""
 
 import contextlib
-import functools
 import operator
+import threading
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +16,8 @@ from torch.utils._pytree import tree_leaves
 
 from systolic import _C
 
-# For each graph. The one that was used longest ago goes first.
-MAX_SPECIALISATIONS = 128
+# For each graph. Between these two counts, the device's bound on a cache's bytes decides how many are kept.
+MIN_SPECIALISATIONS, MAX_SPECIALISATIONS = 4, 128
 
 
 def example(node: Node) -> Any:
@@ -98,6 +99,7 @@ class _Specialisation:
     graph: _C.Graph
     outputs: list[Any]  # with None in place of each tensor
     tensor_places: list[int]
+    cache_share: float
 
     def run(self, tensors: list[torch.Tensor]) -> list[Any]:
         outputs = self.outputs.copy()
@@ -126,7 +128,8 @@ class Runner:
         is_tensor = [torch.is_tensor(example(node)) for node in module.graph.find_nodes(op="placeholder")]
         self._tensor_places = [place for place, flag in enumerate(is_tensor) if flag]
         self._number_places = [place for place, flag in enumerate(is_tensor) if not flag]
-        self._entry = functools.lru_cache(MAX_SPECIALISATIONS)(lambda *key: list[_Specialisation | None]())
+        self._kept: OrderedDict[tuple[Any, ...], _Specialisation | None] = OrderedDict()  # the latest comes last
+        self._lock = threading.Lock()
 
     def __call__(self, *inputs: Any) -> Any:
         inputs += self._held
@@ -145,10 +148,20 @@ class Runner:
         return outputs[0]
 
     def _find(self, key: bytes, inputs: tuple[Any, ...], tensors: list[torch.Tensor]) -> _Specialisation | None:
-        entry = self._entry(key, *(inputs[place] for place in self._number_places))
-        if not entry:
-            entry.append(self._record(list(inputs), tensors))
-        return entry[0]
+        name = (key, *(inputs[place] for place in self._number_places))
+        with self._lock:
+            if name in self._kept:
+                self._kept.move_to_end(name)
+                return self._kept[name]
+        made = self._record(list(inputs), tensors)
+        with self._lock:
+            self._kept[name] = made
+            while len(self._kept) > MAX_SPECIALISATIONS or (
+                len(self._kept) > MIN_SPECIALISATIONS
+                and sum(kept.cache_share for kept in self._kept.values() if kept) > 1
+            ):
+                self._kept.popitem(last=False)
+        return made
 
     def _record(self, inputs: list[Any], tensors: list[torch.Tensor]) -> _Specialisation | None:
         outputs: list[Any] = []
@@ -164,6 +177,7 @@ class Runner:
             return [results[place] for place in places]
 
         try:
-            return _Specialisation(_C.Graph(tensors, trace), outputs, places)
+            graph = _C.Graph(tensors, trace)
         except Exception:
             return None  # Nothing has run. If the graph is at fault, running it for real raises the error again.
+        return _Specialisation(graph, outputs, places, graph.cache_share)

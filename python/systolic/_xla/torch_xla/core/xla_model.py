@@ -101,15 +101,34 @@ def _scale(tensor: torch.Tensor, scale: float) -> None:
 
 
 @torch.no_grad()
+def _reduce_in_place(tensor: torch.Tensor, reduce_type: str, scale: float, groups: Groups) -> torch.Tensor:
+    dist.all_reduce(tensor, _reduction(reduce_type, tensor), _group(groups))
+    _scale(tensor, scale)
+    return tensor
+
+
+class _AllReduce(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, reduce_type: str, scale: float, groups: Groups) -> torch.Tensor:
+        ctx.reduce_type, ctx.scale, ctx.groups = reduce_type, scale, groups
+        return _reduce_in_place(tensor.clone(), reduce_type, scale, groups)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        if ctx.reduce_type != REDUCE_SUM:
+            raise NotImplementedError(f"all_reduce has a gradient for {REDUCE_SUM!r}, not for {ctx.reduce_type!r}")
+        return all_reduce(REDUCE_SUM, gradient, ctx.scale, ctx.groups), None, None, None
+
+
 def all_reduce(
     reduce_type: str, inputs: Any, scale: float = 1.0, groups: Groups = None, pin_layout: bool = True
 ) -> Any:
-    """A tensor gives a new one. The tensors of a list are changed in place."""
-    results = [inputs.clone()] if torch.is_tensor(inputs) else inputs
-    for each in results:
-        dist.all_reduce(each, _reduction(reduce_type, each), _group(groups))
-        _scale(each, scale)
-    return results[0] if torch.is_tensor(inputs) else results
+    """A tensor gives a new one, with a gradient. The tensors of a list are changed in place."""
+    if torch.is_tensor(inputs):
+        return _AllReduce.apply(inputs, reduce_type, scale, groups)
+    for each in inputs:
+        _reduce_in_place(each, reduce_type, scale, groups)
+    return inputs
 
 
 def _deliver(result: torch.Tensor, output: torch.Tensor | None) -> torch.Tensor:

@@ -37,12 +37,13 @@ static sy_node *minor_is_definite(sy_node *a, sy_node *order, bool lower) {
 // a failed factor undefined, and XLA fills all of it with NaN. Then the order is found by bisection, in a loop that
 // otherwise does not run.
 static sy_node *failed_minor(sy_node *a, sy_node *info, bool lower) {
-  if (sy_type_count(&a->type) == 0 || sy_rows(a) == 1) return info;
+  int64_t order = sy_rows(a);
+  if (order == 1 || sy_type_count(&a->type) == 0) return info;
   sy_node *corner = sy_reshape(sy_real(sy_leading(a, 1, 1)), sy_dims(info));
   sy_node *unknown = sy_and(sy_is(info, SY_EQ, 1), sy_is(corner, SY_GT, 0));
-  sy_loop loop = sy_loop_begin(unknown, (int)ceil(log2((double)sy_rows(a))));
+  sy_loop loop = sy_loop_begin(unknown, (int)ceil(log2((double)order)));
   sy_node *good = sy_loop_carry(&loop, info);
-  sy_node *bad = sy_loop_carry(&loop, sy_select(unknown, sy_like_int(info, sy_rows(a)), info));
+  sy_node *bad = sy_loop_carry(&loop, sy_select(unknown, sy_like_int(info, order), info));
   sy_node *middle = sy_over(sy_plus(sy_add(good, bad), 1), 2);
   sy_node *passes = minor_is_definite(sy_loop_carry(&loop, a), middle, lower);
   sy_loop_set(&loop, good, sy_select(passes, middle, good));

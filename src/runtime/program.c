@@ -7,6 +7,7 @@
 #include "runtime/files.h"
 #include "runtime/options.h"
 #include "runtime/target.h"
+#include "runtime/wait.h"
 
 static sy_error *compile(sy_program *program, const sy_module *module) {
   const sy_device *device = program->device;
@@ -96,7 +97,10 @@ static sy_error *find_or_compile(sy_program *program, const sy_module *module, c
   *live = share(program);
   if (*live) return NULL;
   SY_TRY(sy_dump_program(label, program->text, program->length));
-  SY_TRY(sy_error_context(load_or_compile(program, module), "compiling %s", program->label));
+  sy_count_compiling(1);
+  sy_error *error = load_or_compile(program, module);
+  sy_count_compiling(-1);
+  SY_TRY(sy_error_context(error, "compiling %s", program->label));
   *live = share(program);
   return NULL;
 }

@@ -34,27 +34,28 @@ static void free_client(PJRT_Client *client) {
   free(client);
 }
 
-// Each process would otherwise take itself for the whole job.
-static sy_error *check_alone(const PJRT_NamedValue *options, size_t count) {
-  for (size_t i = 0; i < count; i++) {
-    const PJRT_NamedValue *option = &options[i];
-    bool nodes = option->name_size == strlen("num_nodes") && !memcmp(option->name, "num_nodes", option->name_size);
-    if (nodes && option->type == PJRT_NamedValue_kInt64 && option->int64_value > 1) {
-      return sy_errorf(SY_UNIMPLEMENTED, "a client of the host plugin spans one process, not %" PRId64,
-                       option->int64_value);
-    }
+// 0 if it is absent.
+static int64_t integer_option(const PJRT_Client_Create_Args *args, const char *name) {
+  for (size_t i = 0; i < args->num_options; i++) {
+    const PJRT_NamedValue *option = &args->create_options[i];
+    bool named = option->name_size == strlen(name) && !memcmp(option->name, name, option->name_size);
+    if (named && option->type == PJRT_NamedValue_kInt64) return option->int64_value;
   }
-  return NULL;
+  return 0;
 }
 
 sy_error *sy_host_client_create(PJRT_Client_Create_Args *args) {
-  SY_TRY(check_alone(args->create_options, args->num_options));
+  // Each process would otherwise take itself for the whole job.
+  int64_t nodes = integer_option(args, "num_nodes");
+  if (nodes > 1)
+    return sy_errorf(SY_UNIMPLEMENTED, "a client of the host plugin spans one process, not %" PRId64, nodes);
   sy_settings settings;
   SY_TRY(sy_settings_read(&settings));
   size_t chips = (size_t)settings.chips;
   PJRT_Client *client = calloc(1, sizeof *client + chips * sizeof(PJRT_Device));
   if (!client) return sy_out_of_memory();
   client->settings = settings;
+  client->copies_uploads = integer_option(args, "copy_uploads");
   client->devices = (PJRT_Device **)calloc(chips, sizeof(PJRT_Device *));
   client->memories = (PJRT_Memory **)calloc(chips, sizeof(PJRT_Memory *));
   sy_error *error = !client->devices || !client->memories

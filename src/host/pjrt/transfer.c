@@ -152,7 +152,7 @@ sy_error *sy_host_upload(PJRT_Client_BufferFromHostBuffer_Args *args) {
   SY_TRY(sy_stream_enter(stream));
   PJRT_Buffer *buffer = sy_host_buffer_new(device, &type, bytes);
   PJRT_Event *taken = &sy_ready_event;
-  bool done = !device->client->settings.chip && can_borrow(args, &copy, bytes);
+  bool done = !device->client->settings.chip && !device->client->copies_uploads && can_borrow(args, &copy, bytes);
   sy_error *error = !buffer ? sy_out_of_memory()
                     : done  ? sy_loan_begin(buffer, args->data, &taken)
                             : prepare_upload(buffer, &copy, args->data, &done);

@@ -80,3 +80,30 @@ def test_clearing_the_handlers_dismisses_no_thread():
         assert concurrent.futures.ThreadPoolExecutor().submit(lambda: torch.ones(2, device="tpu").sum()).result() == 2
     """
     run(script)
+
+
+@pytest.mark.slow
+def test_exit_while_a_daemon_thread_compiles_on_xla():
+    script = """
+        import os, sys, threading, time, torch
+        from systolic import _C
+
+        def serve():
+            torch.tpu.eager_mode = torch.tpu.EagerMode.DEFER_AND_FUSE
+            for side in range(9, 10**6):
+                x = torch.ones(side, side, device="tpu")
+                for turn in range(20):
+                    x = x.sort(turn % 2)[0].cumsum(0).erfinv().lgamma()
+                x.cpu()
+
+        class Check:
+            def __del__(self, compiling=_C.is_compiling, leave=os._exit):
+                if compiling():
+                    leave(1)
+
+        sys.modules["check"] = Check()
+        threading.Thread(target=serve, daemon=True).start()
+        while not _C.is_compiling():
+            time.sleep(0.001)
+    """
+    run(script, SYSTOLIC_PLUGIN="xla-cpu", SYSTOLIC_CACHE="off")

@@ -19,7 +19,8 @@ typedef struct sy_compiler {
   int replicas, cores;
   bool in_control_flow;
   sy_arena arena;
-  sy_map kept; // what sy_keep has put into the plan, by its bytes
+  sy_map kept;                             // what sy_keep has put into the plan, by its bytes
+  struct sy_fourier_table *fourier_tables; // those in the plan, one for each length
   sy_step *steps, *last_step;
   struct sy_fact *facts; // for each node of the function
   const sy_node *node;   // the one being lowered

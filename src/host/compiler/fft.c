@@ -5,15 +5,32 @@
 
 #include "host/compiler/lower.h"
 
+typedef struct sy_fourier_table {
+  struct sy_fourier_table *next;
+  int64_t length;
+  const sy_phasor *phasors;
+} sy_fourier_table;
+
+// A table is larger than the signal, so it is made in its place and never copied.
+static const sy_phasor *table_for(sy_compiler *c, int64_t length) {
+  for (const sy_fourier_table *table = c->fourier_tables; table; table = table->next) {
+    if (table->length == length) return table->phasors;
+  }
+  sy_phasor *phasors = SY_KEEP(c, sy_phasor, sy_fourier_table_count(length));
+  sy_fourier_fill_table(length, phasors, SY_NEW(c, sy_phasor, sy_fourier_scratch_count(length) - 2 * length));
+  sy_fourier_table *added = SY_NEW(c, sy_fourier_table, 1);
+  *added = (sy_fourier_table){c->fourier_tables, length, phasors};
+  c->fourier_tables = added;
+  return phasors;
+}
+
 static void run_fft(const sy_machine *machine, const void *params, char *const *operands) {
   sy_fourier_run(machine->pool, params, operands[0], operands[2], (sy_phasor *)operands[1]);
 }
 
 static void emit_transform(sy_compiler *c, const sy_type *shape, int dim, int64_t length, bool inverse,
                            const sy_view *to, const sy_view *from) {
-  int64_t table_count = sy_fourier_table_count(length), scratch_count = sy_fourier_scratch_count(length);
-  sy_phasor *table = SY_NEW(c, sy_phasor, table_count);
-  sy_fourier_fill_table(length, table, SY_NEW(c, sy_phasor, scratch_count));
+  int64_t scratch_count = sy_fourier_scratch_count(length);
   sy_fourier *f = SY_NEW(c, sy_fourier, 1);
   *f = (sy_fourier){sy_product(dim, shape->dims),
                     length,
@@ -21,7 +38,7 @@ static void emit_transform(sy_compiler *c, const sy_type *shape, int dim, int64_
                     from->dtype,
                     to->dtype,
                     inverse,
-                    .table = sy_keep(c, table, (size_t)table_count * sizeof *table)};
+                    .table = table_for(c, length)};
   int64_t lines = f->outer * f->inner;
   double nanoseconds = (double)lines * (double)scratch_count * (1 + log2((double)length));
   f->lines_per_tile = sy_items_per_tile(lines, nanoseconds);

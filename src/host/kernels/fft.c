@@ -1,5 +1,5 @@
-// Stockham's self-sorting passes, one for each factor of the length. A length with a large prime factor goes through
-// Bluestein's convolution, at a power of two.
+// Stockham's self-sorting passes, one for each factor of the length. The butterflies of a large prime factor are
+// Bluestein's convolutions, at a length that has only small factors.
 #include "host/kernels/fft.h"
 
 #include <math.h>
@@ -24,27 +24,29 @@ static sy_phasor root_of_unity(int64_t k, int64_t n) {
   return root;
 }
 
-// 0 if every factor is too large.
-static int next_radix(int64_t n) {
+// For n above 1: 4 if it divides n, or else the least prime that does.
+static int64_t next_radix(int64_t n) {
   if (n % 4 == 0) return 4;
-  for (int radix = 2; radix <= LARGEST_RADIX; radix++) {
+  for (int64_t radix = 2; radix * radix <= n; radix++) {
     if (n % radix == 0) return radix;
   }
-  return 0;
+  return n;
 }
 
-// The length that the passes run at.
-static int64_t working_length(int64_t length) {
-  int64_t rest = length, padded = 1;
-  while (next_radix(rest)) rest /= next_radix(rest);
-  if (rest == 1) return length;
-  while (padded < 2 * length - 1) padded *= 2;
-  return padded;
+// The length of a radix's convolution: a power of two, or three quarters of one. It is 0 if the radix needs none.
+static int64_t padded_length(int64_t radix) {
+  if (radix <= LARGEST_RADIX) return 0;
+  int64_t padded = 1;
+  while (padded < 2 * radix - 1) padded *= 2;
+  return padded / 4 * 3 >= 2 * radix - 1 ? padded / 4 * 3 : padded;
 }
+
+// A convolution's table has the roots of its length, the filter's transform and the chirp.
+static int64_t convolution_count(int64_t radix) { return padded_length(radix) ? 2 * padded_length(radix) + radix : 0; }
 
 // The transform of `radix` elements. Inputs lie `span` apart, as do the radix's roots; outputs lie `stride` apart.
-static inline void butterfly(int radix, const sy_phasor *x, int64_t span, const sy_phasor *roots, sy_phasor *y,
-                             int64_t stride) {
+__attribute__((always_inline)) static inline void butterfly(int radix, const sy_phasor *x, int64_t span,
+                                                            const sy_phasor *roots, sy_phasor *y, int64_t stride) {
   if (radix == 4) {
     sy_phasor even = sum(x[0], x[2 * span]), odd = sum(x[span], x[3 * span]);
     sy_phasor first = difference(x[0], x[2 * span]), second = over_i(difference(x[span], x[3 * span]));
@@ -52,6 +54,20 @@ static inline void butterfly(int radix, const sy_phasor *x, int64_t span, const 
     y[stride] = sum(first, second);
     y[2 * stride] = difference(even, odd);
     y[3 * stride] = difference(first, second);
+    return;
+  }
+  if (radix == 2) {
+    y[0] = sum(x[0], x[span]);
+    y[stride] = difference(x[0], x[span]);
+    return;
+  }
+  if (radix == 3) {
+    sy_phasor both = sum(x[span], x[2 * span]), apart = over_i(difference(x[span], x[2 * span]));
+    sy_phasor middle = {x[0].re - both.re / 2, x[0].im - both.im / 2};
+    apart = (sy_phasor){apart.re * -roots[span].im, apart.im * -roots[span].im};
+    y[0] = sum(x[0], both);
+    y[stride] = sum(middle, apart);
+    y[2 * stride] = difference(middle, apart);
     return;
   }
   for (int k = 0; k < radix; k++) {
@@ -63,57 +79,95 @@ static inline void butterfly(int radix, const sy_phasor *x, int64_t span, const 
   }
 }
 
-// Gives whichever of the two arrays ends up holding the transform of x.
-static sy_phasor *run_passes(int64_t n, const sy_phasor *roots, sy_phasor *x, sy_phasor *y) {
-  for (int64_t stride = 1; stride < n;) {
-    int radix = next_radix(n / stride);
-    int64_t span = n / radix;
-    for (int64_t first = 0; first < span; first += stride) {
-      for (int64_t i = 0; i < stride; i++) {
-        sy_phasor *out = y + first * radix + i;
-        butterfly(radix, x + first + i, span, roots, out, stride);
-        for (int k = 1; k < radix && first; k++) out[k * stride] = product(out[k * stride], roots[first * k]);
+static sy_phasor *run_passes(int64_t n, const sy_phasor *table, sy_phasor *scratch);
+
+// The same transform for a large radix.
+static void convolve(int64_t radix, const sy_phasor *x, int64_t span, const sy_phasor *table, sy_phasor *y,
+                     int64_t stride, sy_phasor *scratch) {
+  int64_t n = padded_length(radix);
+  const sy_phasor *filter = table + n, *chirp = filter + n;
+  for (int64_t k = 0; k < n; k++) scratch[k] = k < radix ? product(x[k * span], chirp[k]) : (sy_phasor){0, 0};
+  const sy_phasor *z = run_passes(n, table, scratch);
+  for (int64_t k = 0; k < n; k++) scratch[k] = conjugate(product(z[k], filter[k]));
+  z = run_passes(n, table, scratch);
+  for (int64_t k = 0; k < radix; k++) y[k * stride] = product(conjugate(z[k]), chirp[k]);
+}
+
+typedef struct pass {
+  const sy_phasor *x, *roots, *convolution;
+  sy_phasor *y, *scratch;
+  int64_t stride, span;
+} pass;
+
+// Inlined, so that a constant radix leaves only its own butterfly in the loop.
+__attribute__((always_inline)) static inline void run_pass(int64_t radix, pass p) {
+  for (int64_t first = 0; first < p.span; first += p.stride) {
+    for (int64_t i = 0; i < p.stride; i++) {
+      sy_phasor *out = p.y + first * radix + i;
+      if (radix <= LARGEST_RADIX) {
+        butterfly((int)radix, p.x + first + i, p.span, p.roots, out, p.stride);
+      } else {
+        convolve(radix, p.x + first + i, p.span, p.convolution, out, p.stride, p.scratch);
       }
+      for (int64_t k = 1; k < radix && first; k++) out[k * p.stride] = product(out[k * p.stride], p.roots[first * k]);
+    }
+  }
+}
+
+// Transforms the first n phasors of the scratch, and gives those or the next n, whichever hold the result.
+static sy_phasor *run_passes(int64_t n, const sy_phasor *table, sy_phasor *scratch) {
+  const sy_phasor *convolution = table + n;
+  sy_phasor *x = scratch, *y = scratch + n;
+  for (int64_t stride = 1; stride < n;) {
+    int64_t radix = next_radix(n / stride);
+    pass p = {x, table, convolution, y, scratch + 2 * n, stride, n / radix};
+    switch (radix) {
+    case 2: run_pass(2, p); break;
+    case 3: run_pass(3, p); break;
+    case 4: run_pass(4, p); break;
+    default: run_pass(radix, p);
     }
     sy_phasor *done = y;
     y = x;
     x = done;
     stride *= radix;
+    convolution += convolution_count(radix);
   }
   return x;
 }
 
-// A table holds the roots of the working length. For a convolution, the filter's transform and the chirp follow.
+// A table holds the roots of the length, and then the table of each pass that convolves.
 int64_t sy_fourier_table_count(int64_t length) {
-  int64_t n = working_length(length);
-  return n == length ? n : 2 * n + length;
+  int64_t count = length;
+  for (int64_t rest = length; rest > 1; rest /= next_radix(rest)) count += convolution_count(next_radix(rest));
+  return count;
 }
 
-int64_t sy_fourier_scratch_count(int64_t length) { return 2 * working_length(length); }
+int64_t sy_fourier_scratch_count(int64_t length) {
+  int64_t padded = 0;
+  for (int64_t rest = length; rest > 1; rest /= next_radix(rest)) padded = padded_length(next_radix(rest));
+  return 2 * (length + padded); // the last radix is the largest
+}
 
-void sy_fourier_fill_table(int64_t length, sy_phasor *table, sy_phasor *scratch) {
-  int64_t n = working_length(length);
-  for (int64_t k = 0; k < n; k++) table[k] = root_of_unity(k, n);
-  if (n == length) return;
+static void fill_convolution(int64_t radix, sy_phasor *table, sy_phasor *scratch) {
+  int64_t n = padded_length(radix);
+  sy_fourier_fill_table(n, table, scratch);
   sy_phasor *filter = table + n, *chirp = filter + n;
   memset(scratch, 0, (size_t)n * sizeof *scratch);
-  for (int64_t k = 0, square = 0; k < length; square = (square + 2 * k++ + 1) % (2 * length)) {
-    chirp[k] = root_of_unity(square, 2 * length);
+  for (int64_t k = 0, square = 0; k < radix; square = (square + 2 * k++ + 1) % (2 * radix)) {
+    chirp[k] = root_of_unity(square, 2 * radix);
     scratch[k] = scratch[k ? n - k : 0] = (sy_phasor){chirp[k].re / (double)n, -chirp[k].im / (double)n};
   }
-  memcpy(filter, run_passes(n, table, scratch, scratch + n), (size_t)n * sizeof *filter);
+  memcpy(filter, run_passes(n, table, scratch), (size_t)n * sizeof *filter);
 }
 
-// The forward transform of the first `length` phasors of the scratch.
-static const sy_phasor *transform(int64_t length, int64_t n, const sy_phasor *table, sy_phasor *scratch) {
-  if (n == length) return run_passes(n, table, scratch, scratch + n);
-  const sy_phasor *filter = table + n, *chirp = filter + n;
-  for (int64_t k = 0; k < n; k++) scratch[k] = k < length ? product(scratch[k], chirp[k]) : (sy_phasor){0, 0};
-  const sy_phasor *y = run_passes(n, table, scratch, scratch + n);
-  for (int64_t k = 0; k < n; k++) scratch[k] = conjugate(product(y[k], filter[k]));
-  y = run_passes(n, table, scratch, scratch + n);
-  for (int64_t k = 0; k < length; k++) scratch[k] = product(conjugate(y[k]), chirp[k]);
-  return scratch;
+void sy_fourier_fill_table(int64_t length, sy_phasor *table, sy_phasor *scratch) {
+  for (int64_t k = 0; k < length; k++) *table++ = root_of_unity(k, length);
+  for (int64_t rest = length; rest > 1; rest /= next_radix(rest)) {
+    int64_t radix = next_radix(rest);
+    if (radix > LARGEST_RADIX) fill_convolution(radix, table, scratch);
+    table += convolution_count(radix);
+  }
 }
 
 static inline sy_phasor load(sy_dtype dtype, const void *array, int64_t i) {
@@ -148,11 +202,11 @@ typedef struct job {
 static void run_tile(const void *context, int64_t tile, int worker) {
   const job *j = context;
   const sy_fourier *f = j->f;
-  int64_t length = f->length, n = working_length(length), lines = f->outer * f->inner;
+  int64_t length = f->length, lines = f->outer * f->inner;
   int64_t given = sy_is_complex(f->to) ? length : length / 2 + 1;
   int64_t wanted = sy_is_complex(f->from) ? length : length / 2 + 1;
   double scale = f->inverse ? 1 / (double)length : 1, flip = f->inverse ? -1 : 1;
-  sy_phasor *x = j->scratch + (f->lines_per_tile < lines ? 2 * n * worker : 0);
+  sy_phasor *x = j->scratch + (f->lines_per_tile < lines ? sy_fourier_scratch_count(length) * worker : 0);
   for (int64_t line = tile * f->lines_per_tile; line < sy_min64(lines, (tile + 1) * f->lines_per_tile); line++) {
     int64_t block = line / f->inner, across = line % f->inner;
     for (int64_t k = 0; k < given; k++) {
@@ -160,7 +214,7 @@ static void run_tile(const void *context, int64_t tile, int worker) {
       x[k].im *= flip;
     }
     for (int64_t k = given; k < length; k++) x[k] = conjugate(x[length - k]);
-    const sy_phasor *y = transform(length, n, f->table, x);
+    const sy_phasor *y = run_passes(length, f->table, x);
     for (int64_t k = 0; k < wanted; k++) {
       store(f->to, j->out, (block * wanted + k) * f->inner + across,
             (sy_phasor){y[k].re * scale, y[k].im * scale * flip});

@@ -19,6 +19,6 @@ typedef struct sy_fourier {
 } sy_fourier;
 
 int64_t sy_fourier_table_count(int64_t length);
-int64_t sy_fourier_scratch_count(int64_t length); // phasors for each worker, and for filling the table
+int64_t sy_fourier_scratch_count(int64_t length); // phasors for each worker; filling the table needs 2 * length fewer
 void sy_fourier_fill_table(int64_t length, sy_phasor *table, sy_phasor *scratch);
 void sy_fourier_run(sy_pool *pool, const sy_fourier *f, void *out, const void *in, sy_phasor *scratch);

@@ -110,6 +110,15 @@ def test_factorizations_of_several_panels(dtype, sizes):
     agree(lambda x: (torch.linalg.lu_factor(x), torch.linalg.lu(x), torch.linalg.qr(x)), x, strides=False)
 
 
+@pytest.mark.parametrize("length", thinned([37 * 41, 6 * 37 * 37, 20 * 1009, 4099], 4))
+def test_fourier_transforms_with_large_prime_factors(length):
+    agree(
+        lambda z: (torch.fft.fft(z), torch.fft.irfft(z, length)),
+        torch.randn(3, length, dtype=torch.complex128),
+        strides=False,
+    )
+
+
 def test_multilabel_margin_with_ties_repeats_and_nan():
     x = torch.randint(-8, 8, (5, 40)) / 4
     x[1, ::7], x[2] = math.nan, 1000 + noise(40)

@@ -63,7 +63,7 @@ static factors factor_panel(sy_node *x) {
 
 static factors factor(sy_lowering *l, sy_node *x) {
   int64_t rows = sy_rows(x), steps = sy_min64(rows, sy_columns(x));
-  if (sy_type_count(&x->type) == 0 || !sy_may_unroll(l, steps)) {
+  if (sy_type_count(&x->type) == 0 || !sy_may_factor(l, steps)) {
     sy_list sizes = sy_batch_of(x, SY_INTS(steps));
     return (factors){x, sy_splat_int(x->func, SY_I32, SY_VIEW(sizes), 1), rows_in_order(x)};
   }

@@ -17,7 +17,7 @@ sy_node *sy_read_squares(sy_lowering *l, const sy_arg *arg) {
   return sy_fail(l, SY_INVALID, "expected batches of square matrices, but got the size %s", sy_show(sy_dims(a)).text);
 }
 
-bool sy_may_unroll(sy_lowering *l, int64_t steps) {
+bool sy_may_factor(sy_lowering *l, int64_t steps) {
   if (steps > SY_MOST_STEPS) sy_fail(l, SY_UNIMPLEMENTED, "matrices larger than %d are not factored", SY_MOST_STEPS);
   return !sy_failed(l);
 }

@@ -7,7 +7,7 @@
 // A factorization takes a panel of columns at a time: a loop factors the panel, and products update the rest. The
 // panels are unrolled, and a matrix with more than SY_MOST_STEPS columns is declined.
 enum { SY_PANEL = 32, SY_MOST_STEPS = 256 };
-bool sy_may_unroll(sy_lowering *l, int64_t steps); // false once the lowering has failed
+bool sy_may_factor(sy_lowering *l, int64_t steps); // false once the lowering has failed
 
 static inline int64_t sy_rows(const sy_node *x) { return x->type.dims[sy_max64(x->type.rank - 2, 0)]; }
 static inline int64_t sy_columns(const sy_node *x) { return x->type.dims[sy_max64(x->type.rank - 1, 0)]; }

@@ -62,7 +62,7 @@ static sy_node *apply(reflections r, sy_node *b, bool adjoint) {
 
 static reflections factor(sy_lowering *l, sy_node *x) {
   int64_t steps = sy_min64(sy_rows(x), sy_columns(x));
-  if (sy_type_count(&x->type) == 0 || !sy_may_unroll(l, steps)) {
+  if (sy_type_count(&x->type) == 0 || !sy_may_factor(l, steps)) {
     sy_list sizes = sy_batch_of(x, SY_INTS(steps));
     return (reflections){x, sy_splat_int(x->func, x->type.dtype, SY_VIEW(sizes), 0)};
   }

@@ -89,7 +89,10 @@ def _sized(stretch, function):
     (before, fewer), (factor, count) = probes[-2:]
     power = max(1, math.ceil(math.log(count / fewer, factor / before) - 0.1))
     count = 3 * SIZE if slow else count
-    return lambda elements: stretch(math.ceil(factor * (elements / count) ** (1 / power)))
+    # Sizes stay multiples of each other where they can, since the cost of a Fourier transform depends on its factors.
+    usual = factor * (SIZE / count) ** (1 / power)
+    usual = round(usual, -1) if usual > 100 else usual
+    return lambda elements: stretch(max(1, round(usual * (elements / SIZE) ** (1 / power))))
 
 
 def _first_that_grows(op, samples, pick):

@@ -59,7 +59,7 @@ def _is_heavy(cost):
 
 def _costs(problem, elements):
     try:
-        arguments = problem.make(int(elements))
+        arguments = problem.make(round(elements))
         cpu = problem.cost(arguments, "cpu")
     except Exception as error:
         raise RefusedError from error

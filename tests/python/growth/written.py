@@ -14,8 +14,8 @@ from conformance.calls import OPS
 from growth.problems import Problem
 
 PROBLEMS = collections.defaultdict(list)
-# The CPU does not check that the pivots fit the factors, so it would accept a wrong guess at what grows.
-UNSCALED = {"lu_unpack"}
+# The CPU does not check that their operands fit each other, so a wrong guess at what grows would corrupt its memory.
+UNSCALED = {"lu_unpack", "_segment_reduce.lengths", "_segment_reduce.offsets"}
 
 
 def _add(names, label, make, function=None, **kwargs):
@@ -51,6 +51,18 @@ _add("randperm", "more elements", lambda n: [n], torch.randperm, device="cpu")
 _add("new_empty new_ones new_zeros", "more elements", lambda n: [rand(2), (n,)])
 _add("new_full", "more elements", lambda n: [rand(2), (n,), 2.5])
 _add("cartesian_prod", "both sides", lambda n: [rand(_side(n // 2)), rand(_side(n // 2))])
+_add(
+    "_segment_reduce.lengths",
+    "more segments",
+    lambda n: [rand(n // 4 * 4), torch.full((n // 4,), 4)],
+    lambda x, lengths: torch.segment_reduce(x, "sum", lengths=lengths),
+)
+_add(
+    "_segment_reduce.offsets",
+    "more segments",
+    lambda n: [rand(n), torch.arange(0, n, 4)],
+    lambda x, offsets: torch.segment_reduce(x, "sum", offsets=offsets),
+)
 _add("poisson", "low and high rates", lambda n: [30 * rand(n)], torch.poisson)
 _add("_standard_gamma", "more draws", lambda n: [3 * rand(n)], torch._standard_gamma)
 _add("_sample_dirichlet", "more classes", lambda n: [3 * rand(4, n // 4)], torch._sample_dirichlet)

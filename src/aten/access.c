@@ -132,8 +132,54 @@ static sy_node *positions(const access *a, int naxes) {
   return sy_flatten(sum);
 }
 
+// A part is small if it has this many times fewer elements, or runs, than the whole.
+enum { SMALL_PART = 8 };
+
+static const sy_type *held_type(const access *a) {
+  const sy_base *base = &a->l->bases[a->arg->tensor.cell->slot];
+  return base->written ? &base->written->type : base->stored;
+}
+
+static bool is_mask_of_numbers(const access *a) {
+  return a->dtype == SY_BOOL && held_type(a) && held_type(a)->dtype != SY_BOOL;
+}
+
+// The type in which a small part is replaced. It is the one that the cell holds if each element of the view is some
+// whole elements of that, as a complex number is two floats, since the rest of the cell then needs no conversion.
+static sy_dtype part_dtype(const access *a) {
+  const sy_type *held = held_type(a);
+  if (!held || held->dtype == SY_BOOL || sy_is_complex(held->dtype)) return a->dtype;
+  return sy_dtype_bytes(held->dtype) <= sy_dtype_bytes(a->dtype) ? held->dtype : a->dtype;
+}
+
+static bool is_small_and_retyped(const access *a) {
+  return sy_view_is_partial(a->view.kind) && part_dtype(a) != a->dtype && a->view.count <= a->view.length / SMALL_PART;
+}
+
+// Where each of a partial view's runs of adjacent elements starts.
+static sy_node *run_starts(const access *a) {
+  return positions(a, a->view.naxes - (a->view.axes[a->view.naxes - 1].stride == 1));
+}
+
+// How many elements of part_dtype make one of the view's.
+static int64_t group_size(const access *a) { return sy_dtype_bytes(a->dtype) / sy_dtype_bytes(part_dtype(a)); }
+
+static sy_node *in_parts(const access *a, sy_node *starts) {
+  return sy_times(sy_convert(starts, sy_index_dtype(a->view.length * group_size(a))), (double)group_size(a));
+}
+
+// XLA would convert the whole cell, to keep that apart from the cell that it updates.
+static sy_node *extract_retyped(const access *a) {
+  sy_node *starts = run_starts(a);
+  sy_indexing indexing = {SY_INTS(1), SY_NO_INTS, SY_INTS(0), 1};
+  sy_ints run = SY_INTS(a->view.count / starts->type.dims[0] * group_size(a));
+  sy_node *all = contents(a->l, a->arg->tensor.cell, part_dtype(a));
+  return reinterpret(sy_gather(all, in_parts(a, starts), &indexing, run), a->dtype);
+}
+
 // The view's distinct elements in storage order, in any shape.
 static sy_node *extract(const access *a) {
+  if (a->arg->written && is_small_and_retyped(a)) return extract_retyped(a);
   sy_node *all = load(a);
   if (a->view.kind == SY_VIEW_WHOLE) return all;
   if (a->view.kind == SY_VIEW_SCATTERED) return sy_take(all, 0, positions(a, a->view.naxes));
@@ -167,26 +213,6 @@ sy_node *sy_read_view(sy_lowering *l, const sy_arg *arg) {
   return sy_expand(x, sy_sizes(tensor));
 }
 
-// A part is small if it has this many times fewer elements, or runs, than the whole.
-enum { SMALL_PART = 8 };
-
-static const sy_type *held_type(const access *a) {
-  const sy_base *base = &a->l->bases[a->arg->tensor.cell->slot];
-  return base->written ? &base->written->type : base->stored;
-}
-
-static bool is_mask_of_numbers(const access *a) {
-  return a->dtype == SY_BOOL && held_type(a) && held_type(a)->dtype != SY_BOOL;
-}
-
-// The type in which a small part is replaced. It is the one that the cell holds if each element of the view is some
-// whole elements of that, as a complex number is two floats, since the rest of the cell then needs no conversion.
-static sy_dtype part_dtype(const access *a) {
-  const sy_type *held = held_type(a);
-  if (!held || held->dtype == SY_BOOL || sy_is_complex(held->dtype)) return a->dtype;
-  return sy_dtype_bytes(held->dtype) <= sy_dtype_bytes(a->dtype) ? held->dtype : a->dtype;
-}
-
 // `body` is a scatter's.
 static void write_runs(const access *a, sy_runs runs, const sy_func *body) {
   const sy_cell *cell = a->arg->tensor.cell;
@@ -196,10 +222,9 @@ static void write_runs(const access *a, sy_runs runs, const sy_func *body) {
     store(a, sy_scatter(load(a), runs.starts, runs.elements, &indexing, body));
     return;
   }
-  int64_t group = sy_dtype_bytes(a->dtype) / sy_dtype_bytes(dtype), *sizes = runs.elements->type.dims;
-  sy_node *starts = sy_convert(runs.starts, sy_index_dtype(a->view.length * group));
-  sy_node *elements = sy_reshape(reinterpret(runs.elements, dtype), SY_INTS(sizes[0], sizes[1] * group));
-  a->l->bases[cell->slot].written = sy_scatter(contents(a->l, cell, dtype), sy_times(starts, (double)group), elements,
+  const int64_t *sizes = runs.elements->type.dims;
+  sy_node *elements = sy_reshape(reinterpret(runs.elements, dtype), SY_INTS(sizes[0], sizes[1] * group_size(a)));
+  a->l->bases[cell->slot].written = sy_scatter(contents(a->l, cell, dtype), in_parts(a, runs.starts), elements,
                                                &indexing, sy_combiner(a->l->module, SY_OP_PARAMETER, dtype));
 }
 
@@ -229,7 +254,7 @@ static bool is_block(const access *a) {
   const sy_view *view = &a->view;
   if (view->kind == SY_VIEW_SCATTERED || locate(a).stepped) return false;
   if (view->kind == SY_VIEW_WINDOW && view->count <= view->window / SMALL_PART) return false;
-  return part_dtype(a) == a->dtype || view->count > view->length / SMALL_PART;
+  return !is_small_and_retyped(a);
 }
 
 // The cell's elements with those of such a view replaced.
@@ -249,8 +274,7 @@ static sy_node *insert(const access *a, sy_node *stored) {
 }
 
 static sy_runs view_runs(const access *a, sy_node *stored) {
-  int naxes = a->view.naxes;
-  sy_node *starts = positions(a, naxes - (a->view.axes[naxes - 1].stride == 1));
+  sy_node *starts = run_starts(a);
   return (sy_runs){starts, sy_reshape(stored, SY_INTS(starts->type.dims[0], a->view.count / starts->type.dims[0]))};
 }
 

@@ -43,8 +43,11 @@ def bag_and_gradients(mode, table, index, offsets, weights):
 
 @pytest.mark.parametrize("mode", thinned(["sum", "mean", "max"], 3))
 def test_long_bags_hold_no_vector_for_each_index(mode):
-    inputs = noise(50, 512).mul(4).round(), torch.randint(50, (30_001,)), torch.tensor([0, 9, 9, 20_000])
-    inputs += (torch.randint(3, (30_001,)).float(),)
-    agree(lambda *inputs: bag_and_gradients(mode, *inputs), *inputs, atol=1e-4, rtol=1e-4)
-    ours = [x.to("tpu") for x in inputs]
-    assert added_memory(lambda: bag_and_gradients(mode, *ours)) < 24 * MIB
+    def inputs(count):
+        offsets = torch.tensor([0, 9, 9, 3000])
+        return noise(50, 512).mul(4).round(), torch.randint(50, (count,)), offsets, torch.randint(3, (count,)).float()
+
+    agree(lambda *given: bag_and_gradients(mode, *given), *inputs(5001), atol=1e-4, rtol=1e-4)
+    ours = [x.to("tpu") for x in inputs(2**16)]  # 128 MiB of vectors
+    bag_and_gradients(mode, *ours)
+    assert added_memory(lambda: bag_and_gradients(mode, *ours)) < 64 * MIB

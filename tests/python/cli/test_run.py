@@ -126,6 +126,9 @@ TRAINING = """
         assert torch.equal(xm.all_gather(x + rank, dim=1), torch.cat([x + other for other in range(size)], 1))
         assert torch.equal(xm.reduce_scatter(xm.REDUCE_SUM, x, 1 / size, 0, size), x[rank : rank + 1])
         assert torch.equal(xm.all_to_all(x, 0, 1, size), x[rank : rank + 1].repeat(1, size))
+        leaf = x.clone().requires_grad_()
+        (xm.all_reduce(xm.REDUCE_SUM, leaf, 0.5) * (rank + 1)).sum().backward()
+        assert torch.equal(leaf.grad, torch.full_like(x, size * (size + 1) / 4))
         assert xm.mesh_reduce("ranks", rank, sorted) == list(range(size))
         assert xm.rendezvous("here", bytes([rank])) == [bytes([other]) for other in range(size)]
 

@@ -42,11 +42,11 @@ static void remove_if_abandoned(int folder, const char *name) {
   close(file);
 }
 
-static void sweep(const char *folder) {
-  DIR *entries = opendir(folder);
+static void sweep(int folder, const char *path) {
+  DIR *entries = opendir(path);
   if (!entries) return;
   for (const struct dirent *entry = readdir(entries); entry; entry = readdir(entries))
-    remove_if_abandoned(dirfd(entries), entry->d_name);
+    remove_if_abandoned(folder, entry->d_name);
   closedir(entries);
 }
 
@@ -92,7 +92,7 @@ sy_error *sy_file_draft_open(const char *path, sy_file_draft *draft) {
   const char *folder = !slash ? "." : slash == draft->path ? "/" : draft->path;
   draft->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (draft->folder < 0) return sy_file_error("open", "its folder");
-  sweep(folder);
+  sweep(draft->folder, folder);
   create(draft);
   if (draft->file < 0) return sy_file_error("create", "the file");
   if (exists) (void)fchmod(draft->file, old.st_mode & 0777); // some file systems have no permissions

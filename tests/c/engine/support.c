@@ -112,6 +112,12 @@ static bool run_sample(sy_engine *engine, const sy_type *types, const float *x, 
   return ran;
 }
 
+void save_sample(const sample_weights *weights, const char *path) {
+  sy_engine *engine = create_sample(weights);
+  CHECK_OK(sy_engine_save(engine, path, NULL));
+  sy_engine_destroy(engine);
+}
+
 bool sample_agrees(sy_engine *engine, const sample_weights *weights, int64_t batch, int64_t length) {
   float x[MOST_ELEMENTS], shift[2 * 8 + 1], y[MOST_ELEMENTS] = {0}, transposed[WIDTH * WIDTH] = {0};
   fill(x, SY_COUNT(x), 2);

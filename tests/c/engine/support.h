@@ -29,6 +29,7 @@ typedef struct sample_weights {
 void write_sample(words *w, const char *activation);
 void fill_sample(sample_weights *out, int variation);
 sy_engine *create_sample(const sample_weights *weights); // which outlive it and its work
+void save_sample(const sample_weights *weights, const char *path);
 bool sample_agrees(sy_engine *engine, const sample_weights *weights, int64_t batch, int64_t length);
 
 extern sy_client *client;

@@ -145,12 +145,6 @@ static void a_weight_on_the_device_is_a_snapshot(void) {
   sy_engine_destroy(engine);
 }
 
-static void save_sample(const sample_weights *weights, const char *path) {
-  sy_engine *engine = create_sample(weights);
-  CHECK_OK(sy_engine_save(engine, path, NULL));
-  sy_engine_destroy(engine);
-}
-
 static void a_loaded_file_can_be_saved_over(void) {
   save_sample(&first, "model");
   CHECK(chmod("model", 0640) == 0 && symlink("model", "link") == 0);

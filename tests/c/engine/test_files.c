@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -52,12 +53,6 @@ static int count_files(const char *folder) {
   while (readdir(entries)) count++;
   closedir(entries);
   return count;
-}
-
-static void save_sample(const sample_weights *weights, const char *path) {
-  sy_engine *engine = create_sample(weights);
-  CHECK_OK(sy_engine_save(engine, path, NULL));
-  sy_engine_destroy(engine);
 }
 
 static bool file_holds(const char *path, const sample_weights *weights) {
@@ -179,9 +174,11 @@ static void the_disk_cache_finishes_its_entry(void) {
   CHECK_OK(sy_store_read(&store, (sy_bytes){"k", 1}, &value, &size));
   CHECK(value && size == 1 && count_files("cache") == 2); // with the ledger
   free(value);
-  DIR *entries = opendir("cache");
-  for (const struct dirent *entry; entries && (entry = readdir(entries));) unlinkat(dirfd(entries), entry->d_name, 0);
-  CHECK(entries && closedir(entries) == 0 && rmdir("cache") == 0);
+  glob_t files;
+  CHECK(glob("cache/*", 0, NULL, &files) == 0);
+  for (size_t i = 0; i < files.gl_pathc; i++) CHECK(unlink(files.gl_pathv[i]) == 0);
+  globfree(&files);
+  CHECK(rmdir("cache") == 0);
 }
 
 static void cases(void) {

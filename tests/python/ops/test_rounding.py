@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import systolic
-from ops.compare import MODES, in_mode
+from ops.compare import MODES, in_mode, thinned
 
 
 class Quotients(torch.nn.Module):
@@ -36,7 +36,7 @@ class Quotients(torch.nn.Module):
         }
 
 
-@pytest.mark.parametrize("mode", [*MODES, "engine"])
+@pytest.mark.parametrize("mode", thinned([*MODES, "engine"], 2))
 @pytest.mark.parametrize(("dtype", "k"), [(torch.float32, 41), pytest.param(torch.float64, 49, marks=pytest.mark.slow)])
 def test_quotients_and_constants(dtype, k, mode):
     inputs = torch.arange(1, 201, dtype=dtype) * k, torch.ones(2, k, dtype=dtype)
@@ -55,7 +55,7 @@ def test_tanh_near_one_leaves_its_gradient_accurate(dtype):
     assert (x.to("tpu").tanh().cpu().double() - x.double().tanh()).abs().max() <= torch.finfo(dtype).eps
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("dtype", thinned([torch.float16, torch.bfloat16], 2))
 def test_scans_and_reductions_count_past_the_narrow_type(dtype):
     def totals(x):
         scans = x.cumsum(0), x.logcumsumexp(0), torch.cumulative_trapezoid(x), x.long().cumsum(0, dtype=x.dtype)

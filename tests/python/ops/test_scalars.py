@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from ops.compare import MODES, agree, cases, in_mode
+from ops.compare import MODES, agree, cases, in_mode, thinned
 
 NAMES = "eq ne lt le gt ge remainder fmod floor_divide maximum minimum fmax fmin copysign nextafter logical_and"
 EITHER_SIDE = {name: getattr(torch, name) for name in NAMES.split()} | {
@@ -82,9 +82,12 @@ SWEEP = [
 ]
 
 
-@pytest.mark.parametrize(("kind", "mode"), [*zip(KINDS, MODES[::-1], strict=True), (KINDS[2], MODES[2])])
-def test_binary_ops(kind, mode):
-    assert differences(mode, kind, *SWEEP[0]) == []
+WAYS = [("compiled", "on the device"), ("eager", "on the device"), ("compiled", "number"), ("deferred", "on the CPU")]
+
+
+@pytest.mark.parametrize("way", thinned(WAYS, 4), ids=str)
+def test_binary_ops(way):
+    assert differences(*way, *SWEEP[0]) == []
 
 
 @pytest.mark.slow
@@ -95,7 +98,7 @@ def test_binary_ops_in_every_type_and_mode(case, kind, mode):
     assert differences(mode, kind, *case) == []
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("dtype", thinned([torch.bfloat16, torch.float16], 2))
 @cases(
     clamp=lambda x, s: x.clamp(max=s),
     maximum=torch.maximum,
@@ -132,7 +135,7 @@ def test_numbers_beyond_int64():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "number"), [(torch.float16, -1e9), (torch.uint8, 256), (torch.int32, 2**31), (torch.int8, -129)]
+    "case", thinned([(torch.float16, -1e9), (torch.uint8, 256), (torch.int32, 2**31), (torch.int8, -129)], 4), ids=str
 )
 @cases(
     fill=lambda x, s: x.fill_(s),
@@ -143,7 +146,8 @@ def test_numbers_beyond_int64():
     pad=lambda x, s: F.pad(x, (1, 1), value=s),
     clamp=lambda x, s: x.clamp(max=s),
 )
-def test_a_value_that_does_not_fit_is_refused(function, dtype, number):
+def test_a_value_that_does_not_fit_is_refused(function, case):
+    dtype, number = case
     for device in ("cpu", "tpu"):
         with pytest.raises(RuntimeError, match="without overflow"):
             function(torch.ones(3, dtype=dtype, device=device), number).cpu()

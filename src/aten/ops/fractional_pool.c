@@ -2,6 +2,7 @@
 #include "aten/ops/indices.h"
 #include "aten/ops/slide.h"
 #include "aten/ops/tables.h"
+#include "aten/ops/taps.h"
 #include "aten/ops/window.h"
 #include "aten/promote.h"
 
@@ -14,6 +15,43 @@ static sy_node *window_starts(sy_node *samples, sy_dtype dtype, int64_t room, in
   sy_node *start = sy_sub(sy_convert(sy_round_to(sy_mul(at, pace), dtype), index),
                           sy_convert(sy_round_to(sy_mul(shift, pace), dtype), index));
   return sy_select(sy_is(place, SY_LT, (double)outputs - 1), sy_clip(start, 0, (double)room), sy_like_int(start, room));
+}
+
+// The places in each plane of x, which is [planes, ...], of each window's elements: [planes, windows * elements].
+static sy_node *window_places(const sy_node *x, sy_node *const *starts, sy_ints kernel) {
+  sy_list sizes = sy_repeated(1, x->type.dims[0]);
+  for (int d = 0; d < kernel.n; d++) sy_push(&sizes, starts[d]->type.dims[1]);
+  sy_extend(&sizes, kernel.n, kernel.v);
+  sy_node *places = NULL;
+  for (int d = 0; d < kernel.n; d++) {
+    sy_node *at = sy_add(sy_broadcast(starts[d], SY_VIEW(sizes), SY_INTS(0, 1 + d)),
+                         sy_iota(x->func, starts[d]->type.dtype, SY_VIEW(sizes), 1 + kernel.n + d));
+    places = places ? sy_add(sy_times(places, (double)x->type.dims[1 + d]), at) : at;
+  }
+  return sy_reshape(places, SY_INTS(sizes.v[0], sy_product(sizes.n - 1, sizes.v + 1)));
+}
+
+static sy_node *take_from_planes(sy_node *x, sy_node *places) {
+  return sy_take_along(sy_reshape(x, SY_INTS(x->type.dims[0], sy_product(x->type.rank - 1, x->type.dims + 1))), 1,
+                       places);
+}
+
+static sy_ranked maxima_of_drawn(sy_node *x, sy_node *const *starts, sy_ints kernel) {
+  sy_node *places = window_places(x, starts, kernel);
+  int64_t elements = sy_product(kernel.n, kernel.v);
+  sy_ranked windows = {sy_split_runs(take_from_planes(x, places), 1, elements), sy_split_runs(places, 1, elements)};
+  return sy_maxima_along(windows, 2);
+}
+
+// Where windows overlap, it is cheaper to find the maximum of every possible one, and then to pick.
+static sy_ranked maxima_of_all(sy_node *x, sy_node *const *starts, sy_ints kernel) {
+  sy_ranked all = sy_numbered(x, 1);
+  for (int d = kernel.n - 1; d >= 0; d--) {
+    all = sy_sliding_maxima(all, 1 + d, (sy_sliding){kernel.v[d], 1, 1, 0, x->type.dims[1 + d] - kernel.v[d] + 1});
+  }
+  sy_list ones = sy_repeated(kernel.n, 1);
+  sy_node *places = window_places(all.values, starts, SY_VIEW(ones));
+  return (sy_ranked){take_from_planes(all.values, places), take_from_planes(all.places, places)};
 }
 
 static void lower_fractional_pool(sy_lowering *l, const sy_arg *a) {
@@ -33,34 +71,21 @@ static void lower_fractional_pool(sy_lowering *l, const sy_arg *a) {
   sy_extend(&by_plane, count, input.v + first);
   sy_node *samples =
       sy_narrow(sy_reshape(sy_read_wide(l, &a[3]), SY_INTS(given.v[0] * given.v[1], count)), 0, 0, planes);
-  sy_node *x = sy_reshape(sy_read_wide(l, &a[0]), SY_VIEW(by_plane));
-  if (sy_failed(l)) return;
-  sy_ranked best = sy_numbered(x, 1);
-  for (int d = count - 1; d >= 0 && !sy_failed(l); d--) {
+  sy_node *x = sy_reshape(sy_read_wide(l, &a[0]), SY_VIEW(by_plane)), *starts[3];
+  for (int d = 0; d < count; d++) {
     int64_t room = input.v[first + d] - kernel.v[d];
     SY_EXPECT(l, outputs.v[d] - 1 <= room, "the kernel and the output are too large for an input of size %s",
               sy_show(input).text);
-    best = sy_sliding_maxima(best, 1 + d, (sy_sliding){kernel.v[d], 1, 1, 0, room + 1});
+    starts[d] = window_starts(sy_narrow(samples, 1, count == 2 ? 1 - d : d, 1), dtype, room, outputs.v[d],
+                              sy_index_dtype(area + 1));
   }
   if (sy_failed(l)) return;
-  // Every possible window has its maximum. These are the ones that were drawn.
-  sy_list drawn = sy_repeated(1, planes);
-  sy_extend(&drawn, count, outputs.v);
-  sy_dtype index = sy_index_dtype(area);
-  sy_node *places = sy_splat_int(sy_main(l), index, SY_VIEW(drawn), 0);
-  for (int d = 0; d < count; d++) {
-    int64_t room = input.v[first + d] - kernel.v[d];
-    sy_node *starts = window_starts(sy_narrow(samples, 1, count == 2 ? 1 - d : d, 1), dtype, room, outputs.v[d], index);
-    places = sy_add(sy_times(places, (double)room + 1), sy_broadcast(starts, SY_VIEW(drawn), SY_INTS(0, 1 + d)));
-  }
-  places = sy_reshape(places, SY_INTS(planes, sy_product(count, outputs.v)));
-  sy_ints possible = SY_INTS(planes, sy_product(count, best.values->type.dims + 1));
-  sy_node *values = sy_take_along(sy_reshape(best.values, possible), 1, places);
-  sy_node *where = sy_take_along(sy_reshape(best.places, possible), 1, places);
+  double reads = (double)sy_product(count, outputs.v) * (double)sy_product(count, kernel.v);
+  sy_ranked best = (reads <= (double)area ? maxima_of_drawn : maxima_of_all)(x, starts, SY_VIEW(kernel));
   sy_list sizes = sy_list_of((sy_ints){first, input.v});
   sy_extend(&sizes, count, outputs.v);
-  sy_yield(l, sy_reshape(sy_convert(values, dtype), SY_VIEW(sizes)));
-  sy_yield(l, sy_reshape(sy_convert(where, SY_I64), SY_VIEW(sizes)));
+  sy_yield(l, sy_reshape(sy_convert(best.values, dtype), SY_VIEW(sizes)));
+  sy_yield(l, sy_reshape(sy_convert(best.places, SY_I64), SY_VIEW(sizes)));
 }
 
 const sy_aten_op sy_fractional_pool_ops[] = {

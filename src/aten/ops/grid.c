@@ -2,6 +2,8 @@
 // of its places, and each corner around a point is one gather of rows.
 #include "aten/nodes.h"
 #include "aten/ops/gradient.h"
+#include "aten/ops/indices.h"
+#include "aten/ops/loop.h"
 #include "aten/ops/tables.h"
 
 enum { INPUT, GRID, METHOD, PADDING, ALIGN_CORNERS };
@@ -9,7 +11,7 @@ enum { LINEAR, NEAREST, CUBIC };
 enum { ZEROS, BORDER, REFLECTION };
 enum { MAX_AXES = 3, MAX_TAPS = 4 };
 
-// A function of one coordinate of the grid, with its derivative. Both are [batch, points].
+// A function of one coordinate of the grid, with its derivative. Both have an element for each point.
 typedef struct dual {
   sy_node *value, *slope;
 } dual;
@@ -21,9 +23,12 @@ typedef struct axis {
 } axis;
 
 typedef struct sampler {
-  sy_node *rows; // [batch * places, channels]
+  // [batch * places, channels]. If the points read only a small part of it, it stays [batch, channels, places].
+  sy_node *input;
+  sy_node *coordinates; // [points, axes], for the points of all the batch
+  sy_node *samples;     // [points]: to which of the batch each belongs
   int naxes, ntaps, ncorners;
-  int64_t batch, points;
+  int64_t batch, channels, places, points_each;
   axis axes[MAX_AXES];
 } sampler;
 
@@ -88,18 +93,30 @@ static void read_sampler(sy_lowering *l, const sy_arg *a, sampler *s) {
                 a[PADDING].integer <= REFLECTION,
             "there is no such mode of interpolation or padding for a %d-D input", input.n);
   SY_EXPECT(l, sy_dtype_of(&a[GRID]) == sy_dtype_of(&a[INPUT]), "expected input and grid to have the same dtype");
-  *s = (sampler){.naxes = naxes, .ncorners = 1, .batch = grid.v[0], .points = sy_product(naxes, grid.v + 1)};
+  *s = (sampler){.naxes = naxes,
+                 .ncorners = 1,
+                 .batch = grid.v[0],
+                 .channels = input.v[1],
+                 .places = sy_product(naxes, input.v + 2),
+                 .points_each = sy_product(naxes, grid.v + 1)};
   s->ntaps = method == NEAREST ? 1 : method == LINEAR ? 2 : MAX_TAPS;
-  sy_node *x = sy_move_dim(sy_widen(sy_read_floats(l, &a[INPUT])), 1, naxes + 1);
-  sy_node *coordinates = sy_as_stored(l, sy_read_wide(l, &a[GRID]), sy_dtype_of(&a[GRID]));
-  if (sy_failed(l)) return;
-  s->rows = sy_reshape(x, SY_INTS(input.v[0] * sy_product(naxes, input.v + 2), input.v[1]));
-  for (int d = 0; d < naxes; d++) { // the grid lists the innermost dimension first
-    sy_node *coordinate = sy_narrow(coordinates, naxes + 1, naxes - 1 - d, 1);
+  for (int d = 0; d < naxes; d++) {
     s->axes[d].size = input.v[2 + d];
-    find_taps(&s->axes[d], sy_reshape(coordinate, SY_INTS(grid.v[0], s->points)), a);
     s->ncorners *= s->ntaps;
   }
+  sy_node *x = sy_reshape(sy_read_floats(l, &a[INPUT]), SY_INTS(s->batch, s->channels, s->places));
+  sy_node *coordinates = sy_as_stored(l, sy_read_wide(l, &a[GRID]), sy_dtype_of(&a[GRID]));
+  if (sy_failed(l)) return;
+  bool sparse = sy_type_count(&coordinates->type) && s->channels && s->points_each * s->ncorners < s->places;
+  s->input = sparse ? x : sy_reshape(sy_move_dim(sy_widen(x), 1, 2), SY_INTS(s->batch * s->places, s->channels));
+  s->coordinates = sy_reshape(coordinates, SY_INTS(s->batch * s->points_each, naxes));
+  s->samples = sy_flatten(sy_iota(x->func, sy_index_dtype(s->batch * s->places), SY_INTS(s->batch, s->points_each), 0));
+}
+
+// The grid lists the innermost dimension first.
+static void find_all_taps(sampler *s, const sy_arg *a) {
+  for (int d = 0; d < s->naxes; d++)
+    find_taps(&s->axes[d], sy_flatten(sy_narrow(s->coordinates, 1, s->naxes - 1 - d, 1)), a);
 }
 
 static int tap_of(const sampler *s, int corner, int d) {
@@ -109,8 +126,7 @@ static int tap_of(const sampler *s, int corner, int d) {
 
 // The row of one corner of each point, or -1 where it lies outside.
 static sy_node *corner_rows(const sampler *s, int corner) {
-  sy_node *row = sy_iota(s->rows->func, sy_index_dtype(s->rows->type.dims[0]), SY_INTS(s->batch, s->points), 0);
-  sy_node *inside = NULL;
+  sy_node *row = s->samples, *inside = NULL;
   for (int d = 0; d < s->naxes; d++) {
     sy_node *place = s->axes[d].places[tap_of(s, corner, d)];
     sy_node *within = sy_and(sy_is(place, SY_GE, 0), sy_is(place, SY_LT, (double)s->axes[d].size));
@@ -132,11 +148,19 @@ static sy_node *corner_weight(const sampler *s, int corner, int sloped) {
   return product;
 }
 
-static sy_node *for_each_channel(sy_node *x, const sy_node *like) { return sy_unfold_like(x, like, SY_INTS(2)); }
+static sy_node *for_each_channel(sy_node *x, const sy_node *like) { return sy_unfold_like(x, like, SY_INTS(1)); }
 
-// [batch, points, channels]
+static sy_node *take_rows(const sampler *s, sy_node *rows) {
+  if (s->input->type.rank == 2) return sy_take(s->input, 0, rows);
+  sy_node *places = sy_max(sy_sub(rows, sy_mul(s->samples, sy_like_int(rows, s->places))), sy_like(rows, 0));
+  sy_node *vectors = sy_index_vectors(2, (sy_node *[]){s->samples, places}, sy_dims(rows));
+  sy_indexing indexing = {SY_INTS(1), SY_INTS(0, 2), SY_INTS(0, 2), 1};
+  return sy_widen(sy_gather(s->input, vectors, &indexing, SY_INTS(1, s->channels, 1)));
+}
+
+// [points, channels]
 static sy_node *corner_values(const sampler *s, sy_node *rows) {
-  sy_node *values = sy_take(s->rows, 0, sy_max(rows, sy_like(rows, 0)));
+  sy_node *values = take_rows(s, sy_max(rows, sy_like(rows, 0)));
   return sy_select(for_each_channel(sy_is(rows, SY_GE, 0), values), values, sy_like(values, 0));
 }
 
@@ -148,43 +172,68 @@ static sy_list output_sizes(const sy_arg *a) {
   return sizes;
 }
 
+static sy_node *sample(sampler *s, const sy_arg *a) {
+  find_all_taps(s, a);
+  sy_node *y = NULL;
+  for (int corner = 0; corner < s->ncorners; corner++) {
+    sy_node *values = corner_values(s, corner_rows(s, corner));
+    y = accumulated(y, sy_mul(values, for_each_channel(corner_weight(s, corner, -1), values)));
+  }
+  return sy_convert(y, sy_dtype_of(&a[INPUT]));
+}
+
+// A plugin may hold all the corners at once, each with its rows and weights. So many points go a block at a time.
+static sy_node *sample_in_blocks(sampler *s, const sy_arg *a) {
+  enum { BLOCK_ELEMENTS = 1 << 22 };
+  int64_t points = s->batch * s->points_each, rows = sy_max64(BLOCK_ELEMENTS / (s->ncorners * (s->channels + 2)), 1);
+  if (points <= rows || points > INT32_MAX || s->ncorners == 1 || s->channels == 0) return sample(s, a);
+  sy_blocks blocks = sy_blocks_begin(s->input->func, points, sy_ceil_div(points, sy_ceil_div(points, rows)));
+  s->input = sy_loop_carry(&blocks.loop, s->input);
+  s->coordinates = sy_blocks_take(&blocks, s->coordinates, 0);
+  s->samples = sy_blocks_take(&blocks, s->samples, 0);
+  sy_node *y = sy_blocks_put(&blocks, sample(s, a), 0);
+  sy_loop_end(&blocks.loop);
+  return sy_loop_result(&blocks.loop, y);
+}
+
+// From [batch * places, channels] to [batch, channels, ...].
+static sy_node *channels_first(sy_node *rows, sy_ints sizes) {
+  rows = sy_reshape(rows, SY_INTS(sizes.v[0], sy_product(sizes.n - 2, sizes.v + 2), sizes.v[1]));
+  return sy_reshape(sy_move_dim(rows, 2, 1), sizes);
+}
+
 static void lower_sample(sy_lowering *l, const sy_arg *a) {
   sampler s = {0};
   read_sampler(l, a, &s);
-  if (!s.rows || sy_failed(l)) return;
-  sy_node *y = NULL;
-  for (int corner = 0; corner < s.ncorners; corner++) {
-    sy_node *values = corner_values(&s, corner_rows(&s, corner));
-    y = accumulated(y, sy_mul(values, for_each_channel(corner_weight(&s, corner, -1), values)));
-  }
+  if (!s.input || sy_failed(l)) return;
   sy_list sizes = output_sizes(a);
-  sy_yield(l, sy_reshape(sy_move_dim(sy_convert(y, sy_dtype_of(&a[INPUT])), 2, 1), SY_VIEW(sizes)));
+  sy_yield(l, channels_first(sample_in_blocks(&s, a), SY_VIEW(sizes)));
 }
 
 static void lower_sample_backward(sy_lowering *l, const sy_arg *args) {
   const sy_arg *a = args + 1;
   sampler s = {0};
   read_sampler(l, a, &s);
-  if (!s.rows || sy_failed(l)) return;
+  if (!s.input || sy_failed(l)) return;
+  find_all_taps(&s, a);
   sy_list sizes = output_sizes(a);
-  int64_t batch = sizes.v[0], channels = sizes.v[1];
-  sy_node *gradient = sy_convert(sy_read_gradient(l, &args[0], SY_VIEW(sizes)), s.rows->type.dtype);
-  gradient = sy_move_dim(sy_reshape(gradient, SY_INTS(batch, channels, s.points)), 1, 2);
-  sy_node *to_rows = sy_like(s.rows, 0), *to_grid[MAX_AXES] = {NULL};
+  sy_dtype dtype = sy_dtype_of(&a[INPUT]), wide = sy_compute_dtype(dtype);
+  sy_node *gradient = sy_convert(sy_read_gradient(l, &args[0], SY_VIEW(sizes)), wide);
+  gradient = sy_move_dim(sy_reshape(gradient, SY_INTS(s.batch, s.channels, s.points_each)), 1, 2);
+  gradient = sy_reshape(gradient, SY_INTS(s.batch * s.points_each, s.channels));
+  sy_node *to_rows = sy_splat(sy_main(l), wide, SY_INTS(s.batch * s.places, s.channels), 0),
+          *to_grid[MAX_AXES] = {NULL};
   for (int corner = 0; corner < s.ncorners; corner++) {
     sy_node *rows = corner_rows(&s, corner);
     sy_node *shares = sy_mul(gradient, for_each_channel(corner_weight(&s, corner, -1), gradient));
-    to_rows = sy_put(to_rows, 0, sy_flatten(rows), sy_reshape(shares, SY_INTS(batch * s.points, channels)), SY_OP_ADD);
-    sy_node *pull = sy_fold(SY_OP_ADD, sy_mul(corner_values(&s, rows), gradient), SY_INTS(2));
+    to_rows = sy_put(to_rows, 0, rows, shares, SY_OP_ADD);
+    sy_node *pull = sy_fold(SY_OP_ADD, sy_mul(corner_values(&s, rows), gradient), SY_INTS(1));
     for (int d = 0, listed = s.naxes - 1; d < s.naxes; d++, listed--) {
-      to_grid[listed] = accumulated(to_grid[listed], sy_unsqueeze(sy_mul(pull, corner_weight(&s, corner, d)), 2));
+      to_grid[listed] = accumulated(to_grid[listed], sy_unsqueeze(sy_mul(pull, corner_weight(&s, corner, d)), 1));
     }
   }
-  sy_dtype dtype = sy_dtype_of(&a[INPUT]);
-  to_rows = sy_reshape(to_rows, SY_INTS(batch, sy_product(s.naxes, a[INPUT].tensor.sizes + 2), channels));
-  sy_node *to_input = sy_reshape(sy_move_dim(sy_convert(to_rows, dtype), 2, 1), sy_sizes_of(&a[INPUT]));
-  sy_yield(l, a[ALIGN_CORNERS + 1].ints[0] ? to_input : NULL);
-  sy_yield(l, sy_reshape(sy_convert(sy_concatenate(s.naxes, to_grid, 2), dtype), sy_sizes_of(&a[GRID])));
+  sy_yield(l, a[ALIGN_CORNERS + 1].ints[0] ? channels_first(sy_convert(to_rows, dtype), sy_sizes_of(&a[INPUT])) : NULL);
+  sy_yield(l, sy_reshape(sy_convert(sy_concatenate(s.naxes, to_grid, 1), dtype), sy_sizes_of(&a[GRID])));
 }
 
 const sy_aten_op sy_grid_ops[] = {

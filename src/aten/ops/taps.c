@@ -8,7 +8,15 @@ static sy_node *weighted(sy_node *terms, int dim, const sy_taps *taps) {
   return sy_mul(terms, sy_broadcast(taps->weights, sy_dims(terms), SY_INTS(dim, dim + 1)));
 }
 
+// A gather along the last dimension passes over all rows for each tap. If they are many, they are turned first.
 sy_node *sy_taps_apply(sy_node *x, int dim, const sy_taps *taps) {
+  if (dim > 0 && dim == x->type.rank - 1 && sy_product(dim, x->type.dims) >= 64) {
+    int64_t rows = sy_product(dim, x->type.dims);
+    sy_list sizes = sy_list_of(sy_dims(x));
+    sizes.v[dim] = taps->places->type.dims[1];
+    sy_node *turned = sy_move_dim(sy_reshape(x, SY_INTS(rows, taps->inputs)), 1, 0);
+    return sy_reshape(sy_move_dim(sy_taps_apply(turned, 0, taps), 0, 1), SY_VIEW(sizes));
+  }
   sy_node *terms = weighted(sy_take(x, dim, taps->places), dim, taps);
   if (taps->present) {
     terms = sy_select(sy_broadcast(taps->present, sy_dims(terms), SY_INTS(dim, dim + 1)), terms, sy_like(terms, 0));

@@ -116,3 +116,11 @@ def test_window_sums_count_past_what_their_type_can(dtype):
     y = F.avg_pool2d(x, (1, 4096), 1, divisor_override=1)
     assert y.eq(4096).all().item()
     assert torch.autograd.grad(y, x, torch.ones_like(y))[0].max().item() == 4096
+
+
+@pytest.mark.parametrize("sizes", [(2, 3, 4, 2), (2, 170, 171, 2)], ids=["few points", "several blocks of points"])
+def test_grid_sample(sizes):
+    def sample(x, grid):
+        return with_gradient(lambda x: F.grid_sample(x, grid, "bicubic", align_corners=False))(x)
+
+    agree(sample, torch.randn(2, 3, 40, 50).double(), torch.rand(sizes).double() * 2.4 - 1.2, strides=False)

@@ -175,10 +175,10 @@ static void lower_max_unpool(sy_lowering *l, const sy_arg *a) {
   yield_like(l, y, sy_dtype_of(&a[0]), &a[0]);
 }
 
-// The places of windows that cover `from` elements as evenly as `to` of them can, and how many each window has.
+// Windows that cover `from` elements as evenly as `to` of them can, where `to` does not divide `from`.
 typedef struct even_windows {
-  sy_node *places, *present; // [width, to]; a window that is not so wide repeats its last place
-  sy_node *counts;           // [to]
+  sy_taps taps;
+  sy_node *counts; // of each one's elements
 } even_windows;
 
 // Window i starts at i * from / to. That product may not fit in 32 bits, so it is divided a digit of i at a time.
@@ -196,9 +196,12 @@ static even_windows adaptive_windows(sy_func *func, int64_t from, int64_t to) {
   }
   sy_node *starts = sy_add(sy_times(i, (double)whole), quotient);
   sy_node *counts = sy_plus(sy_convert(sy_is(remainder, SY_GT, (double)(to - rest)), SY_I32), (double)whole + 1);
-  sy_ints sizes = SY_INTS(whole + 2, to);
-  sy_node *taps = sy_iota(func, SY_I32, sizes, 0), *last = sy_expand(sy_plus(counts, -1), sizes);
-  return (even_windows){sy_add(sy_expand(starts, sizes), sy_min(taps, last)), sy_compare(SY_LE, taps, last), counts};
+  sy_ints sizes = SY_INTS(sy_min64(whole + 2, from), to);
+  sy_node *first = sy_min(starts, sy_like_int(starts, from - sizes.v[0])); // so that every tap lies inside
+  sy_node *places = sy_add(sy_expand(first, sizes), sy_iota(func, SY_I32, sizes, 0));
+  sy_node *present = sy_and(sy_compare(SY_GE, places, sy_expand(starts, sizes)),
+                            sy_compare(SY_LT, places, sy_expand(sy_add(starts, counts), sizes)));
+  return (even_windows){{.inputs = from, .places = places, .present = present, .consecutive = true}, counts};
 }
 
 // The dimensions of x from its first spatial one on, in the order in which they get these sizes.
@@ -222,10 +225,9 @@ static sy_node *adaptive_mean(sy_node *x, int dim, int64_t from, int64_t to, boo
                     : sy_over(sy_sum_runs(x, dim, length), (double)length);
   }
   even_windows windows = adaptive_windows(x->func, from, to);
-  sy_taps taps = {.inputs = from, .places = windows.places, .present = windows.present};
-  if (!backward) x = sy_taps_apply(x, dim, &taps);
+  if (!backward) x = sy_taps_apply(x, dim, &windows.taps);
   x = sy_div(x, sy_spread(sy_convert(windows.counts, x->type.dtype), sy_dims(x), dim));
-  return backward ? sy_taps_apply_transposed(x, dim, &taps) : x;
+  return backward ? sy_taps_apply_transposed(x, dim, &windows.taps) : x;
 }
 
 static void lower_adaptive_average(sy_lowering *l, const sy_arg *a) {
@@ -253,7 +255,10 @@ static void lower_adaptive_average_backward(sy_lowering *l, const sy_arg *a) {
 static sy_ranked adaptive_maxima(sy_ranked x, int dim, int64_t to) {
   int64_t from = x.values->type.dims[dim];
   if (from == to) return x;
-  if (to > 0 && from % to) return sy_maxima_at(x, dim, adaptive_windows(x.values->func, from, to).places);
+  if (to > 0 && from % to) {
+    even_windows windows = adaptive_windows(x.values->func, from, to);
+    return sy_maxima_at(x, dim, &windows.taps);
+  }
   sy_node *places = sy_expand(x.places, sy_dims(x.values));
   if (to == 0) return (sy_ranked){sy_narrow(x.values, dim, 0, 0), sy_narrow(places, dim, 0, 0)};
   sy_ranked apart = {sy_split_runs(x.values, dim, from / to), sy_split_runs(places, dim, from / to)};

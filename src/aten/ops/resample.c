@@ -130,7 +130,10 @@ static sy_taps smoothing_taps(const sy_node *x, const axis *ax) {
   sy_node *weights = sy_select(present, kernel(ax->how, sy_times(offset, 1 / stretch)), sy_like(offset, 0));
   sy_node *total = sy_fold(SY_OP_ADD, weights, SY_INTS(0));
   total = sy_select(sy_is(total, SY_EQ, 0), sy_like(total, 1), total);
-  return (sy_taps){ax->from, whole_places(places, ax), sy_div(weights, sy_expand(total, sizes)), present};
+  return (sy_taps){.inputs = ax->from,
+                   .places = whole_places(places, ax),
+                   .weights = sy_div(weights, sy_expand(total, sizes)),
+                   .present = present};
 }
 
 static sy_node *resample_along(sy_node *x, int dim, const axis *ax, bool backward) {

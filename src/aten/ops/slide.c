@@ -1,8 +1,6 @@
 // Most functions here serve both kinds of window: an sy_ranked without places is summed.
 #include "aten/ops/slide.h"
 
-#include "aten/ops/taps.h"
-
 // Up to this many elements are combined one by one.
 enum { FEW = 4 };
 
@@ -34,8 +32,11 @@ sy_ranked sy_maxima_along(sy_ranked x, int dim) {
   return (sy_ranked){best, sy_max(key, sy_not(key))};
 }
 
-sy_ranked sy_maxima_at(sy_ranked x, int dim, sy_node *places) {
-  sy_ranked taken = {sy_take(x.values, dim, places), sy_take(x.places, dim_of_places(x, dim), places)};
+sy_ranked sy_maxima_at(sy_ranked x, int dim, const sy_taps *taps) {
+  int along = dim_of_places(x, dim);
+  sy_node *least = sy_identity(x.values->func, SY_OP_MAXIMUM, x.values->type.dtype);
+  sy_ranked taken = {sy_taps_mask(sy_taps_take(x.values, dim, taps), dim, taps, least),
+                     sy_taps_mask(sy_taps_take(x.places, along, taps), along, taps, nowhere(x.places))};
   return sy_maxima_along(taken, dim);
 }
 
@@ -119,7 +120,8 @@ static sy_ranked slide(sy_ranked x, int dim, sy_sliding w) {
   // These windows read less than doubling them would.
   sy_node *output = sy_iota(x.values->func, sy_index_dtype(span), SY_INTS(w.size, w.outputs), 1);
   sy_node *tap = sy_iota(x.values->func, output->type.dtype, sy_dims(output), 0);
-  return sy_maxima_at(x, dim, sy_add(sy_times(output, (double)w.stride), sy_times(tap, (double)w.dilation)));
+  sy_node *places = sy_add(sy_times(output, (double)w.stride), sy_times(tap, (double)w.dilation));
+  return sy_maxima_at(x, dim, &(sy_taps){.inputs = span, .places = places});
 }
 
 sy_ranked sy_sliding_maxima(sy_ranked x, int dim, sy_sliding window) { return slide(x, dim, window); }

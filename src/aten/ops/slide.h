@@ -3,6 +3,7 @@
 #pragma once
 
 #include "aten/ops/order.h"
+#include "aten/ops/taps.h"
 
 // Window i has the places i * stride - padding + t * dilation for each t below `size`. Those outside count for nothing.
 typedef struct sy_sliding {
@@ -17,6 +18,6 @@ sy_ranked sy_numbered(sy_node *x, int first);
 // As on the CPU, the place of a maximum is that of the first among equals, or of the last NaN. For that the windows
 // must slide along the last dimension first.
 sy_ranked sy_sliding_maxima(sy_ranked x, int dim, sy_sliding window);
-// The same choice among the elements that the places, of [width, outputs], name for each output.
-sy_ranked sy_maxima_at(sy_ranked x, int dim, sy_node *places);
+// The same choice among each output's taps, whose weights do not count.
+sy_ranked sy_maxima_at(sy_ranked x, int dim, const sy_taps *taps);
 sy_ranked sy_maxima_along(sy_ranked x, int dim); // and among all of one dimension, which goes

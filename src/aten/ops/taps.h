@@ -10,7 +10,12 @@ typedef struct sy_taps {
   sy_node *places;  // all in range
   sy_node *weights; // NULL if each is 1
   sy_node *present; // NULL if each tap is; a weight of 0 would let an infinity through as NaN
+  bool consecutive; // an output's places follow one another, and only its first and last tap may be absent
 } sy_taps;
+
+sy_node *sy_taps_take(sy_node *x, int dim, const sy_taps *taps); // x with [width, outputs] in place of `dim`
+// Puts the scalar `filler` in what was taken, where a tap is not present.
+sy_node *sy_taps_mask(sy_node *taken, int dim, const sy_taps *taps, sy_node *filler);
 
 // The weighted sum of each output's taps, and the transpose of that map, which takes a gradient back through it.
 sy_node *sy_taps_apply(sy_node *x, int dim, const sy_taps *taps);

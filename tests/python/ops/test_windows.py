@@ -43,6 +43,8 @@ POOLS = {
     "average_with_gaps": lambda x: F.avg_pool2d(x.view(1, 2, 20, 30), (9, 8), (10, 11)),
     "adaptive_average": lambda x: F.adaptive_avg_pool2d(x.view(1, 2, 20, 30), (33, 7)),
     "adaptive_maximum": lambda x: F.adaptive_max_pool2d(x.view(1, 2, 20, 30), (7, 5), return_indices=True),
+    "adaptive_wide_average": lambda x: F.adaptive_avg_pool1d(x, 7),
+    "adaptive_wide_maximum": lambda x: F.adaptive_max_pool1d(x, 7, return_indices=True),
     "fractional": fractional,
 }
 

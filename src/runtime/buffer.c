@@ -68,6 +68,7 @@ static sy_error *offer(sy_buffer *buffer, const void *elements, PJRT_HostBufferS
 }
 
 static sy_error *fill(sy_buffer *buffer, const void *elements) {
+  SY_TRY(sy_device_admit(buffer->device, buffer->bytes));
   PJRT_Event *done = NULL;
   SY_TRY(offer(buffer, elements,
                buffer->bytes <= STAGED_BYTES ? PJRT_HostBufferSemantics_kImmutableOnlyDuringCall

@@ -53,7 +53,7 @@ static sy_error *withhold(const sy_program *program, sy_buffer *const *arguments
 
 // `handles` has the arguments, then room for the results.
 static sy_error *execute(sy_program *program, PJRT_Buffer **handles, const withheld *kept, PJRT_Event **done) {
-  SY_TRY(sy_device_admit(program->device, program->new_bytes));
+  SY_TRY(sy_device_admit(program->device, program->new_bytes + program->scratch_bytes));
   PJRT_ExecuteOptions options = {.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE,
                                  .non_donatable_input_indices = kept->places,
                                  .num_non_donatable_input_indices = kept->count};

@@ -101,6 +101,7 @@ static sy_error *find_or_compile(sy_program *program, const sy_module *module, c
   sy_error *error = load_or_compile(program, module);
   sy_count_compiling(-1);
   SY_TRY(sy_error_context(error, "compiling %s", program->label));
+  sy_program_measure(program);
   *live = share(program);
   return NULL;
 }

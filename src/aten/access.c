@@ -158,7 +158,8 @@ static bool is_small_and_retyped(const access *a) {
 
 // Where each of a partial view's runs of adjacent elements starts.
 static sy_node *run_starts(const access *a) {
-  return positions(a, a->view.naxes - (a->view.axes[a->view.naxes - 1].stride == 1));
+  int naxes = a->view.naxes;
+  return positions(a, naxes > 0 && a->view.axes[naxes - 1].stride == 1 ? naxes - 1 : naxes);
 }
 
 // How many elements of part_dtype make one of the view's.
@@ -168,7 +169,7 @@ static sy_node *in_parts(const access *a, sy_node *starts) {
   return sy_times(sy_convert(starts, sy_index_dtype(a->view.length * group_size(a))), (double)group_size(a));
 }
 
-// XLA would convert the whole cell, to keep that apart from the cell that it updates.
+// XLA does not fuse a bitcast that changes the width, so it would convert the whole cell for a small write.
 static sy_node *extract_retyped(const access *a) {
   sy_node *starts = run_starts(a);
   sy_indexing indexing = {SY_INTS(1), SY_NO_INTS, SY_INTS(0), 1};
@@ -179,7 +180,7 @@ static sy_node *extract_retyped(const access *a) {
 
 // The view's distinct elements in storage order, in any shape.
 static sy_node *extract(const access *a) {
-  if (a->arg->written && is_small_and_retyped(a)) return extract_retyped(a);
+  if (a->arg->written && !sy_is_complex(a->dtype) && is_small_and_retyped(a)) return extract_retyped(a);
   sy_node *all = load(a);
   if (a->view.kind == SY_VIEW_WHOLE) return all;
   if (a->view.kind == SY_VIEW_SCATTERED) return sy_take(all, 0, positions(a, a->view.naxes));

@@ -65,7 +65,7 @@ static sy_node *scatter(sy_node *x, sy_node *vectors, sy_node *updates, sy_ints 
                         const sy_func *body) {
   int rank = x->type.rank;
   if (sy_type_count(&vectors->type) == rank) {
-    int64_t sizes[SY_MAX_RANK];
+    int64_t sizes[SY_MAX_RANK] = {0};
     for (int i = 0; i < window.n; i++) sizes[i] = updates->type.dims[window.v[i]];
     vectors = followed_by(vectors, SY_INTS(rank), -1);
     updates = followed_by(updates, (sy_ints){window.n, sizes}, 0);

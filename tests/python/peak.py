@@ -1,11 +1,15 @@
 """The memory that work on the device takes, on any plugin that runs in this process."""
 
+import os
 import re
 from pathlib import Path
 
+import pytest
 import torch
 
 MIB = 2**20
+# Large tensors and loops make programs that XLA is slow to compile.
+slow_on_xla = pytest.mark.slow if os.environ.get("SYSTOLIC_PLUGIN") == "xla-cpu" else lambda test: test
 
 
 def _status(name):

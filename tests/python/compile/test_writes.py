@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ops.compare import cases, noise
-from peak import MIB, added_memory
+from peak import MIB, added_memory, slow_on_xla
 
 STEPS = 8
 
@@ -24,6 +24,7 @@ def outputs_by_time(x, weight):
 
 
 @cases(recurrence=recurrence, outputs_by_time=outputs_by_time)
+@slow_on_xla
 def test_gradient_of_a_recurrence(function):
     def gradients(function, device):
         x, weight = (tensor.to(device).requires_grad_() for tensor in (start.clone(), scale.clone()))
@@ -37,7 +38,7 @@ def test_gradient_of_a_recurrence(function):
 
 
 # With autograd, a step saves at most one array of its own size.
-@pytest.mark.parametrize(("autograd", "buffers"), [(False, 1.5), (True, 2.5)])
+@pytest.mark.parametrize(("autograd", "buffers"), [(False, 1.5), pytest.param(True, 2.5, marks=pytest.mark.slow)])
 def test_a_recurrence_holds_one_buffer(autograd, buffers):
     x, weight = torch.ones(4, 2**18, device="tpu"), torch.ones(1, device="tpu", requires_grad=autograd)
     compiled = torch.compile(recurrence, backend="tpu", fullgraph=True)
@@ -53,6 +54,7 @@ def test_a_recurrence_holds_one_buffer(autograd, buffers):
     transposed=lambda cache, at, k: cache[0].transpose(0, 1).index_put_((at,), k.transpose(0, 1)),
     paged=lambda cache, at, k: cache[1].view(-1, 64).index_add_(0, at, k[0]),
 )
+@slow_on_xla
 def test_a_cache_is_written_in_place(function, autograd):
     def decode(cache, at, k, weight):
         function(cache, at, k)

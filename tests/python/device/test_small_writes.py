@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ops.compare import agree, cases, noise, thinned
-from peak import MIB, added_memory
+from peak import MIB, added_memory, slow_on_xla
 
 WIDTH = 64
 
@@ -43,8 +43,9 @@ writes = cases(
 )
 
 
-@pytest.mark.parametrize("dtype", thinned([torch.bfloat16, torch.float32, torch.complex64], 3))
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex64])
 @writes
+@slow_on_xla
 def test_a_small_write(function, dtype):
     def write(x):
         for step in range(3):
@@ -54,6 +55,20 @@ def test_a_small_write(function, dtype):
     x = torch.zeros(2, 4, 64 * MIB // (8 * WIDTH * dtype.itemsize), WIDTH, dtype=dtype, device="tpu")
     write(x)
     assert added_memory(lambda: write(x)) < 6 * MIB
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_decoding_loop_copies_no_cache(dtype):
+    cache = torch.zeros(2, 4, 2**16, WIDTH, dtype=dtype, device="tpu")
+
+    def decode():
+        for step in range(3):
+            cache[0, 1, step].add_(1)
+            cache[1].index_copy_(1, index(cache)[:1], ones(cache, 4, 1, WIDTH))
+
+    decode()
+    assert added_memory(decode) < 6 * MIB
+    assert cache[:, 1, :7, 0].tolist() == [[2, 2, 2, 0, 0, 0, 0], [0, 0, 0, 0, 0, 1, 0]]
 
 
 def test_equal_writes_to_types_of_one_width():

@@ -4,10 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from ops.compare import agree, cases, noise, thinned
+from ops.compare import agree, cases, noise
+from peak import slow_on_xla
 
 COUNT, WIDTH = 2560, 4
-halves = pytest.mark.parametrize("dtype", thinned([torch.bfloat16, torch.float16], 2))
+halves = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 
 
 def exact(function, *inputs):
@@ -52,6 +53,7 @@ def crowded(rows):
     bag_gradient=lambda x, i, v: gradient(lambda x: F.embedding_bag(i.view(-1, 2), x, mode="mean"), x),
     greatest_bag_gradient=lambda x, i, v: gradient(lambda x: F.embedding_bag(i.view(-1, 1), x, mode="max"), x),
 )
+@slow_on_xla
 def test_many_terms_for_one_row(function, dtype, rows):
     exact(
         function,
@@ -73,6 +75,7 @@ def test_many_terms_for_one_row(function, dtype, rows):
     replication_pad=lambda x, i: F.pad(x[None, :2], (COUNT, 0), mode="replicate"),
     im2col=lambda x, i: F.unfold(x[:324].view(1, 1, 36, 36), 18),
 )
+@slow_on_xla
 def test_gradient_of_reading_an_element_many_times(function, dtype):
     exact(lambda x, i: gradient(function, x, i), torch.zeros(700, WIDTH, dtype=dtype), crowded(700))
 
@@ -90,9 +93,10 @@ def test_a_product_is_rounded_once(rows):
     assert got[0].item() == factors.double().prod().bfloat16().item()
 
 
-@pytest.mark.parametrize("dtype", thinned([torch.float32, torch.int32, torch.bfloat16], 3))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32, torch.bfloat16])
 @pytest.mark.parametrize("include_self", [False, True])
 @pytest.mark.parametrize("reduce", ["prod", "mean", "amax"])
+@slow_on_xla
 def test_few_updates_of_a_large_table(reduce, include_self, dtype):
     def update(x, i, v):
         return x.index_reduce_(1, i, v, reduce, include_self=include_self)

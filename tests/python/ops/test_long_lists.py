@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from ops.compare import agree, cases, counting, noise, thinned
-from peak import MIB, added_memory
+from ops.compare import agree, cases, counting, noise
+from peak import MIB, added_memory, slow_on_xla
 
 
 @cases(
@@ -16,6 +16,7 @@ from peak import MIB, added_memory
     out=lambda parts: torch.cat(parts, 1, out=parts[0].new_empty(0)),
     channels_last=lambda parts: torch.cat([part.view(1, 2, 2, 2).permute(0, 3, 1, 2) for part in parts[:70]], 1),
 )
+@slow_on_xla
 def test_joining_many_tensors(function):
     agree(lambda x: function(x.unbind()[::-1]), noise(1100, 2, 4))
 
@@ -26,10 +27,11 @@ def test_a_mistake_in_a_long_list_is_named():
 
 
 def test_a_longer_list_needs_few_new_programs():
-    parts = [noise(5).to("tpu") for _ in range(3000)]
+    want = noise(3000, 5)
+    parts = [row.to("tpu") for row in want]
     torch.cat(parts[:2100])
     with counting() as grown:
-        torch.cat(parts)
+        assert torch.equal(torch.cat(parts).cpu(), want.flatten())
     assert grown["programs"] <= 3
 
 
@@ -41,7 +43,8 @@ def bag_and_gradients(mode, table, index, offsets, weights):
     return y.detach(), *torch.autograd.grad(y, leaves, y.detach().sign())
 
 
-@pytest.mark.parametrize("mode", thinned(["sum", "mean", "max"], 3))
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@slow_on_xla
 def test_long_bags_hold_no_vector_for_each_index(mode):
     def inputs(count):
         offsets = torch.tensor([0, 9, 9, 3000])

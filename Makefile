@@ -32,7 +32,7 @@ $(BIN)/ctest --test-dir build/$(1) --parallel $(JOBS) --output-on-failure --no-t
 endef
 
 .NOTPARALLEL:
-.PHONY: help install demo test test-c test-host test-xla test-jax test-slow test-libtpu test-install conformance-ops conformance-stablehlo test-arm conformance sanitize lint format bench bench-jax clean
+.PHONY: help install demo test test-c test-host test-xla test-jax test-slow test-libtpu test-install conformance-ops conformance-growth conformance-stablehlo test-arm conformance sanitize lint format bench bench-jax clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 23
@@ -105,6 +105,9 @@ test-install: install ## Install a wheel, an sdist and a git URL in new environm
 conformance-ops: install ## Run PyTorch's OpInfo database against the CPU; without OPTIONS, write docs/conformance.md
 	PYTHONPATH=tests/python $(BIN)/python -m conformance $(or $(OPTIONS),--page docs/conformance.md)
 
+conformance-growth: install ## List the ops whose time or memory grows faster than on the CPU; it fails on any
+	PYTHONPATH=tests/python $(BIN)/python -m growth $(OPTIONS)
+
 conformance-stablehlo: $(VENV)/requirements.txt ## Run the tests of the checkout STABLEHLO=...; without OPTIONS, write docs/stablehlo.md
 	@test -n "$(STABLEHLO)" || { echo "Name a checkout of openxla/stablehlo: make $@ STABLEHLO=..."; exit 1; }
 	$(CONFIGURE) -B build/c -DSYSTOLIC_BINDING=OFF
@@ -115,7 +118,7 @@ test-arm: $(VENV)/requirements.txt ## Build the C core for 64-bit Arm, and run t
 	@sh tests/c/need_arm_tools.sh
 	$(call c_tests,arm,--toolchain cmake/aarch64.cmake,--tests-regex '^(base|kernels)_')
 
-conformance: conformance-ops $(if $(STABLEHLO),conformance-stablehlo) test-slow test-install test-arm ## Run the checks that are too slow for `make test`
+conformance: conformance-ops conformance-growth $(if $(STABLEHLO),conformance-stablehlo) test-slow test-install test-arm ## Run the checks that are too slow for `make test`
 
 sanitize: $(VENV)/requirements.txt ## Run the C tests under AddressSanitizer and UBSan, and those of threads under ThreadSanitizer
 	$(call c_tests,sanitize,'-DSYSTOLIC_SANITIZE=address$(COMMA)undefined')

@@ -23,7 +23,7 @@ _run_backward = torch.autograd.graph._engine_run_backward
 def _choose_inductor(self: Any, *args: Any, **kwargs: Any) -> None:
     """Our backend may take Inductor's place, and must be loaded before Dynamo traces. That is too slow to do sooner."""
     importlib.import_module("systolic.compiler")
-    _inductor_init(self, *args, **kwargs)
+    _inductor_init(self, *args, **kwargs)  # type: ignore[no-untyped-call]
 
 
 @functools.wraps(_inductor)
@@ -60,7 +60,8 @@ def _backward(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
 
 # Dynamo passes over the frame of PyTorch's own function, but would compile ours.
 eval_frame.set_code_exec_strategy(
-    _backward.__code__, eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.DEFAULT)
+    _backward.__code__,  # type: ignore[attr-defined]
+    eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.DEFAULT),
 )
 
 
@@ -68,7 +69,7 @@ def hide_from_data_parallel() -> None:
     """`DataParallel` would move a model here from the CPU, and then fail. With no GPU it only calls the model."""
 
     def device_type() -> str | None:
-        found: str | None = torch._utils._get_available_device_type()  # type: ignore[no-untyped-call]
+        found: str | None = torch._utils._get_available_device_type()
         return None if found == "tpu" else found
 
     vars(sys.modules[torch.nn.DataParallel.__module__])["_get_available_device_type"] = device_type

@@ -29,6 +29,7 @@ from systolic.compiler.runner import example
 _NARROW = (torch.float8_e4m3fn, torch.float8_e5m2)
 _WIDE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _call_method = UserMethodVariable.call_function
+_share_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 
 class _Joined(torch.autograd.Function):
@@ -50,7 +51,7 @@ def gradient_sink(parameter: nn.Parameter, dtype: torch.dtype) -> torch.Tensor:
     try:
         parameter.data = torch.empty_like(stored, dtype=dtype)
         with torch.enable_grad():
-            return _Joined.apply(parameter, None)  # type: ignore[no-any-return]
+            return _Joined.apply(parameter, None)  # type: ignore[no-any-return,no-untyped-call]
     finally:
         parameter.data = stored
 
@@ -59,7 +60,7 @@ def _cast(tensor: torch.Tensor, dtype: torch.dtype, sink: torch.Tensor | None = 
     if sink is None:
         return tensor.detach().to(dtype)
     with torch.enable_grad():
-        return _Joined.apply(sink, tensor.detach())  # type: ignore[no-any-return]
+        return _Joined.apply(sink, tensor.detach())  # type: ignore[no-any-return,no-untyped-call]
 
 
 def _results(node: Node) -> list[torch.Tensor]:
@@ -75,7 +76,7 @@ def _may_be_written(node: Node) -> bool:
         in_place = re.search("[^_]_$", getattr(user.target, "__name__", str(user.target)))
         if in_place or isinstance(user.target, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
             return True
-        aliases = any(torch._C._is_alias_of(ours, theirs) for ours in _results(node) for theirs in _results(user))
+        aliases = any(_share_storage(ours, theirs) for ours in _results(node) for theirs in _results(user))
         if aliases and _may_be_written(user):
             return True
     return False
@@ -123,7 +124,7 @@ class _Casts:
         else:
             history.exact &= dtype in _WIDE
             proxy = self._output.create_proxy("call_function", _cast, (variable.proxy, dtype), {})
-            result = example(wrap_fx_proxy(tx, proxy).proxy.node)
+            result = example(wrap_fx_proxy(tx, proxy).as_proxy().node)
             if variable.class_type is nn.Parameter:
                 proxy.node.meta["example_value"] = nn.Parameter(result, variable.requires_grad)
             proxy.node.meta["tensor_dict"] = history.stored.node.meta["tensor_dict"]
@@ -189,7 +190,7 @@ def _is_plain(module: nn.Module) -> bool:
 
 def _traced_to(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
     """What Dynamo traces in place of `Module.to`."""
-    dtype = kwargs.get("dtype")
+    dtype: Any = kwargs.get("dtype")
     ours = not args and dtype in _NARROW + _WIDE and all(name in ("dtype", "non_blocking") for name in kwargs)
     keeps_parameters = not (
         torch.__future__._overwrite_module_params_on_conversion or torch.__future__._swap_module_params_on_conversion
@@ -209,7 +210,7 @@ def _traced_to(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
 
 def _divert(method: UserMethodVariable, tx: Any, args: Any, kwargs: Any) -> Any:
     if method.fn is nn.Module.to and is_on_device(getattr(method.obj, "value", None)):
-        return UserFunctionVariable(_traced_to).call_function(tx, [method.obj, *args], kwargs)
+        return UserFunctionVariable(_traced_to).call_function(tx, [method.obj, *args], kwargs)  # type: ignore[arg-type]
     return _call_method(method, tx, args, kwargs)
 
 

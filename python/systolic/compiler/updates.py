@@ -17,7 +17,7 @@ from systolic.compiler.runner import example
 aten = torch.ops.aten
 
 # Each with the view that it replaces. They must not be decomposed, or they would become a pass over the whole tensor.
-SCATTERS = {
+SCATTERS: dict[Any, Any] = {
     aten.select_scatter.default: aten.select.int,
     aten.slice_scatter.default: aten.slice.Tensor,
     aten.diagonal_scatter.default: aten.diagonal.default,
@@ -143,7 +143,7 @@ def _is_scatter_into_zeros(node: Any, like: torch.Tensor) -> bool:
     if not isinstance(node, Node) or node.target not in SCATTERS:
         return False
     zeros = _first(node)
-    return zeros.target is aten.full.default and zeros.args[1] == 0 and _same_type(example(zeros), like)
+    return zeros.target is aten.full.default and bool(zeros.args[1] == 0) and _same_type(example(zeros), like)
 
 
 def _same_type(a: Any, b: torch.Tensor) -> bool:

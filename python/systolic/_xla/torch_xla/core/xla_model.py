@@ -125,7 +125,7 @@ def all_reduce(
 ) -> Any:
     """A tensor gives a new one, with a gradient. The tensors of a list are changed in place."""
     if torch.is_tensor(inputs):
-        return _AllReduce.apply(inputs, reduce_type, scale, groups)
+        return _AllReduce.apply(inputs, reduce_type, scale, groups)  # type: ignore[no-untyped-call]
     for each in inputs:
         _reduce_in_place(each, reduce_type, scale, groups)
     return inputs

@@ -61,22 +61,9 @@ static bool same_shape(const sy_shape *a, const sy_shape *b) {
          memcmp(a->dimensions, b->dimensions, (size_t)a->engine->graph.info.ndimensions * sizeof(int64_t)) == 0;
 }
 
-// How many of the latest shapes fit the bound on a cache. A few stay whatever they take, since calls may alternate.
-static int count_affordable(const sy_engine *engine) {
-  enum { ALWAYS_KEPT = 4 };
-  int64_t room = sy_context_cache_bound(engine->context);
-  int count = 0;
-  for (; count < engine->nshapes; count++) {
-    room -= engine->shapes[count]->bytes;
-    if (room < 0 && count >= ALWAYS_KEPT) break;
-  }
-  return count;
-}
-
 // Gives the caller a reference to the equal shape that is kept, or NULL. One that has a program is kept if it is new.
 static sy_shape *recall(sy_engine *engine, sy_shape *wanted) {
-  sy_shape *found = NULL, *evicted[SY_ENGINE_SHAPES];
-  int nevicted = 0;
+  sy_shape *found = NULL, *evicted = NULL;
   pthread_mutex_lock(&engine->lock);
   int at = 0;
   while (at < engine->nshapes && !same_shape(engine->shapes[at], wanted)) at++;
@@ -85,7 +72,7 @@ static sy_shape *recall(sy_engine *engine, sy_shape *wanted) {
   } else if (wanted->capture) {
     found = wanted;
     found->users++;
-    if (at == SY_ENGINE_SHAPES) evicted[nevicted++] = engine->shapes[--at];
+    if (at == SY_ENGINE_SHAPES) evicted = engine->shapes[--at];
     engine->nshapes = at + 1;
   }
   if (found) {
@@ -93,13 +80,20 @@ static sy_shape *recall(sy_engine *engine, sy_shape *wanted) {
     engine->shapes[0] = found;
     found->users++;
   }
-  if (found == wanted) {
-    for (int kept = count_affordable(engine); engine->nshapes > kept;)
-      evicted[nevicted++] = engine->shapes[--engine->nshapes];
-  }
   pthread_mutex_unlock(&engine->lock);
-  while (nevicted) sy_shape_release(evicted[--nevicted]);
+  sy_shape_release(evicted);
   return found;
+}
+
+// Takes out the oldest shape if all together pass the bound on a cache. A few always stay, since calls may alternate.
+static sy_shape *take_excess(sy_engine *engine) {
+  enum { ALWAYS_KEPT = 4 };
+  int64_t room = sy_context_cache_bound(engine->context);
+  pthread_mutex_lock(&engine->lock);
+  for (int i = 0; i < engine->nshapes; i++) room -= engine->shapes[i]->bytes;
+  sy_shape *oldest = room < 0 && engine->nshapes > ALWAYS_KEPT ? engine->shapes[--engine->nshapes] : NULL;
+  pthread_mutex_unlock(&engine->lock);
+  return oldest;
 }
 
 static sy_error *compile(sy_shape *shape, const sy_type *inputs) {
@@ -118,6 +112,8 @@ sy_error *sy_engine_specialise(sy_engine *engine, const sy_type *inputs, sy_prec
   sy_error *error = found ? NULL : compile(wanted, inputs);
   if (!error) *out = found ? found : recall(engine, wanted);
   sy_shape_release(wanted);
+  if (found) return NULL;
+  for (sy_shape *excess = take_excess(engine); excess; excess = take_excess(engine)) sy_shape_release(excess);
   return error;
 }
 

@@ -47,10 +47,11 @@ static sy_ranked maxima_of_drawn(sy_node *x, sy_node *const *starts, sy_ints ker
 static sy_ranked maxima_of_all(sy_node *x, sy_node *const *starts, sy_ints kernel) {
   sy_ranked all = sy_numbered(x, 1);
   for (int d = kernel.n - 1; d >= 0; d--) {
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a kernel has two or three dimensions
     all = sy_sliding_maxima(all, 1 + d, (sy_sliding){kernel.v[d], 1, 1, 0, x->type.dims[1 + d] - kernel.v[d] + 1});
   }
-  sy_list ones = sy_repeated(kernel.n, 1);
-  sy_node *places = window_places(all.values, starts, SY_VIEW(ones));
+  const sy_list ones = sy_repeated(kernel.n, 1);
+  sy_node *places = window_places(all.values, starts, (sy_ints){kernel.n, ones.v});
   return (sy_ranked){take_from_planes(all.values, places), take_from_planes(all.places, places)};
 }
 
@@ -71,7 +72,7 @@ static void lower_fractional_pool(sy_lowering *l, const sy_arg *a) {
   sy_extend(&by_plane, count, input.v + first);
   sy_node *samples =
       sy_narrow(sy_reshape(sy_read_wide(l, &a[3]), SY_INTS(given.v[0] * given.v[1], count)), 0, 0, planes);
-  sy_node *x = sy_reshape(sy_read_wide(l, &a[0]), SY_VIEW(by_plane)), *starts[3];
+  sy_node *x = sy_reshape(sy_read_wide(l, &a[0]), SY_VIEW(by_plane)), *starts[SY_MAX_RANK];
   for (int d = 0; d < count; d++) {
     int64_t room = input.v[first + d] - kernel.v[d];
     SY_EXPECT(l, outputs.v[d] - 1 <= room, "the kernel and the output are too large for an input of size %s",
@@ -81,7 +82,7 @@ static void lower_fractional_pool(sy_lowering *l, const sy_arg *a) {
   }
   if (sy_failed(l)) return;
   double reads = (double)sy_product(count, outputs.v) * (double)sy_product(count, kernel.v);
-  sy_ranked best = (reads <= (double)area ? maxima_of_drawn : maxima_of_all)(x, starts, SY_VIEW(kernel));
+  sy_ranked best = (reads <= (double)area ? maxima_of_drawn : maxima_of_all)(x, starts, (sy_ints){count, kernel.v});
   sy_list sizes = sy_list_of((sy_ints){first, input.v});
   sy_extend(&sizes, count, outputs.v);
   sy_yield(l, sy_reshape(sy_convert(best.values, dtype), SY_VIEW(sizes)));

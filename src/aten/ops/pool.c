@@ -66,6 +66,7 @@ static sy_node *window_starts(sy_lowering *l, const pooling *p, int dim) {
 }
 
 static sy_sliding sliding_along(const pooling *p, int dim) {
+  // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): the first spatial dimension is never negative
   return (sy_sliding){p->sizes.v[dim], p->strides.v[dim], p->dilations.v[dim], low_padding(p, dim), p->outputs.v[dim]};
 }
 
@@ -110,7 +111,7 @@ static void lower_average_pool_backward(sy_lowering *l, const sy_arg *args) {
   plan(l, a, NULL, sy_flag(&a[4]), &p);
   if (sy_failed(l)) return;
   sy_node *x = averaged(l, a, &p, sy_read_gradient(l, &args[0], SY_VIEW(p.outputs)));
-  for (int d = p.outputs.n - 1; d >= p.first && !sy_failed(l); d--) {
+  for (int d = p.first; d < p.outputs.n && !sy_failed(l); d++) {
     x = sy_sliding_sums_transposed(x, d, sliding_along(&p, d), a[0].tensor.sizes[d]);
   }
   yield_like(l, x, sy_dtype_of(&a[0]), &a[0]);

@@ -13,7 +13,10 @@ sy_ranked sy_numbered(sy_node *x, int first) {
   return (sy_ranked){x, sy_reshape(sy_iota(x->func, sy_index_dtype(area + 1), SY_INTS(area), 0), sizes)};
 }
 
-static int dim_of_places(sy_ranked x, int dim) { return dim - (x.values->type.rank - x.places->type.rank); }
+// The placeholder of a failed lowering has no dimensions.
+static int dim_of_places(sy_ranked x, int dim) {
+  return (int)sy_max64(dim - (x.values->type.rank - x.places->type.rank), 0);
+}
 
 // All of a's elements come before b's.
 static sy_ranked combined(sy_ranked a, sy_ranked b) {

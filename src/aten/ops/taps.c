@@ -42,7 +42,7 @@ static sy_node *sum_slices(sy_node *terms, int dim, const sy_taps *taps) {
 
 // A gather along the last dimension passes over all rows for each tap. If they are many, they are turned first.
 sy_node *sy_taps_apply(sy_node *x, int dim, const sy_taps *taps) {
-  if (dim > 0 && dim == x->type.rank - 1 && sy_product(dim, x->type.dims) >= 64 && !in_slices(taps)) {
+  if (dim == x->type.rank - 1 && sy_product(dim, x->type.dims) >= 64 && !in_slices(taps)) {
     int64_t rows = sy_product(dim, x->type.dims);
     sy_list sizes = sy_list_of(sy_dims(x));
     sizes.v[dim] = taps->places->type.dims[1];

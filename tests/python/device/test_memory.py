@@ -71,20 +71,21 @@ def test_large_graphs_are_kept_by_their_bytes():
         import systolic
         class Deep(torch.nn.Module):
             def forward(self, x):
-                for _ in range(400):
-                    x = F.max_pool1d(x, 31, 1, 15)
+                for _ in range(100):
+                    x = F.max_pool2d(x, 31, 1, 15)
                 return x
-        x = torch.ones(2, 1, 64, device="tpu")
-        exported = torch.export.export(Deep(), (x.cpu(),), dynamic_shapes=({0: torch.export.Dim("rows", max=99)},))
-        for model in (torch.compile(Deep(), backend="tpu", dynamic=True), systolic.compile(exported)):
+        x = torch.ones(2, 1, 32, 34)
+        exported = torch.export.export(Deep(), (x,), dynamic_shapes=({0: torch.export.Dim("rows", max=99)},))
+        compiled = torch.compile(Deep(), backend="tpu", dynamic=True)
+        for model, width in ((compiled, 33), (systolic.compile(exported), 34)):  # equal programs would be shared
             def compiles(rows):
                 before = torch.tpu.stats()["compiles"]
                 for count in rows:
-                    model(torch.ones(count, 1, 64).to("tpu"))
+                    model(torch.ones(count, 1, 32, width).to("tpu"))
                 return torch.tpu.stats()["compiles"] - before
-            assert compiles(range(2, 50)) == 48
+            assert compiles(range(3, 50)) == 47
             assert compiles(range(46, 50)) == 0
-            assert compiles([2]) == 1
+            assert compiles([3]) == 1
     """
     run(script)
 
@@ -115,7 +116,7 @@ def test_under_ulimit_the_device_fills_what_is_left_and_gives_it_back():
     run(script, SYSTOLIC_THREADS="2")
 
 
-@pytest.mark.parametrize("plugin", ["host"])
+@pytest.mark.parametrize("plugin", ["host", "xla-cpu"])
 def test_a_full_cgroup_is_an_error(plugin):
     """The cgroup is a mock-up, in a mount namespace that only the new process has."""
     if not shutil.which("unshare") or subprocess.run(["unshare", "-m", "true"], check=False).returncode:
@@ -128,7 +129,11 @@ def test_a_full_cgroup_is_an_error(plugin):
         (group / "memory.stat").write_text(f"anon {800 * MIB}\\ninactive_file {200 * MIB}")
         assert torch.ones(100 << 18, device="tpu")[-1].item() == 1
         torch.tpu.empty_cache()
-        for make in (lambda: torch.ones(250 << 18, device="tpu"), lambda: torch.empty(250 << 18).to("tpu")):
+        for make in (
+            lambda: torch.ones(250 << 18, device="tpu"),
+            lambda: torch.empty(250 << 18).to("tpu"),
+            lambda: F.max_pool1d(torch.ones(1, 1, 40 << 18, device="tpu"), 999, 1),  # its results alone would fit
+        ):
             with pytest.raises(torch.OutOfMemoryError):
                 make()
     """

@@ -25,11 +25,11 @@ sy_node *sy_over_pairs(sy_pair_formula *formula, int count, sy_node **args, doub
 
 // The two have the same batch.
 static sy_node *norms_of_differences(sy_node *const *args, double order) {
-  int rank = args[0]->type.rank;
-  sy_node *y = sy_unsqueeze(args[0], rank - 2), *x = sy_unsqueeze(args[1], rank - 1);
-  sy_list sizes = sy_list_of(sy_dims(y));
-  sizes.v[rank - 2] = x->type.dims[rank - 2];
-  return sy_vector_norm(sy_sub(sy_expand(x, SY_VIEW(sizes)), sy_expand(y, SY_VIEW(sizes))), order, SY_INTS(rank));
+  int rows = sy_batch(args[0]).n;
+  sy_list sizes = sy_batch_of(args[0], SY_INTS(sy_rows(args[1]), sy_rows(args[0]), sy_columns(args[0])));
+  sy_node *y = sy_expand(sy_unsqueeze(args[0], rows), SY_VIEW(sizes));
+  return sy_vector_norm(sy_sub(sy_expand(sy_unsqueeze(args[1], rows + 1), SY_VIEW(sizes)), y), order,
+                        SY_INTS(rows + 2));
 }
 
 static sy_node *distances(sy_lowering *l, const sy_arg *first, const sy_arg *second, double order) {

@@ -12,7 +12,8 @@
 enum { DIFFERENCES_PER_BLOCK = 1 << 21 };
 
 sy_node *sy_over_pairs(sy_pair_formula *formula, int count, sy_node **args, double order) {
-  int64_t length = sy_rows(args[1]), per_row = sy_type_count(&args[0]->type);
+  sy_ints batch = sy_batch(args[0]);
+  int64_t length = sy_rows(args[1]), per_row = sy_product(batch.n, batch.v) * sy_rows(args[0]) * sy_columns(args[0]);
   int64_t rows = sy_max64(DIFFERENCES_PER_BLOCK / sy_max64(per_row, 1), 1);
   if (length <= rows || length > INT32_MAX) return formula(args, order);
   sy_blocks blocks = sy_blocks_begin(args[0]->func, length, sy_ceil_div(length, sy_ceil_div(length, rows)));

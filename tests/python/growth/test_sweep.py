@@ -20,7 +20,7 @@ def spoil(name, waste):
         return op(x, *args, **kwargs)
     calls.OPS[name].op = spoilt
 
-spoil("isnan", lambda x: torch.cdist(x[:: 2000].expand(500, -1).T, x[:: 2000].expand(500, -1).T, 1))
+spoil("positive", lambda x: x.lgamma())
 spoil("isinf", lambda x: x.repeat(30))
 sys.exit(__main__.main())
 """
@@ -29,7 +29,7 @@ sys.exit(__main__.main())
 @pytest.mark.slow
 @pytest.mark.skipif(os.environ.get("SYSTOLIC_PLUGIN", "host") != "host", reason="it does not depend on the plugin")
 def test_it_lists_wasted_time_and_memory():
-    command = [sys.executable, "-c", SABOTAGE, "isnan", "isinf", "isfinite", "item"]
+    command = [sys.executable, "-c", SABOTAGE, "positive", "isinf", "isfinite", "item"]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
     assert done.returncode == 1, done.stderr
     found = {
@@ -38,5 +38,5 @@ def test_it_lists_wasted_time_and_memory():
         for kind in ("time", "memory")
         if f"{kind} grows" in line
     }
-    assert found >= {("isnan", "time"), ("isinf", "memory")}
+    assert found >= {("positive", "time"), ("isinf", "memory")}
     assert "Grow faster than on the CPU (2)" in done.stdout and "Could not be scaled (1): item" in done.stdout

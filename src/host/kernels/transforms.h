@@ -38,7 +38,9 @@ typedef struct sy_filter {
 } sy_filter;
 
 typedef struct sy_transforms {
-  void (*weights)(const sy_transform *transform); // from 3x3 taps to the points
+  // From 3x3 taps to the points, for at most SY_MOST_LANES filters. A sparse filter gets a NaN among them: each of its
+  // outputs reads too few inputs to be sure of outweighing the errors of their neighbours.
+  void (*weights)(const sy_transform *transform);
   // The same for an even count, from bf16: each cell holds two taps, and each two squares are nine cells in a row.
   void (*paired_weights)(const sy_transform *transform);
   void (*inputs)(const sy_transform *transform); // from the pixels that a tile reads to the points

@@ -6,7 +6,7 @@
 // The planes of a window in three dimensions count as more channels.
 //
 // Rounding errors spread over a tile, so one is computed again directly if some window of its inputs is small beside
-// the rest, if some of its results are small beside their terms, or if they are not finite.
+// the rest, if a filter is sparse, if some of its results are small beside their terms, or if they are not finite.
 #pragma once
 
 #include "host/kernels/conv.h"

@@ -249,12 +249,13 @@ static void hostile_data_keeps_the_bound(void) {
   }
 }
 
-// Large tiles leave an error that the direct method does not, so the error shows which of them ran.
+// Large tiles leave an error that the direct method does not, so the error shows which of them ran. Beside its
+// huge weights, a filter is sparse.
 static void only_hostile_data_takes_the_direct_method(void) {
   static const kind kinds[] = {GAUSSIAN, TINY_WEIGHTS, HUGE_WEIGHTS, NEAR_OVERFLOW};
   for (int i = 0; i < SY_COUNT(kinds); i++) {
     problem p = problem_new(conv_of(SY_BF16, 1, 64, 16, 12, 12), kinds[i], DENSE);
-    CHECK((check_way(&p, 6, true) > 0x1p-19) == (kinds[i] != NEAR_OVERFLOW));
+    CHECK((check_way(&p, 6, true) > 0x1p-19) == (kinds[i] == GAUSSIAN || kinds[i] == TINY_WEIGHTS));
     problem_free(&p);
   }
 }

@@ -49,6 +49,16 @@ def test_the_identity_changes_nothing():
     assert torch.equal((x.to("tpu") @ torch.eye(DEPTH, dtype=torch.bfloat16, device="tpu")).cpu(), x)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("tap", [(1, 1), (0, 2)])
+def test_a_filter_that_only_shifts_changes_no_value(dtype, tap):
+    x = (torch.randn(1, 64, 24, 24) * (2 * torch.randn(1, 64, 24, 24)).exp()).relu().clamp(max=6e4).to(dtype)
+    weight = torch.zeros(64, 64, 3, 3, dtype=dtype)
+    weight[:, :, tap[0], tap[1]] = torch.eye(64)
+    want = F.pad(x, (1, 1, 1, 1))[..., tap[0] : tap[0] + 24, tap[1] : tap[1] + 24]
+    assert torch.equal(F.conv2d(x.to("tpu"), weight.to("tpu"), padding=1).cpu(), want)
+
+
 def test_strided_convolution_beside_an_unread_outlier():
     x, weight = torch.randn(1, 64, 24, 24).bfloat16(), torch.randn(64, 64, 2, 2).bfloat16()
     x[:, 7], weight[::4, 7] = 3000, 0

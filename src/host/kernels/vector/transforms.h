@@ -105,21 +105,47 @@ INLINE void weight_square(int side, const sy_transform *t, const vf taps[9], flo
   }
 }
 
+// A tap of the square at `from`, or of the second of a pair of them.
+INLINE vf v_tap(bool paired, const sy_transform *t, const float *from, int second, int tap) {
+  const int half = 9 * second + tap;
+  const vu bits =
+      (vu)v_load(from + (paired ? half / 2 * t->from.column : tap / 3 * t->from.row + tap % 3 * t->from.column));
+  return (vf)(!paired ? bits : half % 2 ? bits & 0xffff0000U : bits << 16) * MAGNIFIED;
+}
+
+// A filter is dense if a quarter of its taps, as judged by a corner and the centre, are at least 2^-10 of its norm. A
+// NaN among the points of any other reaches its results, and so sends them to the direct method.
+INLINE void spoil_sparse_filters(bool paired, const sy_transform *t, int64_t i, vf energy) {
+  const float *from = t->from.data + i;
+  const vf least = energy * 0x1p-20F;
+  vf count = v_splat(0);
+  for (int64_t square = 0; square < t->count; square += 1 + paired, from += t->from.next) {
+    UNROLL for (int j = 0; j < 2 << paired; j++) {
+      const vf tap = v_tap(paired, t, from, j / 2, j % 2 * 4);
+      count = v_select(v_less(tap * tap, least), count, count + 1);
+    }
+  }
+  const vmask sparse = v_less(count, v_splat((float)t->count / 2));
+  v_store(t->to.data + i, v_select(sparse, v_splat(NAN), v_load(t->to.data + i)));
+}
+
 INLINE void weight_squares(int side, bool paired, sy_transform t) {
-  for (int64_t square = 0; square < t.count; square += 1 + paired, t.from.data += t.from.next) {
+  vf energies[SY_MOST_LANES / LANES] = {0};
+  const float *from = t.from.data;
+  for (int64_t square = 0; square < t.count; square += 1 + paired, from += t.from.next) {
     for (int64_t i = 0; i < t.width; i += LANES) {
       UNROLL for (int second = 0; second <= paired; second++) {
-        vf taps[9];
+        vf taps[9], energy = v_splat(0);
         UNROLL for (int tap = 0; tap < 9; tap++) {
-          const int half = 9 * second + tap;
-          const vu bits = (vu)v_load(
-              t.from.data + i + (paired ? half / 2 * t.from.column : tap / 3 * t.from.row + tap % 3 * t.from.column));
-          taps[tap] = (vf)(!paired ? bits : half % 2 ? bits & 0xffff0000U : bits << 16) * MAGNIFIED;
+          taps[tap] = v_tap(paired, &t, from + i, second, tap);
+          energy = v_fma(taps[tap], taps[tap], energy);
         }
+        energies[i / LANES] += energy;
         weight_square(side, &t, taps, t.to.data + (square + second) * t.to.next + i);
       }
     }
   }
+  for (int64_t i = 0; i < t.width; i += LANES) spoil_sparse_filters(paired, &t, i, energies[i / LANES]);
 }
 
 static void transform_weights(const sy_transform *t) { FOR_SIDE(t->side, weight_squares, false, *t); }

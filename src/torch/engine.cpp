@@ -42,10 +42,23 @@ std::vector<sy_type> input_types(const sy_engine *engine, const Tensors &inputs)
   return types;
 }
 
+// Resizing gives a storage new memory but leaves PyTorch's own hook on it, which then fails an assertion.
+void materialize_if_shared(c10::StorageImpl *storage) {
+  if (c10::impl::cow::is_cow_data_ptr(storage->data_ptr())) c10::impl::cow::materialize_cow(storage);
+}
+
 // The same memory, which is copied if its owner ever writes to it. Null for memory that PyTorch did not allocate, or
 // that NumPy has seen, since that can change without PyTorch's knowing.
 c10::intrusive_ptr<c10::StorageImpl> copy_on_write(const c10::Storage &storage) {
-  return storage.resizable() ? c10::impl::cow::lazy_clone_storage(*storage.unsafeGetStorageImpl()) : nullptr;
+  if (!storage.resizable()) return nullptr;
+  c10::StorageImpl &original = *storage.unsafeGetStorageImpl();
+  if (!c10::impl::cow::is_cow_data_ptr(original.data_ptr())) original.mutable_data(); // runs a hook that is left over
+  auto clone = c10::impl::cow::lazy_clone_storage(original);
+  if (clone) {
+    original.clear_materializer();
+    original.set_materializer(materialize_if_shared);
+  }
+  return clone;
 }
 
 // Freeing a storage that Python has seen takes the GIL, which the plugin's thread must not wait for. So it is left to

@@ -108,8 +108,15 @@ def _stand_in(weight: Weight) -> Tensor:
     return torch.empty(weight.tensor.shape, dtype=weight.tensor.dtype, device=DEVICE)
 
 
+def _has_other_holders(tensor: Tensor) -> bool:
+    """One may be a DLPack capsule, through which another library can write without PyTorch's knowing."""
+    storage = tensor.untyped_storage()  # which is a holder itself, as the tensor is
+    return bool(tensor._use_count() > 1 or torch._C._storage_Use_Count(storage._cdata) > 2)
+
+
 def _source(weight: Weight) -> Tensor:
-    tensor = plain(weight.tensor)
+    exposed = weight.tensor.is_cpu and _has_other_holders(weight.tensor)
+    tensor = plain(weight.tensor).clone() if exposed else plain(weight.tensor)
     return (tensor if tensor.device.type == DEVICE else tensor.cpu()).contiguous()
 
 

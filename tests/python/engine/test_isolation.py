@@ -99,13 +99,46 @@ def owned_by_numpy(model, _):
     return lambda: array.fill(0)
 
 
+def exported_by_dlpack(model, _):
+    return torch.from_dlpack(model.weight.detach()).zero_
+
+
+def frozen_and_exported(model, _):
+    return torch.from_dlpack(model.requires_grad_(False).weight).zero_
+
+
+def resized(model, _):
+    return lambda: model.requires_grad_(False).weight.resize_(100, 64).zero_()
+
+
+def freed_and_restored(model, _):
+    def spoil():
+        model.weight.untyped_storage().resize_(0)
+        model.weight.untyped_storage().resize_(64 * 64 * 4)
+        compiled(model)
+        model.weight.data.zero_()
+
+    return spoil
+
+
 def shared_between_processes(model, _):
     return model.share_memory().weight.data.zero_
 
 
 @pytest.mark.parametrize("run_before", [False, True])
 @pytest.mark.parametrize(
-    "expose", [from_safetensors, from_checkpoint, seen_by_numpy, owned_by_numpy, shared_between_processes]
+    "expose",
+    [
+        from_safetensors,
+        from_checkpoint,
+        seen_by_numpy,
+        owned_by_numpy,
+        exported_by_dlpack,
+        frozen_and_exported,
+        resized,
+        freed_and_restored,
+        shared_between_processes,
+    ],
 )
 def test_its_models_memory_changes_behind_pytorchs_back(tmp_path, expose, run_before):
     model = nn.Linear(64, 64)

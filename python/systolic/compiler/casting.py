@@ -82,9 +82,17 @@ def _may_be_written(node: Node) -> bool:
     return False
 
 
+def _has_history(tensor: torch.Tensor) -> bool:
+    """PyTorch refuses to say for a view that was taken without gradients and then written to. It has none."""
+    autograd: Any = torch._C._autograd
+    if tensor._is_view() and autograd._get_creation_meta(tensor) == autograd.CreationMeta.NO_GRAD_MODE:
+        return False
+    return tensor.grad_fn is not None
+
+
 def _is_differentiated(node: Node) -> bool:
     return any(
-        isinstance(user.target, torch._ops.HigherOrderOperator) or any(each.grad_fn for each in _results(user))
+        isinstance(user.target, torch._ops.HigherOrderOperator) or any(map(_has_history, _results(user)))
         for user in node.users
     )
 

@@ -120,6 +120,7 @@ ONE_GRAPH = {
     "edit": between_casts(lambda m, x: m.layer.weight.add_(1).sum()),
     "edit of data": between_casts(lambda m, x: m.layer.bias.data.mul_(2).sum()),
     "edit of a view": between_casts(lambda m, x: m.layer.weight.detach().T.chunk(2)[0].zero_().sum()),
+    "edit of a row": between_casts(lambda m, x: m.layer.weight[0].zero_().sum()),
     "out": between_casts(lambda m, x: torch.add(x[0], 1, out=m.layer.bias).sum()),
     "foreach": between_casts(lambda m, x: torch._foreach_add_(list(m.layer.parameters()), 1) and None),
     "renormalised": between_casts(lambda m, x: nn.functional.embedding(x[0].long(), m.layer.weight, max_norm=0.0)),

@@ -5,6 +5,8 @@
 // magnifies. So the operand that such a rule would match is hidden behind a select, whose condition is a `true` that
 // has passed through an optimization barrier. Only that one scalar is held up by the barrier, and the select still
 // fuses.
+//
+// On a CPU, LLVM also fuses a product into a sum, which skips its rounding: x * c - floor(x * c) can then be negative.
 #include "runtime/target.h"
 
 #include "ir/build.h"
@@ -22,6 +24,7 @@ typedef enum scope {
 typedef struct rewriter {
   sy_func *into;
   scope scope;
+  bool contracts;   // the device fuses products into sums
   bool *constant;   // by id: the node depends on no parameter, so XLA can fold it
   sy_node **copies; // by id
 } rewriter;
@@ -29,6 +32,12 @@ typedef struct rewriter {
 static sy_node *hidden(sy_node *x) {
   sy_node *truth = sy_splat_int(x->func, SY_BOOL, SY_NO_INTS, true);
   return sy_select(sy_unary(SY_OP_OPTIMIZATION_BARRIER, truth), x, sy_like(x, 1));
+}
+
+// The sum then contracts with a product by one, which changes nothing.
+static sy_node *rounded(sy_node *product) {
+  sy_node *one = sy_unary(SY_OP_OPTIMIZATION_BARRIER, sy_splat(product->func, product->type.dtype, SY_NO_INTS, 1));
+  return sy_mul(hidden(product), sy_broadcast(one, sy_dims(product), SY_NO_INTS));
 }
 
 // The op that computes the elements, behind the moves and conversions that XLA sees through.
@@ -62,6 +71,11 @@ static bool must_hide(const rewriter *r, const sy_node *node, int place) {
          (r->constant[other->id] || other->op == SY_OP_BROADCAST || offers_constant(r, node, other));
 }
 
+static bool must_round(const rewriter *r, const sy_node *user, const sy_node *x) {
+  return r->contracts && r->scope <= CONTROL_FLOW && is_sum(user) && source_of(x)->op == SY_OP_MULTIPLY &&
+         sy_is_float(x->type.dtype);
+}
+
 // XLA's tanh is several last places off near 1, which its gradient, 1 - y^2, magnifies. A narrow float cannot show
 // that.
 static bool needs_better_tanh(const rewriter *r, const sy_node *node) {
@@ -85,12 +99,12 @@ static void *scratch(sy_func *into, int count, size_t each) {
   return memory;
 }
 
-static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind);
+static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind, bool contracts);
 
 static const sy_func *rewrite_body(const rewriter *r, const sy_node *node, const sy_func *body) {
   scope kind = node->op == SY_OP_COMPOSITE ? DECOMPOSITION : COMBINER;
   if (node->nregions || node->op == SY_OP_MANUAL) kind = CONTROL_FLOW;
-  return rewrite_function(body, sy_func_create(r->into->module), kind > r->scope ? kind : r->scope);
+  return rewrite_function(body, sy_func_create(r->into->module), kind > r->scope ? kind : r->scope, r->contracts);
 }
 
 static void rewrite_node(rewriter *r, const sy_node *node) {
@@ -100,7 +114,11 @@ static void rewrite_node(rewriter *r, const sy_node *node) {
   bool constant = node->op != SY_OP_PARAMETER;
   for (int i = 0; i < node->nargs; i++) {
     args[i] = r->copies[node->args[i]->id];
-    if (must_hide(r, node, i)) args[i] = hidden(args[i]);
+    if (must_round(r, node, node->args[i])) {
+      args[i] = rounded(args[i]);
+    } else if (must_hide(r, node, i)) {
+      args[i] = hidden(args[i]);
+    }
     constant = constant && r->constant[node->args[i]->id];
   }
   for (int i = 0; i < node->nregions; i++) regions[i] = rewrite_body(r, node, node->regions[i]);
@@ -112,8 +130,8 @@ static void rewrite_node(rewriter *r, const sy_node *node) {
   r->copies[node->id] = node->nargs && needs_better_tanh(r, node) ? better_tanh(args[0]) : sy_intern(r->into, &key);
 }
 
-static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind) {
-  rewriter r = {into, kind, scratch(into, func->nnodes, sizeof(bool)),
+static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind, bool contracts) {
+  rewriter r = {into, kind, contracts, scratch(into, func->nnodes, sizeof(bool)),
                 (sy_node **)scratch(into, func->nnodes, sizeof(sy_node *))};
   bool *live = scratch(into, func->nnodes, sizeof(bool));
   sy_node **results = (sy_node **)scratch(into, func->nresults, sizeof(sy_node *));
@@ -140,10 +158,10 @@ sy_error *sy_print_for(const sy_device *device, const sy_module *module, char **
   SY_TRY(sy_module_create(&rewritten));
   *sy_module_placement(rewritten) = *sy_module_placement(module); // the lists are borrowed
   if (sy_device_is_cpu(device) && !sy_module_placement(module)->devices) {
-    sy_update_in_place(rewrite_function(sy_module_main(module), sy_func_create(rewritten), MAIN),
+    sy_update_in_place(rewrite_function(sy_module_main(module), sy_func_create(rewritten), MAIN, true),
                        sy_module_main(rewritten));
   } else {
-    rewrite_function(sy_module_main(module), sy_module_main(rewritten), MAIN);
+    rewrite_function(sy_module_main(module), sy_module_main(rewritten), MAIN, sy_device_is_cpu(device));
   }
   sy_error *error = sy_print(rewritten, out, length);
   sy_module_destroy(rewritten);

@@ -32,6 +32,8 @@ class Quotients(torch.nn.Module):
             "rounded by a sum": (a + 2**23) - 2**23,
             "scaled twice": a * 0.1 * 10,
             "two scaled factors": (a * 0.1) * (b * 3),
+            "fraction of a product": multiples * 0.7 - (multiples * 0.7).floor(),
+            "product and sum": a * b + 0.5,
             "zero without its sign": (a * 0 + 0.0).signbit(),
         }
 

@@ -10,7 +10,7 @@ from torch.fx import GraphModule
 
 from systolic._autoload import register
 from systolic.compiler import casting, dynamo, updates
-from systolic.compiler.runner import Runner, example
+from systolic.compiler.runner import Runner, example, has_history
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _ATTENTION_BACKWARD = torch.ops.aten._scaled_dot_product_fused_attention_overrideable_backward.default
@@ -23,7 +23,7 @@ def _needs_autograd(module: GraphModule, inputs: Sequence[Any]) -> bool:
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return True
     made = (example(node) for node in module.graph.nodes if node.op != "placeholder")
-    return any(torch.is_tensor(value) and value.grad_fn is not None for value in made)
+    return any(torch.is_tensor(value) and has_history(value) for value in made)
 
 
 def _attention_backward(*args: Any, **kwargs: Any) -> Any:

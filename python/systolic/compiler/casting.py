@@ -23,7 +23,7 @@ from torch.fx import Node, Proxy
 from torch.utils._pytree import tree_leaves
 
 from systolic.compiler.dynamo import is_on_device
-from systolic.compiler.runner import example
+from systolic.compiler.runner import example, has_history
 
 # Each of the second holds every value of the first.
 _NARROW = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -82,17 +82,9 @@ def _may_be_written(node: Node) -> bool:
     return False
 
 
-def _has_history(tensor: torch.Tensor) -> bool:
-    """PyTorch refuses to say for a view that was taken without gradients and then written to. It has none."""
-    autograd: Any = torch._C._autograd
-    if tensor._is_view() and autograd._get_creation_meta(tensor) == autograd.CreationMeta.NO_GRAD_MODE:
-        return False
-    return tensor.grad_fn is not None
-
-
 def _is_differentiated(node: Node) -> bool:
     return any(
-        isinstance(user.target, torch._ops.HigherOrderOperator) or any(map(_has_history, _results(user)))
+        isinstance(user.target, torch._ops.HigherOrderOperator) or any(map(has_history, _results(user)))
         for user in node.users
     )
 

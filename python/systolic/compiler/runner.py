@@ -25,6 +25,14 @@ def example(node: Node) -> Any:
     return node.meta.get("example_value", node.meta.get("val"))
 
 
+def has_history(tensor: torch.Tensor) -> bool:
+    """PyTorch refuses to say for a view that was taken without gradients and then written to. It has none."""
+    autograd: Any = torch._C._autograd
+    if tensor._is_view() and autograd._get_creation_meta(tensor) == autograd.CreationMeta.NO_GRAD_MODE:
+        return False
+    return tensor.grad_fn is not None
+
+
 def _lift_tensors(module: GraphModule) -> tuple[GraphModule, tuple[torch.Tensor, ...]]:
     """A module that takes the tensors which this one holds as further inputs, and those tensors.
 

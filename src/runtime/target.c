@@ -34,10 +34,9 @@ static sy_node *hidden(sy_node *x) {
   return sy_select(sy_unary(SY_OP_OPTIMIZATION_BARRIER, truth), x, sy_like(x, 1));
 }
 
-// The sum then contracts with a product by one, which changes nothing.
+// Barriers are gone by the time that LLVM runs, so this select depends on the data. It changes only the sign of a NaN.
 static sy_node *rounded(sy_node *product) {
-  sy_node *one = sy_unary(SY_OP_OPTIMIZATION_BARRIER, sy_splat(product->func, product->type.dtype, SY_NO_INTS, 1));
-  return sy_mul(hidden(product), sy_broadcast(one, sy_dims(product), SY_NO_INTS));
+  return sy_select(sy_compare(SY_NE, product, product), sy_unary(SY_OP_NEGATE, product), product);
 }
 
 // The op that computes the elements, behind the moves and conversions that XLA sees through.

@@ -121,7 +121,9 @@ sy_node *sy_bisect(sy_node *table, sy_node *values, bool also_equal) {
 
 // In the type that the first two arguments are promoted to.
 static sy_node *read_promoted(sy_lowering *l, const sy_arg *a, int place) {
-  return sy_read_as(l, &a[place], sy_result_dtype(l, 2, (const sy_arg *[]){&a[0], &a[1]}));
+  sy_dtype dtype = sy_result_dtype(l, 2, (const sy_arg *[]){&a[0], &a[1]});
+  if (sy_dtype_of(&a[place]) == dtype) return sy_read_as(l, &a[place], dtype);
+  return sy_convert(sy_read_rounded(l, &a[place], dtype), dtype);
 }
 
 static void lower_searchsorted(sy_lowering *l, const sy_arg *a) {

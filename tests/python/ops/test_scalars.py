@@ -161,3 +161,11 @@ def test_values_that_the_cpu_lets_through():
 def test_ldexp_reaches_past_the_range_of_its_power():
     x, exponents = torch.tensor([1e-30, 1e30, 0, 3, 3]), torch.tensor([200, -200, 300, 1000, -5], dtype=torch.int32)
     agree(torch.ldexp, x, exponents, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("count", [4, 40])
+@pytest.mark.parametrize("op", [torch.isin, torch.searchsorted])
+def test_integers_are_rounded_before_they_are_looked_up_among_narrow_floats(op, count):
+    whole = torch.arange(count) * 258 + 257
+    for pair in (whole, whole.bfloat16()), (whole.bfloat16(), whole):
+        assert torch.equal(op(*(each.to("tpu") for each in pair)).cpu(), op(*pair))

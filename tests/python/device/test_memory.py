@@ -116,6 +116,27 @@ def test_under_ulimit_the_device_fills_what_is_left_and_gives_it_back():
     run(script, SYSTOLIC_THREADS="2")
 
 
+def test_a_full_device_leaves_xlas_compiler_room_under_ulimit():
+    script = """
+        import contextlib, resource
+        torch.ones(4, device="tpu").add(1).cpu()
+        resource.setrlimit(resource.RLIMIT_AS, (memory("VmSize") + 1024 * MIB,) * 2)
+        held = []
+        for count in (4 << 20, 1 << 16):
+            with contextlib.suppress(torch.OutOfMemoryError):
+                while True:
+                    held.append(torch.ones(count, device="tpu"))
+                    torch.tpu.synchronize()
+        for op in (torch.sum, torch.median):
+            with contextlib.suppress(torch.OutOfMemoryError):
+                op(held[-1]).item()
+        assert len(held) > 16
+        held.clear()
+        assert torch.ones(1 << 20, device="tpu").mean().item() == 1
+    """
+    run(script, SYSTOLIC_PLUGIN="xla-cpu", SYSTOLIC_CACHE="off")
+
+
 @pytest.mark.parametrize("plugin", ["host", "xla-cpu"])
 def test_a_full_cgroup_is_an_error(plugin):
     """The cgroup is a mock-up, in a mount namespace that only the new process has."""

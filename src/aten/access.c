@@ -289,6 +289,8 @@ void sy_write(sy_lowering *l, const sy_arg *arg, sy_node *value) {
   if (!begin(l, arg, &a) || a.view.kind == SY_VIEW_EMPTY) return;
   SY_EXPECT_OR(SY_FAILED_PRECONDITION, l, a.view.count == sy_numel(tensor),
                "more than one element of the written-to tensor refers to a single memory location; clone() it first");
+  // `x[i] += 1` ends by copying the part to itself. As an update that reads its own array, that would copy all of it.
+  if (l->bases[tensor->cell->slot].written && sy_view_is_partial(a.view.kind) && value == sy_read_view(l, arg)) return;
   bool whole = a.view.kind == SY_VIEW_WHOLE;
   if (!(whole && sy_is_contiguous(tensor) && part_dtype(&a) == a.dtype) && scatters_into_view(&a, value)) {
     scatter_into_cell(&a, value, sy_read_view(l, arg));

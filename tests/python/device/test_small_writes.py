@@ -71,6 +71,17 @@ def test_a_decoding_loop_copies_no_cache(dtype):
     assert cache[:, 1, :7, 0].tolist() == [[2, 2, 2, 0, 0, 0, 0], [0, 0, 0, 0, 0, 1, 0]]
 
 
+def test_a_compiled_addition_to_part_of_a_row_copies_nothing():
+    @torch.compile(backend="tpu", fullgraph=True)
+    def add(x):
+        x[:, :128][3] += 1
+
+    x = torch.ones(2**16, 256, device="tpu")
+    add(x)
+    assert added_memory(lambda: add(x)) < 6 * MIB
+    assert x[2:4, 127:129].tolist() == [[1, 1], [3, 1]]
+
+
 def test_equal_writes_to_types_of_one_width():
     for dtype in (torch.uint8, torch.float8_e4m3fn, torch.float8_e5m2):
         x = torch.arange(4.0).repeat_interleave(2**16).view(64, -1).to(dtype)

@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include <malloc.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "base/cgroup.h"
@@ -77,6 +78,12 @@ static int64_t soft_limit(int resource) {
 }
 
 int64_t sy_address_limit(void) { return sy_min64(soft_limit(RLIMIT_AS), soft_limit(RLIMIT_DATA)); }
+
+bool sy_can_map(int64_t bytes) {
+  if (bytes <= 0 || sy_address_limit() == INT64_MAX) return true;
+  void *probe = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return probe != MAP_FAILED && munmap(probe, (size_t)bytes) == 0;
+}
 
 int64_t sy_system_memory_available(void) { return sy_survey_memory("").available; }
 

@@ -1,7 +1,6 @@
 // A device's memory figures, and the flags that it watches.
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "base/memory.h"
 #include "runtime/client.h"
@@ -18,13 +17,7 @@ void sy_device_account(sy_device *device, int64_t bytes) {
 
 // Under a ulimit, XLA's compiler hangs or crashes if it finds no addresses left. Each of its threads that starts takes
 // a stack and an arena of malloc's, for which 128 MiB are mapped at first.
-static bool leaves_addresses(int64_t bytes) {
-  enum { FOR_COMPILING = 160 << 20 };
-  if (sy_address_limit() == INT64_MAX) return true;
-  size_t size = (size_t)bytes + FOR_COMPILING;
-  void *probe = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  return probe != MAP_FAILED && munmap(probe, size) == 0;
-}
+enum { COMPILER_ADDRESSES = 160 << 20 };
 
 // The results of queued work may not have been written yet, so the system's figure does not count them.
 sy_error *sy_device_admit(sy_device *device, int64_t bytes) {
@@ -32,7 +25,7 @@ sy_error *sy_device_admit(sy_device *device, int64_t bytes) {
   if (!device->overcommits || atomic_fetch_sub(&device->allowance, bytes) >= bytes) return NULL;
   int64_t queued = device->queue.bytes, available = sy_system_memory_available();
   int64_t left = available - queued - SY_MEMORY_RESERVE - bytes;
-  if (left >= 0 && !leaves_addresses(queued + bytes + STEP)) {
+  if (left >= 0 && !sy_can_map(queued + bytes + STEP + COMPILER_ADDRESSES)) {
     return sy_errorf(SY_EXHAUSTED, "out of memory: cannot allocate %" PRId64 " bytes under a ulimit of %" PRId64, bytes,
                      sy_address_limit());
   }

@@ -100,6 +100,8 @@ static void destroy_zone(zone *z) {
   free(z);
 }
 
+static const int64_t modest_cache = 64 << 20; // of free pages, where addresses are scarce
+
 static void note_address_limit(sy_heap *heap) {
   int64_t limit = sy_address_limit();
   heap->addresses = limit < INT64_MAX ? limit : 0;
@@ -315,7 +317,10 @@ void sy_heap_free(sy_heap *heap, sy_extent *extent, uint64_t completed) {
 
 void sy_heap_settle(sy_heap *heap, uint64_t completed) {
   int64_t cached = sy_min64(sy_max64(cache_floor, heap->in_use / 4), heap->limit / 8);
-  if (heap->addresses) cached = sy_min64(cached, heap->addresses / 32); // libraries and stacks take most of those
+  if (heap->addresses) { // libraries and stacks take most of those, and a sanitizer or a driver may take nearly all
+    cached = sy_min64(cached, heap->addresses / 32);
+    if (cached > modest_cache && !sy_can_map(8 * (heap->resident - heap->in_use))) cached = modest_cache;
+  }
   int64_t target = heap->in_use + cached;
   if (heap->addresses && heap->resident > target) unmap_free(heap, completed);
   release_down_to(heap, target, completed);

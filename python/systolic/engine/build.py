@@ -111,7 +111,7 @@ def _stand_in(weight: Weight) -> Tensor:
 def _has_other_holders(tensor: Tensor) -> bool:
     """One may be a DLPack capsule, through which another library can write without PyTorch's knowing."""
     storage = tensor.untyped_storage()  # which is a holder itself, as the tensor is
-    return bool(tensor._use_count() > 1 or torch._C._storage_Use_Count(storage._cdata) > 2)
+    return bool(tensor._use_count() > 1 or torch._C._storage_Use_Count(storage._cdata) > 2)  # type: ignore[attr-defined]
 
 
 def _source(weight: Weight) -> Tensor:

@@ -58,4 +58,6 @@ def adapt() -> None:
     for name in RECOMPILE_LIMITS:
         entry = config._config[name]  # type: ignore[attr-defined]
         entry.default = _Default(entry.default)
+        if getattr(config, name) == entry.default:  # an earlier `config.patch`, as in torch.cond, leaves it as if set
+            setattr(config, name, entry.default)
     convert_frame._compile = _compile_with_limits

@@ -74,7 +74,7 @@ def register(*, defer_to_gpu: bool = False) -> None:
 
     from torch.utils import backend_registration
 
-    from systolic import _C, _reroute, device, modes
+    from systolic import _C, adapters, device, modes
 
     _C.configure([os.fsencode(entry) for entry in sys.path if entry], os.fsencode(folder / "libsystolic_host.so"))
     # The added device becomes PyTorch's accelerator, which would take that role away from the GPU.
@@ -85,7 +85,7 @@ def register(*, defer_to_gpu: bool = False) -> None:
     atexit.register(_LastAtExit())
     torch._register_device_module(NAME, device)
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
-    _reroute.hide_from_data_parallel()
+    adapters.install()
     modes.choose_from_environment()
     if torch.distributed.is_available():
         from systolic import distributed

@@ -21,7 +21,7 @@ from torch.accelerator import (
     synchronize,
 )
 
-from systolic import _C, _reroute, modes
+from systolic import _C, adapters, modes
 from systolic.modes import EagerMode, Precision, precision, set_eager_mode
 from systolic.streams import Event, Stream, default_stream, stream
 
@@ -106,7 +106,7 @@ def init() -> None:
 
 
 # PyTorch calls this before it makes the first tensor on the device, so a process that has none is left as it was.
-_lazy_init = _reroute.install
+_lazy_init = adapters.first_use
 
 
 # Unless this is true, torch.utils.checkpoint recomputes with other random numbers. The generator needs no plugin.

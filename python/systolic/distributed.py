@@ -2,7 +2,6 @@
 
 import atexit
 import datetime
-import functools
 import importlib
 import os
 import sys
@@ -51,26 +50,11 @@ def _abort_if_failing() -> None:
 
 
 def _create(store: dist.Store, rank: int, size: int, timeout: datetime.timedelta) -> Any:
-    importlib.import_module("systolic._dtensor")  # too slow an import for every process that loads PyTorch
+    importlib.import_module("systolic.adapters.dtensor_rules")  # too slow an import for every process
     atexit.register(_abort_if_failing)
     device_ids = [] if _C.needs_carrier() else _share(store, "device", rank, size, str(_C.device_id()))
     return _C.process_group(_connect(store, rank, size, timeout), timeout, [int(each) for each in device_ids])
 
 
-def _keep_gloo_for_the_cpu() -> None:
-    """Given no backend, PyTorch serves only the accelerator. Having this one must not take Gloo from CPU tensors."""
-    configure = dist.BackendConfig.__init__
-
-    @functools.wraps(configure)
-    def with_the_cpu(self: dist.BackendConfig, backend: dist.Backend) -> None:
-        configure(self, backend)
-        if str(backend) == dist.Backend.UNDEFINED and "tpu" in self.device_backend_map:
-            self.device_backend_map.setdefault("cpu", dist.Backend(dist.Backend.GLOO))
-
-    dist.BackendConfig.__init__ = with_the_cpu  # type: ignore[method-assign]
-
-
 def register(name: str = NAME) -> None:
-    if name == NAME:
-        _keep_gloo_for_the_cpu()
     dist.Backend.register_backend(name, _create, devices=["tpu", "cpu"])

@@ -10,18 +10,8 @@ def initialize() -> None:
     if PLATFORM not in (jax.config.values["jax_platforms"] or "").split(","):
         return
 
-    from jax._src import xla_bridge
-    from jax._src.interpreters import mlir
-
     from systolic._autoload import _native_folder
-    from systolic.jax_plugin import lowerings
+    from systolic.adapters import jax_lowerings, jax_platform
 
-    # With the default priority it would displace the CPU, were the choice of platforms cleared later.
-    xla_bridge.register_plugin(
-        PLATFORM,
-        priority=-1,
-        library_path=str(_native_folder() / "libsystolic_host.so"),
-        options={"copy_uploads": 1},  # JAX offers every NumPy array for use in place, though its owner may write to it
-    )
-    mlir._platforms_with_donation.append(PLATFORM)
-    lowerings.register()
+    jax_platform.register(PLATFORM, str(_native_folder() / "libsystolic_host.so"))
+    jax_lowerings.register()

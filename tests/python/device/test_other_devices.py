@@ -53,7 +53,7 @@ def test_a_backward_pass_in_a_compiled_function_adds_no_frame():
     torch.compiler.reset()
     torch.compile(train, backend="tpu")(torch.ones(2, device="tpu", requires_grad=True))
     assert not any(
-        "_reroute" in code.co_filename
+        "torch_backward" in code.co_filename
         for code in (ref() for ref in torch._dynamo.convert_frame.input_codes.seen)
         if code
     )

@@ -1,4 +1,4 @@
-"""Sharding rules for the ops that DTensor meets on this device alone. Importing it registers them."""
+"""Sharding rules for the ops that DTensor meets on this device alone. The first "tpu_dist" group imports them."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -76,16 +76,27 @@ static void lower_arange(sy_lowering *l, const sy_arg *a) {
 }
 
 // Each half is counted from its own end, so that both ends are exact.
-static void lower_linspace(sy_lowering *l, const sy_arg *a) {
+static sy_node *evenly_spaced(sy_lowering *l, const sy_arg *a) {
   int64_t count = a[2].integer;
-  SY_EXPECT(l, count >= 0, "number of steps must be non-negative");
+  if (count < 0) return sy_fail(l, SY_INVALID, "number of steps must be non-negative");
   sy_dtype dtype = sy_target(l)->dtype, wide = range_dtype(dtype, false);
   sy_node *start = sy_cast(sy_read_as(l, &a[0], dtype), wide), *end = sy_cast(sy_read_as(l, &a[1], dtype), wide);
   sy_node *step = sy_over(sy_sub(end, start), (double)sy_max64(count - 1, 1)), *index = counted(l, count, wide);
   sy_node *rising = sy_add(sy_mul(index, step), start),
           *falling = sy_add(sy_mul(sy_plus(index, (double)(1 - count)), step), end);
   int64_t half = sy_max64(count / 2, 1);
-  sy_yield(l, sy_cast(sy_select(sy_is(sy_real(index), SY_LT, (double)half), rising, falling), dtype));
+  return sy_select(sy_is(sy_real(index), SY_LT, (double)half), rising, falling);
+}
+
+static void lower_linspace(sy_lowering *l, const sy_arg *a) {
+  sy_yield(l, sy_cast(evenly_spaced(l, a), sy_target(l)->dtype));
+}
+
+static void lower_logspace(sy_lowering *l, const sy_arg *a) {
+  SY_EXPECT(l, sy_target(l)->dtype != SY_BOOL, "not implemented for 'Bool'");
+  sy_node *exponents = evenly_spaced(l, a);
+  sy_node *base = sy_read_as(l, &a[3], exponents->type.dtype);
+  sy_yield(l, sy_cast(sy_binary(SY_OP_POWER, base, exponents), sy_target(l)->dtype));
 }
 
 static void lower_eye(sy_lowering *l, const sy_arg *a) {
@@ -105,6 +116,7 @@ const sy_aten_op sy_fill_ops[] = {
     {"arange.start_out", lower_arange, "sss", .variant = OPEN},
     {"range.out", lower_arange, "sss", .variant = CLOSED},
     {"linspace.out", .lower = lower_linspace},
+    {"logspace.out", lower_logspace, .signature = "...k"},
     {"eye.out eye.m_out", .lower = lower_eye},
     {0},
 };

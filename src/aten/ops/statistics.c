@@ -104,35 +104,86 @@ static void lower_bincount(sy_lowering *l, const sy_arg *a) {
   sy_yield(l, weighted ? y : sy_convert(y, SY_I64));
 }
 
+// The bin of each element, which means nothing unless the element is inside the histogram's range.
+typedef struct binned {
+  sy_node *bin, *inside;
+} binned;
+
 // Equal bounds stand for the range of the data, which is widened if it is a single point.
-static void lower_histc(sy_lowering *l, const sy_arg *a) {
+static void find_range(sy_node *x, sy_node **low, sy_node **high) {
+  sy_node *least = sy_fold_all(SY_OP_MINIMUM, x), *most = sy_fold_all(SY_OP_MAXIMUM, x);
+  sy_node *margin = sy_convert(sy_compare(SY_EQ, least, most), x->type.dtype);
+  *low = sy_sub(least, margin);
+  *high = sy_add(most, margin);
+}
+
+static binned bin_floats(sy_lowering *l, const sy_arg *a, int64_t bins) {
   sy_dtype dtype = sy_dtype_of(&a[0]);
-  int64_t bins = a[1].integer;
   double from = sy_fixed_or(&a[2], 0), to = sy_fixed_or(&a[3], 0);
-  SY_EXPECT(l, sy_is_float(dtype), "not implemented for '%s'", sy_dtype_name(dtype));
-  SY_EXPECT(l, bins > 0, "bins must be > 0, but got %" PRId64, bins);
-  SY_EXPECT(l, isfinite(from) && isfinite(to) && from <= to, "the range [%g, %g] must be finite and rise", from, to);
   sy_node *x = sy_flatten(sy_as_stored(l, sy_read_wide(l, &a[0]), dtype));
   sy_node *low = sy_splat(x->func, x->type.dtype, SY_NO_INTS, from), *high = sy_like(low, to);
   if (from == to && x->type.dims[0] > 0) {
-    low = sy_fold_all(SY_OP_MINIMUM, x);
-    high = sy_fold_all(SY_OP_MAXIMUM, x);
+    find_range(x, &low, &high);
     sy_fail_if(l, sy_not(sy_is(sy_max(sy_abs(low), sy_abs(high)), SY_LT, INFINITY)), SY_INVALID,
                "the range of the data is not finite");
-    sy_node *margin = sy_convert(sy_compare(SY_EQ, low, high), x->type.dtype);
-    low = sy_sub(low, margin);
-    high = sy_add(high, margin);
   }
   low = sy_round_to(low, dtype);
   high = sy_round_to(high, dtype);
   // PyTorch rounds each step to the tensor's type.
   sy_node *scaled = sy_round_to(sy_times(sy_round_to(sy_sub(x, low), dtype), (double)bins), dtype);
-  sy_node *bin =
-      sy_convert(sy_round_to(sy_div(scaled, sy_round_to(sy_sub(high, low), dtype)), dtype), sy_index_dtype(bins));
-  sy_node *inside = sy_and(sy_compare(SY_GE, x, low), sy_compare(SY_LE, x, high));
-  inside = sy_convert(inside, sy_index_dtype(x->type.dims[0]));
-  sy_node *counts = sy_splat_int(x->func, inside->type.dtype, SY_INTS(bins), 0);
-  sy_yield(l, sy_cast(sy_put(counts, 0, sy_clip(bin, 0, (double)bins - 1), inside, SY_OP_ADD), dtype));
+  sy_node *bin = sy_round_to(sy_div(scaled, sy_round_to(sy_sub(high, low), dtype)), dtype);
+  return (binned){bin, sy_and(sy_compare(SY_GE, x, low), sy_compare(SY_LE, x, high))};
+}
+
+// The floor of x * bins / range for unsigned x <= range, in a type that need only hold range and 2 * bins^2.
+// It divides by the whole part of a bin's width, and then corrects for the fraction that this left out.
+static sy_node *scale_exactly(sy_node *x, sy_node *bins, sy_node *range) {
+  sy_node *zero = sy_like(range, 0), *one = sy_like(range, 1), *width = sy_div(range, bins);
+  sy_node *guess = sy_select(sy_compare(SY_EQ, width, zero), zero, sy_div(x, sy_max(width, one)));
+  sy_node *over = sy_mul(sy_sub(x, sy_mul(guess, width)), bins);
+  sy_node *under = sy_mul(guess, sy_sub(range, sy_mul(width, bins)));
+  sy_node *raised = sy_add(guess, sy_div(sy_sub(over, under), range));
+  sy_node *lowered = sy_sub(sy_sub(guess, one), sy_div(sy_sub(sy_sub(under, over), one), range));
+  return sy_select(sy_compare(SY_GE, over, under), raised, lowered);
+}
+
+static bool fits_int64(const sy_arg *bound) {
+  return bound->scalar.dtype == SY_I64 || fabs(sy_fixed_or(bound, 0)) < 0x1p63;
+}
+
+static int64_t truncated(const sy_arg *bound) {
+  return sy_is_float(bound->scalar.dtype) ? (int64_t)bound->scalar.real : bound->scalar.integer;
+}
+
+// As on CUDA, the bounds are truncated and the arithmetic is exact.
+static binned bin_integers(sy_lowering *l, const sy_arg *a, int64_t bins) {
+  int64_t from = truncated(&a[2]), to = truncated(&a[3]);
+  bool narrow = sy_dtype_of(&a[0]) != SY_I64 && from >= INT32_MIN && to <= INT32_MAX && bins <= 1 << 15;
+  sy_dtype with_sign = narrow ? SY_I32 : SY_I64, without = narrow ? SY_U32 : SY_U64;
+  sy_node *x = sy_flatten(sy_read_as(l, &a[0], with_sign));
+  sy_node *low = sy_splat_int(x->func, with_sign, SY_NO_INTS, from), *high = sy_like_int(low, to);
+  if (from == to) find_range(x, &low, &high);
+  // An element below the range wraps to a distance beyond it.
+  sy_node *distance = sy_bitcast(sy_sub(x, low), without), *range = sy_bitcast(sy_sub(high, low), without);
+  return (binned){scale_exactly(distance, sy_like_int(range, bins), range), sy_compare(SY_LE, distance, range)};
+}
+
+static void lower_histc(sy_lowering *l, const sy_arg *a) {
+  sy_dtype dtype = sy_dtype_of(&a[0]);
+  int64_t bins = a[1].integer;
+  double from = sy_fixed_or(&a[2], 0), to = sy_fixed_or(&a[3], 0);
+  bool whole = sy_is_integer(dtype) && (dtype == SY_U8 || !sy_is_unsigned(dtype));
+  SY_EXPECT(l, whole || sy_is_float(dtype), "not implemented for '%s'", sy_dtype_name(dtype));
+  SY_EXPECT(l, bins > 0, "bins must be > 0, but got %" PRId64, bins);
+  SY_EXPECT(l, isfinite(from) && isfinite(to) && from <= to, "the range [%g, %g] must be finite and rise", from, to);
+  SY_EXPECT(l, !whole || (fits_int64(&a[2]) && fits_int64(&a[3])),
+            "the range [%g, %g] cannot be converted to int64 without overflow", from, to);
+  binned found = whole ? bin_integers(l, a, bins) : bin_floats(l, a, bins);
+  if (sy_failed(l)) return;
+  sy_node *bin = sy_clip(sy_convert(found.bin, sy_index_dtype(bins)), 0, (double)bins - 1);
+  sy_node *inside = sy_convert(found.inside, sy_index_dtype(bin->type.dims[0]));
+  sy_node *counts = sy_splat_int(bin->func, inside->type.dtype, SY_INTS(bins), 0);
+  sy_yield(l, sy_cast(sy_put(counts, 0, bin, inside, SY_OP_ADD), dtype));
 }
 
 const sy_aten_op sy_statistics_ops[] = {

@@ -43,7 +43,6 @@ def test_it_warns_once_and_counts_each_time():
     strides_of_a_resized_out=lambda x: torch.special.airy_ai(x.T, out=x.new_empty(0)),
     lists=lambda x: torch.histogramdd(x[:, :2], [x[0].sort().values, x[1].sort().values]),
     absent_tensor=lambda x: torch.histogram(x, 3, weight=None),
-    device_argument=lambda x: torch.logspace(0, 3, 4, device=x.device),
     result_with_gaps=lambda x: torch.linalg.lstsq(x[:, :3].expand(2, 4, 3), x.expand(2, 4, 4)).solution.contiguous(),
     bytes=lambda x: torch.nn.functional.interpolate((x * 255).byte()[None, None], size=7, mode="bilinear"),
     declined=lambda x: torch.conv1d((x * 9).long()[None], (x * 9).long()[None]),

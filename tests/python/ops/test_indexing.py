@@ -68,6 +68,13 @@ def test_indexing(function):
     constants=lambda **like: (torch.zeros(2, 3, **like), torch.ones((), **like), torch.full((4,), 7, **like)),
     arange=lambda **like: (torch.arange(5, **like), torch.arange(9, -4, -3, **like), torch.arange(0, **like)),
     linspace=lambda **like: (torch.linspace(-3, 9, 7, **like), torch.linspace(2, 5, 1, **like)),
+    logspace=lambda **like: (
+        torch.logspace(0, 2, 3, **like),
+        torch.logspace(-2, 4, 13, 2, **like),
+        torch.logspace(3, 0, 4, -3, **like),
+        torch.logspace(2, 5, 1, **like),
+        torch.logspace(2, 5, 0, **like),
+    ),
     eye=lambda **like: (torch.eye(3, **like), torch.eye(2, 4, **like)),
     from_python=lambda **like: (torch.tensor([[1, 2]], **like), torch.scalar_tensor(3, **like)),
 )

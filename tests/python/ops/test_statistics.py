@@ -68,6 +68,36 @@ def test_floats(function):
     agree(function, noise(6, 9), strides=False)
 
 
+def counted_exactly(values, bins, low, high):
+    """CUDA's histc of integers, in Python's unbounded ones. The CPU has none."""
+    low, high = int(low), int(high)
+    if low == high and values:
+        low, high = min(values), max(values)
+    if low == high:
+        low, high = low - 1, high + 1
+    places = [min((value - low) * bins // (high - low), bins - 1) for value in values if low <= value <= high]
+    return torch.tensor(places, dtype=torch.int64).bincount(minlength=bins)
+
+
+@pytest.mark.parametrize("dtype", thinned([torch.int32, torch.int64, torch.uint8, torch.int8, torch.int16], 5))
+def test_histogram_of_integers(dtype):
+    info = torch.iinfo(dtype)
+    small, spread = noise(99, dtype=dtype), torch.randint(info.min, info.max, (99,), dtype=dtype)
+    spread[:2] = torch.tensor([info.min, info.max])
+    for x, *options in [
+        (small, 8, 0, 7),
+        (small, 7, -9.5, 17.5),
+        (small, 100, 0, 0),
+        (small, 40000, -3, 2**40),
+        (small[:1].expand(99), 5, 3, 3),
+        (small[:0], 3, 0, 0),
+        (spread, 1000, 0, 0),
+        (spread, 77, info.min // 2, info.max // 3),
+    ]:
+        got = x.to("tpu").histc(*options).cpu()
+        torch.testing.assert_close(got, counted_exactly(x.tolist(), *options).to(dtype))
+
+
 @cases(
     kth=lambda x: x.kthvalue(9),
     empty=lambda x: x[:0].median(0),
@@ -75,6 +105,8 @@ def test_floats(function):
     short=lambda x: x.masked_scatter(x == x, x[:1]).cpu(),
     reduce=lambda x: x.scatter_reduce(0, x.long(), x, "median"),
     bounds=lambda x: x.histc(3, 2, 1),
+    bools=lambda x: x.bool().histc(3),
+    huge_bounds=lambda x: x.int().histc(3, 0, 1e30),
     chances=lambda x: (x - 9).multinomial(1).cpu(),
     samples=lambda x: x.multinomial(5),
     rate=lambda x: torch.poisson(x - 9).cpu(),

@@ -67,6 +67,10 @@ static sy_term play_linspace(sy_player *p, const sy_term *a) {
   return SY_PLAY(p, "linspace.out", a[0], a[1], a[2], target(p, &a[3], p->default_float));
 }
 
+static sy_term play_logspace(sy_player *p, const sy_term *a) {
+  return SY_PLAY(p, "logspace.out", a[0], a[1], a[2], a[3], target(p, &a[4], p->default_float));
+}
+
 // The variant is the number of sizes that are given.
 static sy_term play_eye(sy_player *p, const sy_term *a) {
   int given = p->row->variant;
@@ -133,6 +137,7 @@ const sy_engine_row sy_factory_rows[] = {
     {"nnd?---", "arange.start", play_arange, .variant = 2},
     {"nnnd?---", "arange.start_step", play_arange, .variant = 3},
     {"nnid?---", "linspace", .play = play_linspace},
+    {"nnifd?---", "logspace", .play = play_logspace},
     {"id?---", "eye", play_eye, .variant = 1},
     {"iid?---", "eye.m", play_eye, .variant = 2},
     {"iId?---", "randint", play_randint, .variant = false},

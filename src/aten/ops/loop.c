@@ -4,7 +4,7 @@
 
 #include "ir/control.h"
 
-static sy_loop count_down(sy_node *first, int64_t step) {
+sy_loop sy_loop_count_down(sy_node *first, int64_t step) {
   sy_loop loop = {.outside = first->func, .body = sy_func_create(first->func->module)};
   loop.counter = sy_loop_carry(&loop, first);
   loop.next[0] = sy_sub(loop.counter, sy_like_int(loop.counter, step));
@@ -12,7 +12,7 @@ static sy_loop count_down(sy_node *first, int64_t step) {
 }
 
 sy_loop sy_loop_repeat(sy_func *outside, int64_t turns) {
-  return count_down(sy_splat_int(outside, SY_I32, SY_NO_INTS, turns - 1), 1);
+  return sy_loop_count_down(sy_splat_int(outside, SY_I32, SY_NO_INTS, turns - 1), 1);
 }
 
 static sy_node *unless_done(sy_node *pending, sy_node *counter) {
@@ -20,7 +20,7 @@ static sy_node *unless_done(sy_node *pending, sy_node *counter) {
 }
 
 sy_loop sy_loop_begin(sy_node *pending, int turns) {
-  return count_down(unless_done(pending, sy_splat_int(pending->func, SY_I32, SY_NO_INTS, turns - 1)), 1);
+  return sy_loop_count_down(unless_done(pending, sy_splat_int(pending->func, SY_I32, SY_NO_INTS, turns - 1)), 1);
 }
 
 void sy_loop_continue(sy_loop *loop, sy_node *pending) { loop->next[0] = unless_done(pending, loop->next[0]); }
@@ -67,7 +67,7 @@ sy_node *sy_record_step(sy_node *vectors, sy_node *step, sy_node *entries) {
 }
 
 sy_blocks sy_blocks_begin(sy_func *outside, int64_t length, int64_t rows) {
-  sy_loop loop = count_down(sy_splat_int(outside, SY_I32, SY_NO_INTS, (length - 1) / rows * rows), rows);
+  sy_loop loop = sy_loop_count_down(sy_splat_int(outside, SY_I32, SY_NO_INTS, (length - 1) / rows * rows), rows);
   return (sy_blocks){loop, length, rows, sy_min(loop.counter, sy_like_int(loop.counter, length - rows))};
 }
 
@@ -83,16 +83,20 @@ sy_node *sy_narrow_at(sy_node *x, int dim, sy_node *start, int64_t length) {
   return sy_dynamic_slice(x, corner, SY_VIEW(sizes));
 }
 
+sy_node *sy_update_at(sy_node *x, int dim, sy_node *start, sy_node *part) {
+  sy_node *corner[SY_MAX_RANK];
+  find_corner(start, dim, corner);
+  return sy_dynamic_update_slice(x, part, corner);
+}
+
 sy_node *sy_blocks_take(sy_blocks *blocks, sy_node *whole, int dim) {
   return sy_narrow_at(sy_loop_carry(&blocks->loop, whole), dim, blocks->start, blocks->rows);
 }
 
 sy_node *sy_blocks_put(sy_blocks *blocks, sy_node *part, int dim) {
-  sy_node *corner[SY_MAX_RANK];
-  find_corner(blocks->start, dim, corner);
   sy_list sizes = sy_list_of(sy_dims(part));
   sizes.v[dim] = blocks->length;
   sy_node *whole = sy_loop_carry(&blocks->loop, sy_splat(blocks->loop.outside, part->type.dtype, SY_VIEW(sizes), 0));
-  sy_loop_set(&blocks->loop, whole, sy_dynamic_update_slice(whole, part, corner));
+  sy_loop_set(&blocks->loop, whole, sy_update_at(whole, dim, blocks->start, part));
   return whole;
 }

@@ -17,6 +17,7 @@ typedef struct sy_loop {
 } sy_loop;
 
 sy_loop sy_loop_repeat(sy_func *outside, int64_t turns); // the counter goes down to 0
+sy_loop sy_loop_count_down(sy_node *first, int64_t step);
 // Runs at most `turns` times, counting down to 0. It does not run at all if no element of `pending` is true.
 sy_loop sy_loop_begin(sy_node *pending, int turns);
 void sy_loop_continue(sy_loop *loop, sy_node *pending); // ends the loop after this turn unless an element is true
@@ -26,8 +27,9 @@ void sy_loop_set(sy_loop *loop, const sy_node *carried, sy_node *next);
 void sy_loop_end(sy_loop *loop);
 sy_node *sy_loop_result(const sy_loop *loop, const sy_node *carried); // after sy_loop_end
 
-// These take an i32 scalar. The second compares each element's index along `dim` with it.
+// These take an i32 scalar. The last compares each element's index along `dim` with it.
 sy_node *sy_narrow_at(sy_node *x, int dim, sy_node *start, int64_t length);
+sy_node *sy_update_at(sy_node *x, int dim, sy_node *start, sy_node *part);
 sy_node *sy_against_step(const sy_node *x, int dim, sy_direction direction, sy_node *step);
 // Sets entry `step` of each vector in a batch. `entries` has one element for each vector.
 sy_node *sy_record_step(sy_node *vectors, sy_node *step, sy_node *entries);

@@ -1,4 +1,6 @@
 // Matrix products. Each accumulates in the compute type and is rounded once, after its bias.
+#include "aten/ops/matmul.h"
+
 #include "aten/nodes.h"
 #include "aten/ops/tables.h"
 #include "aten/promote.h"
@@ -27,7 +29,21 @@ static sy_node *sum_of_products(sy_node *a, sy_node *b, const sy_dot_dims *dims)
   return sy_fold(SY_OP_ADD, sy_mul(a, sy_broadcast(b, SY_VIEW(sizes), SY_VIEW(right))), SY_VIEW(summed));
 }
 
-static sy_node *contract(sy_lowering *l, sy_node *a, sy_node *b, const sy_dot_dims *dims) {
+sy_dtype sy_product_dtype(sy_lowering *l, sy_dtype operands, const sy_arg *out_dtype) {
+  sy_dtype result = sy_dtype_or(out_dtype, operands);
+  if (result == operands || (result == SY_F32 && sy_is_half(operands))) return result;
+  sy_fail(l, SY_INVALID, "out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs, but got %s for %s",
+          sy_dtype_name(result), sy_dtype_name(operands));
+  return operands;
+}
+
+sy_factor sy_as_stored_factor(sy_node *matrix, int inner) {
+  if (matrix->op != SY_OP_TRANSPOSE) return (sy_factor){matrix, inner};
+  return (sy_factor){matrix->args[0], (int)matrix->attrs[SY_DIMS].v[inner]};
+}
+
+// The sums, at the precision that suits a result of the given type.
+static sy_node *contract_for(sy_lowering *l, sy_node *a, sy_node *b, const sy_dot_dims *dims, sy_dtype result) {
   sy_dtype dtype = a->type.dtype;
   if (dtype != b->type.dtype) {
     return sy_fail(l, SY_INVALID, "expected both operands to have the same dtype, but got %s and %s",
@@ -43,30 +59,36 @@ static sy_node *contract(sy_lowering *l, sy_node *a, sy_node *b, const sy_dot_di
                    sy_show(sy_dims(b)).text);
   }
   if (dtype == SY_I64 || dtype == SY_U64) return sum_of_products(a, b, dims);
-  return sy_dot(a, b, dims, sy_compute_dtype(dtype), sy_precision_for(l, dtype));
+  return sy_dot(a, b, dims, sy_compute_dtype(dtype), sy_precision_for(l, result));
+}
+
+static sy_node *contract(sy_lowering *l, sy_node *a, sy_node *b, const sy_dot_dims *dims) {
+  return contract_for(l, a, b, dims, a->type.dtype);
 }
 
 // A row's `variant` holds the ranks of the two operands as its decimal digits.
 enum { DOT = 11, MV = 21, MM = 22, BMM = 33 };
 
-static sy_node *product(sy_lowering *l, const sy_arg *a, const sy_arg *b) {
+static sy_node *product(sy_lowering *l, const sy_arg *a, const sy_arg *b, sy_dtype result) {
   int ranks = sy_current_op(l)->variant, left = ranks / 10, right = ranks % 10;
   if (sy_sizes_of(a).n != left || sy_sizes_of(b).n != right) {
     return sy_fail(l, SY_INVALID, "expected %d-D and %d-D tensors, but got %d-D and %d-D", left, right,
                    sy_sizes_of(a).n, sy_sizes_of(b).n);
   }
   sy_ints batch = ranks == BMM ? SY_INTS(0) : SY_NO_INTS;
-  return contract(l, sy_read(l, a), sy_read(l, b), &(sy_dot_dims){batch, batch, SY_INTS(left - 1), SY_INTS(batch.n)});
+  sy_dot_dims dims = {batch, batch, SY_INTS(left - 1), SY_INTS(batch.n)};
+  return contract_for(l, sy_read(l, a), sy_read(l, b), &dims, result);
 }
 
 static void lower_product(sy_lowering *l, const sy_arg *a) {
-  sy_yield(l, sy_cast(product(l, &a[0], &a[1]), sy_dtype_of(&a[0])));
+  sy_dtype result = sy_product_dtype(l, sy_dtype_of(&a[0]), &a[2]);
+  sy_yield(l, sy_cast(product(l, &a[0], &a[1], result), result));
 }
 
 static void lower_conjugate_product(sy_lowering *l, const sy_arg *a) {
   sy_arg conjugate = a[0];
   conjugate.conjugated = !conjugate.conjugated;
-  sy_yield(l, sy_cast(product(l, &conjugate, &a[1]), sy_dtype_of(&a[0])));
+  sy_yield(l, sy_cast(product(l, &conjugate, &a[1], sy_dtype_of(&a[0])), sy_dtype_of(&a[0])));
 }
 
 static sy_node *scaled(sy_lowering *l, sy_node *x, const sy_arg *factor) {
@@ -74,9 +96,11 @@ static sy_node *scaled(sy_lowering *l, sy_node *x, const sy_arg *factor) {
 }
 
 // With a factor of 0 the addend is not read, so that NaN in it does not spread.
-static void yield_sum(sy_lowering *l, sy_node *y, sy_dtype dtype, const sy_arg *addend, const sy_arg *factor) {
+static void yield_sum(sy_lowering *l, sy_node *y, sy_dtype operands, sy_dtype dtype, const sy_arg *addend,
+                      const sy_arg *factor) {
   if (sy_given(addend)) {
-    SY_EXPECT(l, sy_dtype_of(addend) == dtype, "expected the bias to have dtype %s, but got %s", sy_dtype_name(dtype),
+    SY_EXPECT(l, sy_dtype_of(addend) == dtype || sy_dtype_of(addend) == operands,
+              "expected the bias to have dtype %s, but got %s", sy_dtype_name(dtype),
               sy_dtype_name(sy_dtype_of(addend)));
     if (!factor || !sy_is_fixed_at(factor, 0)) {
       y = sy_add(y, sy_expand_checked(l, scaled(l, sy_read_as(l, addend, y->type.dtype), factor), sy_dims(y)));
@@ -86,14 +110,20 @@ static void yield_sum(sy_lowering *l, sy_node *y, sy_dtype dtype, const sy_arg *
 }
 
 static void lower_add_product(sy_lowering *l, const sy_arg *a) {
-  yield_sum(l, scaled(l, product(l, &a[1], &a[2]), &a[4]), sy_dtype_of(&a[1]), &a[0], &a[3]);
+  sy_dtype dtype = sy_dtype_of(&a[1]);
+  yield_sum(l, scaled(l, product(l, &a[1], &a[2], dtype), &a[4]), dtype, dtype, &a[0], &a[3]);
+}
+
+static void lower_add_product_as(sy_lowering *l, const sy_arg *a) {
+  sy_dtype operands = sy_dtype_of(&a[1]), result = sy_product_dtype(l, operands, &a[3]);
+  yield_sum(l, scaled(l, product(l, &a[1], &a[2], result), &a[5]), operands, result, &a[0], &a[4]);
 }
 
 static void lower_add_summed_products(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, sy_sizes_of(&a[1]).n == 3 && sy_sizes_of(&a[2]).n == 3, "expected 3-D batches");
   sy_dot_dims dims = {.lhs_contract = SY_INTS(0, 2), .rhs_contract = SY_INTS(0, 1)};
   sy_node *y = contract(l, sy_read(l, &a[1]), sy_read(l, &a[2]), &dims);
-  yield_sum(l, scaled(l, y, &a[4]), sy_dtype_of(&a[1]), &a[0], &a[3]);
+  yield_sum(l, scaled(l, y, &a[4]), sy_dtype_of(&a[1]), sy_dtype_of(&a[1]), &a[0], &a[3]);
 }
 
 static void lower_linear(sy_lowering *l, const sy_arg *a) {
@@ -102,7 +132,7 @@ static void lower_linear(sy_lowering *l, const sy_arg *a) {
             "expected an input of at least 1-D and a 1-D or 2-D weight, but got %d-D and %d-D", x->type.rank,
             weight->type.rank);
   sy_dot_dims dims = {.lhs_contract = SY_INTS(x->type.rank - 1), .rhs_contract = SY_INTS(weight->type.rank - 1)};
-  yield_sum(l, contract(l, x, weight, &dims), x->type.dtype, &a[2], NULL);
+  yield_sum(l, contract(l, x, weight, &dims), x->type.dtype, x->type.dtype, &a[2], NULL);
 }
 
 static void lower_linear_backward(sy_lowering *l, const sy_arg *a) {
@@ -123,11 +153,13 @@ const sy_aten_op sy_matmul_ops[] = {
     {"dot", lower_product, .variant = DOT, .contracts = true},
     {"vdot", lower_conjugate_product, .variant = DOT, .contracts = true},
     {"mv", lower_product, .variant = MV, .contracts = true},
-    {"mm", lower_product, .variant = MM, .contracts = true},
-    {"bmm", lower_product, .variant = BMM, .contracts = true},
+    {"mm mm.dtype", lower_product, .variant = MM, .contracts = true},
+    {"bmm bmm.dtype", lower_product, .variant = BMM, .contracts = true},
     {"addmv", lower_add_product, "...uu", MV, .contracts = true},
     {"addmm", lower_add_product, "...uu", MM, .contracts = true},
     {"baddbmm", lower_add_product, "...uu", BMM, .contracts = true},
+    {"addmm.dtype", lower_add_product_as, "....uu", MM, .contracts = true},
+    {"baddbmm.dtype", lower_add_product_as, "....uu", BMM, .contracts = true},
     {"addbmm", lower_add_summed_products, "...uu", .contracts = true},
     {"linear", lower_linear, .contracts = true},
     {"linear_backward", lower_linear_backward, .contracts = true},

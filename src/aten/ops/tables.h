@@ -23,6 +23,7 @@
   X(sy_gamma_ops)               \
   X(sy_gather_ops)              \
   X(sy_grid_ops)                \
+  X(sy_grouped_matmul_ops)      \
   X(sy_index_ops)               \
   X(sy_logic_ops)               \
   X(sy_loss_ops)                \
@@ -35,6 +36,7 @@
   X(sy_orthogonal_ops)          \
   X(sy_pool_ops)                \
   X(sy_qr_ops)                  \
+  X(sy_quantised_matmul_ops)    \
   X(sy_random_ops)              \
   X(sy_recurrent_ops)           \
   X(sy_reduction_ops)           \

@@ -1,0 +1,179 @@
+// Products in groups whose sizes are data, as the experts of a routed model have.
+//
+// One dimension is ragged: `offs` cuts it into groups. A loop visits each group that is not empty, and covers it with
+// tiles of a few fixed lengths. So one program serves every routing, and its work follows the groups' true sizes.
+#include "aten/ops/loop.h"
+#include "aten/ops/matmul.h"
+#include "aten/ops/tables.h"
+#include "aten/promote.h"
+
+// A group takes the longest tile as often as it needs, and then the shortest that covers the rest. Each tile reads the
+// group's whole matrix, so few tiles are better than an exact fit.
+static const int64_t TILES[] = {256, 192, 128, 96, 64, 32, 16, 4, 1};
+
+typedef enum ragged_dim { ROWS, COLUMNS, INNER } ragged_dim; // ROWS and COLUMNS also name the factor that is cut
+
+typedef struct grouped {
+  ragged_dim ragged;
+  int64_t length; // of the ragged dimension
+  sy_precision precision;
+} grouped;
+
+// The values of one group, inside whichever loop is being built.
+typedef struct group {
+  sy_factor factors[2];
+  sy_node *start, *count; // of the places along the ragged dimension that are still to be done
+  sy_node *result;        // the whole, or for INNER this group's sums
+} group;
+
+static sy_node *entry(sy_node *vector, sy_node *index) {
+  return sy_reshape(sy_narrow_at(vector, 0, index, 1), SY_NO_INTS);
+}
+
+// Which elements of a tile that begins at `first` belong to the group.
+static sy_node *in_group(const group *g, const sy_node *tile, int dim, sy_node *first) {
+  sy_node *places = sy_add(sy_iota(tile->func, SY_I32, SY_INTS(tile->type.dims[dim]), 0), first);
+  sy_node *inside = sy_and(sy_compare(SY_GE, places, g->start), sy_compare(SY_LT, places, sy_add(g->start, g->count)));
+  return sy_spread(inside, sy_dims(tile), dim);
+}
+
+// The result after the last `length` places of what remains of the group.
+static sy_node *multiply_tile(const grouped *job, const group *g, int64_t length) {
+  sy_node *first = sy_max(sy_plus(sy_add(g->start, g->count), (double)-length), sy_like(g->start, 0)), *tiles[2];
+  for (int side = 0; side < 2; side++) {
+    sy_factor x = g->factors[side];
+    tiles[side] = x.node;
+    if (job->ragged == INNER) { // both are masked, since zero times another group's infinity would be NaN
+      sy_node *tile = sy_narrow_at(x.node, x.inner, first, length);
+      tiles[side] = sy_select(in_group(g, tile, x.inner, first), tile, sy_like(tile, 0));
+    } else if (side == (int)job->ragged) {
+      tiles[side] = sy_narrow_at(x.node, 1 - x.inner, first, length);
+    }
+  }
+  sy_dot_dims dims = {.lhs_contract = SY_INTS(g->factors[0].inner), .rhs_contract = SY_INTS(g->factors[1].inner)};
+  sy_node *sums = sy_dot(tiles[0], tiles[1], &dims, sy_compute_dtype(tiles[0]->type.dtype), job->precision);
+  if (job->ragged == INNER) return sy_add(g->result, sums);
+  int dim = (int)job->ragged;
+  sy_node *old = sy_narrow_at(g->result, dim, first, length);
+  return sy_update_at(g->result, dim, first,
+                      sy_select(in_group(g, old, dim, first), sy_cast(sums, old->type.dtype), old));
+}
+
+// Multiplies tiles of one length until at most `left` places of the group remain.
+static void multiply_tiles(const grouped *job, group *g, int64_t length, int64_t left) {
+  sy_loop loop = sy_loop_count_down(sy_plus(g->count, (double)-(left + 1)), length);
+  group inside = *g;
+  for (int side = 0; side < 2; side++) inside.factors[side].node = sy_loop_carry(&loop, g->factors[side].node);
+  inside.start = sy_loop_carry(&loop, g->start);
+  inside.count = sy_plus(loop.counter, (double)(left + 1));
+  inside.result = sy_loop_carry(&loop, g->result);
+  sy_loop_set(&loop, inside.result, multiply_tile(job, &inside, length));
+  sy_loop_end(&loop);
+  g->count = sy_plus(sy_loop_result(&loop, loop.counter), (double)(left + 1));
+  g->result = sy_loop_result(&loop, inside.result);
+}
+
+static sy_node *multiply_group(const grouped *job, group g) {
+  for (int i = 0; i < SY_COUNT(TILES); i++) {
+    int64_t shorter = i + 1 < SY_COUNT(TILES) ? TILES[i + 1] : 0;
+    if (shorter < job->length) multiply_tiles(job, &g, sy_min64(TILES[i], job->length), shorter);
+  }
+  return g.result;
+}
+
+// One side's matrix for the group that the loop has come to: all of a 2-D operand, or one of a 3-D operand's.
+static sy_factor carry_factor(sy_loop *loop, sy_node *operand, int side) {
+  int rank = operand->type.rank;
+  sy_factor stored = sy_as_stored_factor(operand, rank - 1 - side);
+  sy_node *whole = sy_loop_carry(loop, stored.node);
+  if (rank == 2) return (sy_factor){whole, stored.inner};
+  int along = sy_as_stored_factor(operand, 0).inner;
+  sy_list sizes = {0};
+  for (int d = 0; d < rank; d++) {
+    if (d != along) sy_push(&sizes, whole->type.dims[d]);
+  }
+  sy_node *matrix = sy_reshape(sy_narrow_at(whole, along, loop->counter, 1), SY_VIEW(sizes));
+  return (sy_factor){matrix, stored.inner - (stored.inner > along)};
+}
+
+// Places that belong to no group keep the zeros of `result`.
+static sy_node *multiply_groups(sy_lowering *l, const grouped *job, sy_node *const operands[2], sy_node *ends,
+                                sy_node *result) {
+  int64_t groups = ends->type.dims[0];
+  sy_node *starts = sy_pad_along(ends, 0, 1, -1, 0);
+  sy_fail_if(l, sy_or(sy_compare(SY_LT, ends, starts), sy_is(ends, SY_GT, (double)job->length)), SY_INVALID,
+             "offs must not be negative, decrease, or exceed %" PRId64, job->length);
+  starts = sy_clip(starts, 0, (double)job->length);
+  sy_node *counts = sy_sub(sy_clip(ends, 0, (double)job->length), starts);
+  // For each group, and for one past the last, the last one before it that is not empty, or -1.
+  sy_node *filled = sy_select(sy_is(counts, SY_GT, 0), sy_plus(sy_places(counts, 0), 1), sy_like(counts, 0));
+  sy_node *previous = sy_plus(sy_pad_along(sy_scan(SY_OP_MAXIMUM, filled, 0), 0, 1, 0, 0), -1);
+
+  sy_loop loop = sy_loop_count_down(sy_reshape(sy_narrow(previous, 0, groups, 1), SY_NO_INTS), 1);
+  sy_loop_set(&loop, loop.counter, entry(sy_loop_carry(&loop, previous), loop.counter));
+  group g;
+  for (int side = 0; side < 2; side++) g.factors[side] = carry_factor(&loop, operands[side], side);
+  g.start = entry(sy_loop_carry(&loop, starts), loop.counter);
+  g.count = entry(sy_loop_carry(&loop, counts), loop.counter);
+  sy_node *whole = g.result = sy_loop_carry(&loop, result);
+  if (job->ragged == INNER) {
+    sy_dtype dtype = result->type.dtype;
+    g.result = sy_splat(loop.body, sy_compute_dtype(dtype), (sy_ints){2, result->type.dims + 1}, 0);
+    sy_node *sums = sy_unsqueeze(sy_cast(multiply_group(job, g), dtype), 0);
+    sy_loop_set(&loop, whole, sy_update_at(whole, 0, loop.counter, sums));
+  } else {
+    sy_loop_set(&loop, whole, multiply_group(job, g));
+  }
+  sy_loop_end(&loop);
+  return sy_loop_result(&loop, whole);
+}
+
+static void check_shapes(sy_lowering *l, sy_ints a, sy_ints b, const sy_arg *offs) {
+  SY_EXPECT(l, (a.n == 2 || a.n == 3) && (b.n == 2 || b.n == 3), "expected 2-D or 3-D operands, but got %d-D and %d-D",
+            a.n, b.n);
+  SY_EXPECT(l, (a.n == 2 && b.n == 2) || a.v[a.n - 1] == b.v[b.n - 2],
+            "contraction dimension of mat_a and mat_b must match, but got %s and %s", sy_show(a).text, sy_show(b).text);
+  SY_EXPECT(l, sy_given(offs) == (a.n == 2 || b.n == 2), "offs must be given if an operand is 2-D, and only then");
+  SY_EXPECT(l, !sy_given(offs) || (sy_sizes_of(offs).n == 1 && sy_dtype_of(offs) == SY_I32),
+            "offs must be a 1-D tensor of int32, but got %d-D and %s", sy_sizes_of(offs).n,
+            sy_dtype_name(sy_dtype_of(offs)));
+  int64_t groups = (sy_given(offs) ? sy_sizes_of(offs) : a).v[0];
+  SY_EXPECT(l, (a.n == 2 || a.v[0] == groups) && (b.n == 2 || b.v[0] == groups),
+            "matrix batch sizes have to match, but got %s and %s for %" PRId64 " groups", sy_show(a).text,
+            sy_show(b).text, groups);
+}
+
+static sy_node *grouped_product(sy_lowering *l, sy_node *a, sy_node *b, const sy_arg *offs, sy_dtype dtype) {
+  sy_precision precision = sy_precision_for(l, dtype);
+  if (!sy_given(offs)) {
+    sy_dot_dims dims = {SY_INTS(0), SY_INTS(0), SY_INTS(2), SY_INTS(1)};
+    return sy_cast(sy_dot(a, b, &dims, sy_compute_dtype(dtype), precision), dtype);
+  }
+  sy_node *ends = sy_read(l, offs);
+  int64_t groups = ends->type.dims[0], rows = a->type.dims[a->type.rank - 2], columns = b->type.dims[b->type.rank - 1];
+  grouped job = {INNER, sy_min64(a->type.dims[1], b->type.dims[0]), precision};
+  if (b->type.rank == 3) job = (grouped){ROWS, rows, precision};
+  if (a->type.rank == 3) job = (grouped){COLUMNS, columns, precision};
+  if (job.length > INT32_MAX) return sy_fail(l, SY_INVALID, "offs cannot count to %" PRId64, job.length);
+  sy_node *zeros =
+      sy_splat(a->func, dtype, job.ragged == INNER ? SY_INTS(groups, rows, columns) : SY_INTS(rows, columns), 0);
+  if (sy_failed(l) || groups == 0 || sy_type_count(&a->type) == 0 || sy_type_count(&b->type) == 0) return zeros;
+  return multiply_groups(l, &job, (sy_node *[]){a, b}, ends, zeros);
+}
+
+static void lower_grouped_mm(sy_lowering *l, const sy_arg *a) {
+  sy_dtype dtype = sy_dtype_of(&a[0]);
+  SY_EXPECT(l, (dtype == SY_F32 || sy_is_half(dtype)) && dtype == sy_dtype_of(&a[1]),
+            "expected both operands to have the same dtype, of f32, bf16 and f16, but got %s and %s",
+            sy_dtype_name(dtype), sy_dtype_name(sy_dtype_of(&a[1])));
+  SY_EXPECT(l, !sy_given(&a[3]), "a bias is not supported, as on other devices; add it to the result");
+  check_shapes(l, sy_sizes_of(&a[0]), sy_sizes_of(&a[1]), &a[2]);
+  if (sy_failed(l)) return;
+  sy_node *left = sy_read(l, &a[0]), *right = sy_read(l, &a[1]);
+  sy_yield(l, grouped_product(l, left, right, &a[2], sy_product_dtype(l, dtype, &a[4])));
+}
+
+const sy_aten_op sy_grouped_matmul_ops[] = {
+    {"_grouped_mm", lower_grouped_mm, .contracts = true},
+    {0},
+};

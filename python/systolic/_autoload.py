@@ -64,7 +64,9 @@ def register(*, defer_to_gpu: bool = False) -> None:
     """Make "tpu" a device, once. With `defer_to_gpu`, do nothing on a machine that has a GPU and no TPU."""
     import torch
 
-    taken_by = torch._C._get_privateuse1_backend_name()
+    from systolic.adapters import torch_private
+
+    taken_by = torch_private.added_device_name()
     if taken_by == NAME and sys.modules.get(f"torch.{NAME}") is sys.modules.get("systolic.device", False):
         return
     if taken_by != _UNNAMED:
@@ -83,7 +85,7 @@ def register(*, defer_to_gpu: bool = False) -> None:
     backend_registration.rename_privateuse1_backend(NAME)
     _C.register()
     atexit.register(_LastAtExit())
-    torch._register_device_module(NAME, device)
+    torch_private.register_device_module(NAME, device)
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     adapters.install()
     modes.choose_from_environment()

@@ -4,15 +4,19 @@ import functools
 from typing import Any
 
 import torch
-from torch._C._dynamo import eval_frame
-from torch._decomp import decomposition_table
-from torch._ops import OpOverload
 
+from systolic.adapters.torch_private import (
+    DisableTorchFunction,
+    OpOverload,
+    decomposition_table,
+    hide_from_dynamo,
+    schema,
+)
 from systolic.rules import FLOATS_ONLY, RULES, Rule
 
 
 def _inputs(op: OpOverload) -> list[torch.Argument]:
-    return [argument for argument in op._schema.arguments if not argument.is_out]
+    return [argument for argument in schema(op).arguments if not argument.is_out]
 
 
 def _signature(op: OpOverload) -> list[tuple[str, str]]:
@@ -24,13 +28,13 @@ def _find(name: str, overload: str) -> tuple[OpOverload, Rule | None]:
     """The op, and the rule of its functional form or else its own. The binding writes results to their targets."""
     name = name.removeprefix("aten::")
     op = getattr(getattr(torch.ops.aten, name), overload or "default")
-    if any(str(result.type) != "Tensor" for result in op._schema.returns):
+    if any(str(result.type) != "Tensor" for result in schema(op).returns):
         return op, None
     if not any("Tensor" in kind or "ScalarType" in kind for _, kind in _signature(op)):
         return op, None  # only its out= says what type and device the result has
     family = getattr(torch.ops.aten, name.removesuffix("_"), None)
     forms = [getattr(family, form) for form in family.overloads()] if family else []
-    functional = [form for form in forms if len(form._schema.arguments) == len(_inputs(form))]
+    functional = [form for form in forms if len(schema(form).arguments) == len(_inputs(form))]
     candidates = [form for form in (*functional, op) if _signature(form) == _signature(op)]
     return op, next(
         (table[form] for table in (RULES, decomposition_table) for form in candidates if form in table), None
@@ -64,7 +68,7 @@ def trace(name: str, overload: str, values: list[Any]) -> list[torch.Tensor | No
     if name.removeprefix("aten::") in FLOATS_ONLY and not any(map(_is_inexact, values)):
         raise NotImplementedError(f"{name}: not implemented for {values[0].dtype}")
     try:
-        with torch._C.DisableTorchFunction():
+        with DisableTorchFunction():
             results = _call(rule, op, values)
             if results is NotImplemented:
                 return ""
@@ -75,5 +79,4 @@ def trace(name: str, overload: str, values: list[Any]) -> list[torch.Tensor | No
 
 
 # An op may be called while Dynamo is watching for frames to compile.
-_SKIP = eval_frame._FrameAction.SKIP
-eval_frame.set_code_exec_strategy(trace.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP))
+hide_from_dynamo(trace)

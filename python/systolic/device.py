@@ -21,7 +21,7 @@ from torch.accelerator import (
     synchronize,
 )
 
-from systolic import _C, adapters, modes
+from systolic import _C, adapters, counters, modes
 from systolic.modes import EagerMode, Precision, precision, set_eager_mode
 from systolic.streams import Event, Stream, default_stream, stream
 
@@ -177,8 +177,8 @@ def mem_get_info(device: Device = None) -> tuple[int, int]:
 
 
 def stats() -> dict[str, int]:
-    """This process's compiles, cache_hits, disk_hits, launches, fallbacks, uploads and downloads so far."""
-    return _C.stats()
+    """This process's compiles, cache_hits, disk_hits, launches, fallbacks, uploads, downloads and uncaptured_calls."""
+    return _C.stats() | counters.counts
 
 
 def compiled_ops() -> dict[str, int]:

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from systolic.adapters import replace
 
@@ -31,10 +30,9 @@ def _choose_inductor(self: Any, *args: Any, **kwargs: Any) -> None:
 @functools.wraps(_call)
 def _compile(self: Any, module: Any, inputs: Sequence[Any], **options: Any) -> Any:
     from systolic.compiler import tpu
-    from systolic.compiler.runner import example
+    from systolic.compiler.nodes import devices
 
-    values = tree_leaves([example(node) for node in module.graph.nodes])
-    if self.compiler_name == "inductor" and any(torch.is_tensor(x) and x.device.type == "tpu" for x in values):
+    if self.compiler_name == "inductor" and any("tpu" in devices(node) for node in module.graph.nodes):
         return tpu(module, inputs)
     return _call(self, module, inputs, **options)  # type: ignore[no-untyped-call]
 

@@ -7,10 +7,14 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
+from torch.utils.checkpoint import CheckpointPolicy
 
 from systolic._autoload import register
-from systolic.compiler import casting, dynamo, updates
-from systolic.compiler.runner import Runner, example, has_history
+from systolic.adapters.torch_private import has_history, has_kernel
+from systolic.adapters.torch_tracing import aot_autograd, core_aten_decompositions, default_partition, make_boxed_func
+from systolic.compiler import updates
+from systolic.compiler.nodes import example
+from systolic.compiler.runner import Runner
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _ATTENTION_BACKWARD = torch.ops.aten._scaled_dot_product_fused_attention_overrideable_backward.default
@@ -45,13 +49,10 @@ def _determinant(op: Callable[..., Any], matrix: torch.Tensor) -> Any:
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own, for the ops that have no lowering; most of those are gradients."""
-    from torch._decomp import core_aten_decompositions
-
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     table = {
         op: rule
         for op, rule in core_aten_decompositions().items()
-        if not has_kernel(op.name(), "PrivateUse1") and op not in updates.SCATTERS
+        if not has_kernel(op, "PrivateUse1") and op not in updates.SCATTERS
     }
     for op in (torch.ops.aten._linalg_det.default, torch.ops.aten._linalg_slogdet.default):
         table[op] = functools.partial(_determinant, op)
@@ -60,9 +61,6 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
 
 def _partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
     """A checkpoint keeps what random ops gave, since PyTorch can replay only its own devices' generators."""
-    from torch._functorch.partitioners import default_partition
-    from torch.utils.checkpoint import CheckpointPolicy
-
     for node in joint.graph.nodes:
         if "recompute" in node.meta and torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
             parts = [user for user in node.users if user.target is operator.getitem]
@@ -72,8 +70,6 @@ def _partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModu
 
 
 def _compile_functional(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-    from torch._functorch._aot_autograd.utils import make_boxed_func
-
     updates.restore_writes(module.graph)
     # These views were valid for the strides of fake tensors. A copy does as well, since a view that is written to has
     # those strides.
@@ -92,18 +88,14 @@ class TpuBackend:
 
     def __init__(self) -> None:
         self.__name__ = "tpu"
-        casting.install()  # by the first call, Dynamo has already traced
 
     def __call__(
         self, module: GraphModule, inputs: Sequence[Any], *, mode: str | None = None, options: Any = None
     ) -> Callable[..., Any]:
         """`mode` and `options` tune Inductor. Libraries pass them to any backend, and here they change nothing."""
         register()
-        dynamo.adapt()
         if not _needs_autograd(module, inputs):
             return Runner(module)
-        from torch._dynamo.backends.common import aot_autograd
-
         compile_both = aot_autograd(
             fw_compiler=_compile_functional,
             partition_fn=_partition,

@@ -1,36 +1,29 @@
 """Runs an FX graph as one program, specialised to the inputs of each call."""
 
+import array
 import contextlib
 import operator
 import threading
+import warnings
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 from torch.fx import Graph, GraphModule, Node
-from torch.fx._lazy_graph_module import _LazyGraphModule
-from torch.utils._pytree import tree_leaves
 
-from systolic import _C
+from systolic import _C, counters
+from systolic.adapters.torch_private import DisableTorchFunctionSubclass, is_forward_ad_on, is_op
+from systolic.adapters.torch_tracing import plain_forward
+from systolic.compiler import host_part
+from systolic.compiler.host_part import UncapturableError
+from systolic.compiler.nodes import devices, example
 
 # For each graph. Between these two counts, the device's bound on a cache's bytes decides how many are kept.
 MIN_SPECIALISATIONS, MAX_SPECIALISATIONS = 4, 128
-
-
-def example(node: Node) -> Any:
-    """The fake value that Dynamo or AOTAutograd gave the node."""
-    return node.meta.get("example_value", node.meta.get("val"))
-
-
-def has_history(tensor: torch.Tensor) -> bool:
-    """PyTorch refuses to say for a view that was taken without gradients and then written to. It has none."""
-    autograd: Any = torch._C._autograd
-    if tensor._is_view() and autograd._get_creation_meta(tensor) == autograd.CreationMeta.NO_GRAD_MODE:
-        return False
-    return tensor.grad_fn is not None
+# A capture takes whole tensors. Parts of larger ones are copied for it, up to this much in a call.
+MAX_COPIED_BYTES = 16 << 20
 
 
 def _lift_tensors(module: GraphModule) -> tuple[GraphModule, tuple[torch.Tensor, ...]]:
@@ -50,33 +43,29 @@ def _lift_tensors(module: GraphModule) -> tuple[GraphModule, tuple[torch.Tensor,
     return GraphModule(module, graph), tuple(operator.attrgetter(str(node.target))(module) for node in nodes)
 
 
-def _is_opaque(node: Node) -> bool:
-    """Whether a recording of the node could miss something: work off the device, or code that we cannot see into."""
-    if node.op in {"get_attr", "call_module"} or "as_strided" in str(node.target):
-        return True
-    if isinstance(node.target, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
+def _check_visible(node: Node) -> None:
+    """Refuses code that we cannot see into, of which a recording could miss something."""
+    if node.op in {"get_attr", "call_module"}:
+        user = next(iter(node.users), node) if node.op == "get_attr" else node
+        raise UncapturableError(f"it calls {user.target}, which holds code of its own")
+    if "as_strided" in str(node.target):
+        raise UncapturableError("it calls as_strided")
+    if is_op(node.target):
         namespace = getattr(node.target, "namespace", None) or str(node.target).partition(".")[0]
         if namespace not in {"aten", "prims"}:
-            return True
-    devices = {value.device.type for value in tree_leaves(example(node)) if torch.is_tensor(value)}
-    return not devices <= {"tpu", "meta"}
+            raise UncapturableError(f"it calls the custom op {node.target}")
 
 
-def _is_recordable(module: GraphModule) -> bool:
-    """Whether the sizes of the input tensors settle everything that the graph does."""
-    inputs = [example(node) for node in module.graph.find_nodes(op="placeholder")]
-    sizes = {
-        symbol
-        for value in inputs
-        if torch.is_tensor(value)
-        for size in (*value.shape, *value.stride())
-        if isinstance(size, torch.SymInt)
-        for symbol in size.node.expr.free_symbols
-    }
-    return all(
-        torch.is_tensor(value) or (isinstance(value, torch.SymInt) and value.node.expr.free_symbols <= sizes)
-        for value in inputs
-    ) and not any(map(_is_opaque, module.graph.nodes))
+def _run_deferred(forward: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
+    outputs = []
+    with DisableTorchFunctionSubclass():  # the graph already holds what an input's subclass does
+        _C.run_deferred(lambda: outputs.append(forward(*inputs)))
+    return outputs[0]
+
+
+def _is_being_recorded() -> bool:
+    """Whether this thread's ops are already going into a program, which then takes in the graph's too."""
+    return not _C.prepare([])[0]
 
 
 @contextlib.contextmanager
@@ -121,41 +110,49 @@ class _Specialisation:
         return any(tensors[index].untyped_storage().data_ptr() in shared for index in self.graph.touched)
 
 
-class Runner:
-    """The graph is recorded once for each set of input sizes; after that a call is one launch and runs none of it.
-
-    Where that cannot be done (CPU work, a number that changes, a read, a large view), the graph runs on every call with
-    its ops deferred, which gives one program for each stretch between two reads.
-    """
+class _Captures:
+    """Those of a graph that works on the device alone: one for each set of input sizes."""
 
     def __init__(self, module: GraphModule) -> None:
-        module, self._held = _lift_tensors(module)
-        _LazyGraphModule.force_recompile(module)  # or `forward` goes through a wrapper that prints every error
-        self._forward = module.forward
-        self._recordable = _is_recordable(module)
+        self.forward = plain_forward(module)
         is_tensor = [torch.is_tensor(example(node)) for node in module.graph.find_nodes(op="placeholder")]
         self._tensor_places = [place for place, flag in enumerate(is_tensor) if flag]
         self._number_places = [place for place, flag in enumerate(is_tensor) if not flag]
-        self._kept: OrderedDict[tuple[Any, ...], _Specialisation | None] = OrderedDict()  # the latest comes last
+        self._kept: OrderedDict[tuple[Any, ...], _Specialisation | str] = OrderedDict()  # the latest comes last
         self._lock = threading.Lock()
+        self._copies_large_parts = True
 
-    def __call__(self, *inputs: Any) -> Any:
-        inputs += self._held
-        if self._recordable and forward_ad._current_level < 0:  # a launch would carry no tangents
-            tensors = [inputs[place] for place in self._tensor_places] if self._number_places else list(inputs)
-            key, copies = _C.prepare(tensors)
-            given = tensors.copy() if copies else tensors
-            for index, copy in copies:
-                given[index] = copy
-            found = self._find(key, inputs, given) if key else None
-            if found and not (copies and found.reaches(tensors, [tensors[index] for index, _ in copies])):
-                return found.run(given)
-        outputs = []
-        with torch._C.DisableTorchFunctionSubclass():  # the graph already holds what an input's subclass does
-            _C.run_deferred(lambda: outputs.append(self._forward(*inputs)))
-        return outputs[0]
+    def run(self, inputs: tuple[Any, ...]) -> list[Any] | str:
+        """The outputs; or, with nothing run, why no capture serves these inputs."""
+        tensors = [inputs[place] for place in self._tensor_places] if self._number_places else list(inputs)
+        key, copies = _C.prepare(tensors)
+        if not key:
+            key, copies = self._prepare_copies(tensors)
+        if not key:
+            return "an input is a lazy conjugate, or a large part of a larger tensor"
+        given = tensors.copy() if copies else tensors
+        for index, copy in copies:
+            given[index] = copy
+        found = self._find(key, inputs, given)
+        if isinstance(found, str):
+            return found
+        if copies and found.reaches(tensors, [tensors[index] for index, _ in copies]):
+            self._copies_large_parts = False
+            return "it writes to or returns an input that is a part of a larger tensor"
+        return found.run(given)
 
-    def _find(self, key: bytes, inputs: tuple[Any, ...], tensors: list[torch.Tensor]) -> _Specialisation | None:
+    def _prepare_copies(self, tensors: list[torch.Tensor]) -> tuple[bytes, list[tuple[int, torch.Tensor]]]:
+        if not self._copies_large_parts or _is_being_recorded():
+            return b"", []
+        with DisableTorchFunctionSubclass(), torch.no_grad():
+            parts = {index: each for index, each in enumerate(tensors) if each.nbytes < each.untyped_storage().nbytes()}
+            if sum(each.nbytes for each in parts.values()) > MAX_COPIED_BYTES:
+                return b"", []
+            copies = {index: each.clone() for index, each in parts.items()}
+        key, packed = _C.prepare([copies.get(index, each) for index, each in enumerate(tensors)])
+        return key, [*copies.items(), *packed]
+
+    def _find(self, key: bytes, inputs: tuple[Any, ...], tensors: list[torch.Tensor]) -> _Specialisation | str:
         name = (key, *(inputs[place] for place in self._number_places))
         with self._lock:
             if name in self._kept:
@@ -166,12 +163,12 @@ class Runner:
             self._kept[name] = made
             while len(self._kept) > MAX_SPECIALISATIONS or (
                 len(self._kept) > MIN_SPECIALISATIONS
-                and sum(kept.cache_share for kept in self._kept.values() if kept) > 1
+                and sum(kept.cache_share for kept in self._kept.values() if not isinstance(kept, str)) > 1
             ):
                 self._kept.popitem(last=False)
         return made
 
-    def _record(self, inputs: list[Any], tensors: list[torch.Tensor]) -> _Specialisation | None:
+    def _record(self, inputs: list[Any], tensors: list[torch.Tensor]) -> _Specialisation | str:
         outputs: list[Any] = []
         places: list[int] = []
 
@@ -179,13 +176,75 @@ class Runner:
             for place, stand_in in zip(self._tensor_places, stand_ins, strict=True):
                 inputs[place] = stand_in
             with _modes_unchanged():
-                results = self._forward(*inputs)
+                results = self.forward(*inputs)
             places.extend(place for place, result in enumerate(results) if torch.is_tensor(result))
             outputs.extend(None if torch.is_tensor(result) else result for result in results)
             return [results[place] for place in places]
 
         try:
             graph = _C.Graph(tensors, trace)
-        except Exception:
-            return None  # Nothing has run. If the graph is at fault, running it for real raises the error again.
+        except Exception as error:  # Nothing has run. If the graph is at fault, running it for real raises this again.
+            return f"its capture failed: {str(error).strip().partition(chr(10))[0] or type(error).__name__}"
         return _Specialisation(graph, outputs, places, graph.cache_share)
+
+
+class Runner:
+    """The graph is recorded once for each set of input sizes; after that a call is one launch and runs none of it.
+
+    Its work on the CPU comes first, on every call. A graph that cannot be recorded runs on every call with its ops
+    deferred, which gives one program for each stretch between two reads. Such calls are counted, and the first warns.
+    """
+
+    def __init__(self, module: GraphModule) -> None:
+        module, self._held = _lift_tensors(module)
+        self._forward = plain_forward(module)
+        self._uses_device = any("tpu" in devices(node) for node in module.graph.nodes)
+        self._obstacle, self._warned = "", False
+        self._uploaded = b"", torch.empty(0, device="meta")  # the last call's numbers, and their vector
+        try:
+            for node in module.graph.nodes:
+                _check_visible(node)
+            self._parts = host_part.split(module) if self._uses_device else None
+        except UncapturableError as error:
+            self._obstacle = str(error)
+            return
+        self._captures = _Captures(self._parts.device if self._parts else module)
+        self._host = plain_forward(self._parts.host) if self._parts else None
+
+    def __call__(self, *inputs: Any) -> Any:
+        inputs += self._held
+        if not self._uses_device:
+            return _run_deferred(self._forward, inputs)
+        if self._obstacle or is_forward_ad_on():  # a launch would carry no tangents
+            return self._run_uncaptured(self._forward, inputs, self._obstacle or "forward-mode autograd is on")
+        if not (self._parts and self._host):
+            return self._run_on_device(inputs)
+        if _is_being_recorded():
+            return _run_deferred(self._forward, inputs)
+        with DisableTorchFunctionSubclass():
+            uploads, numbers, of_host = self._host(*inputs)
+        vector = [self._upload(numbers)] if numbers else []
+        outputs = list(self._run_on_device((*(inputs[place] for place in self._parts.inputs), *uploads, *vector)))
+        for place, output in zip(self._parts.outputs, of_host, strict=True):
+            outputs.insert(place, output)
+        return outputs
+
+    def _upload(self, numbers: list[float]) -> torch.Tensor:
+        packed, uploaded = array.array("f", numbers), self._uploaded
+        if packed.tobytes() != uploaded[0]:
+            uploaded = self._uploaded = packed.tobytes(), torch.frombuffer(packed, dtype=torch.float32).to("tpu")
+        return uploaded[1]
+
+    def _run_on_device(self, inputs: tuple[Any, ...]) -> Any:
+        outputs = self._captures.run(inputs)
+        return self._run_uncaptured(self._captures.forward, inputs, outputs) if isinstance(outputs, str) else outputs
+
+    def _run_uncaptured(self, forward: Callable[..., Any], inputs: tuple[Any, ...], reason: str) -> Any:
+        outputs = _run_deferred(forward, inputs)
+        if not _is_being_recorded():
+            counters.bump("uncaptured_calls")
+            if not self._warned:
+                self._warned = True
+                message = f"A compiled graph runs its Python on every call, which is slower than one launch: {reason}"
+                warnings.warn(message, stacklevel=1)
+        return outputs

@@ -12,7 +12,8 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from systolic.compiler.runner import example
+from systolic.adapters.torch_tracing import unset_fake_temporarily
+from systolic.compiler.nodes import example
 
 aten = torch.ops.aten
 
@@ -89,7 +90,7 @@ def _cancel(steps: tuple[_Step, ...], tensor: torch.Tensor) -> bool:
         return True
     if not all(isinstance(size, int) for size in (*tensor.shape, *tensor.stride())):
         return False
-    with torch._subclasses.fake_tensor.unset_fake_temporarily():
+    with unset_fake_temporarily():
         view = before = torch.empty_strided(tensor.shape, tensor.stride(), device="meta")
         try:
             for step in steps:

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind, TensorArgument
-from torch.utils import _pytree as pytree
 
 from systolic import _C
+from systolic.adapters.torch_private import export_guards, has_other_holders, pytree, storage_id
 from systolic.engine.calls import Path, Plan, Translator, example, refuse_write
 from systolic.engine.graph import DTYPES, Graph, Port, Weight
 from systolic.engine.interface import Interface
@@ -92,7 +92,7 @@ def _gather_weights(exported: ExportedProgram) -> tuple[dict[str, Weight], list[
             name, tensor = str(spec.target), tensors[str(spec.target)]
             check_weight(name, tensor)
             layout = tensor.storage_offset(), tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj()
-            weight = distinct.setdefault((tensor.untyped_storage()._cdata, layout), Weight([], tensor))
+            weight = distinct.setdefault((storage_id(tensor), layout), Weight([], tensor))
             weight.names.append(name)
             weights[spec.arg.name] = weight
         elif spec.kind != InputKind.USER_INPUT:
@@ -108,14 +108,8 @@ def _stand_in(weight: Weight) -> Tensor:
     return torch.empty(weight.tensor.shape, dtype=weight.tensor.dtype, device=DEVICE)
 
 
-def _has_other_holders(tensor: Tensor) -> bool:
-    """One may be a DLPack capsule, through which another library can write without PyTorch's knowing."""
-    storage = tensor.untyped_storage()  # which is a holder itself, as the tensor is
-    return bool(tensor._use_count() > 1 or torch._C._storage_Use_Count(storage._cdata) > 2)  # type: ignore[attr-defined]
-
-
 def _source(weight: Weight) -> Tensor:
-    exposed = weight.tensor.is_cpu and _has_other_holders(weight.tensor)
+    exposed = weight.tensor.is_cpu and has_other_holders(weight.tensor)
     tensor = plain(weight.tensor).clone() if exposed else plain(weight.tensor)
     return (tensor if tensor.device.type == DEVICE else tensor.cpu()).contiguous()
 
@@ -143,7 +137,7 @@ class _Attempt:
         for name, fake in fakes.items():
             _check_dtype(name, fake)
         sizes = Sizes(graph, exported, fakes, [name for name, _ in named.values()])
-        for guard in dict.fromkeys(exported._guards_code if plan.check_guards else ()):
+        for guard in dict.fromkeys(export_guards(exported) if plan.check_guards else ()):
             sizes.require(guard)
         values = {
             node.name: graph.inputs[leaf.value] if leaf.kind == "tensor" else leaf.value

@@ -7,11 +7,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 from torch.fx import GraphModule, Node, map_arg
-from torch.utils import _pytree as pytree
 
 from systolic import _C
+from systolic.adapters.torch_private import (
+    HigherOrderOperator,
+    OpOverload,
+    has_kernel,
+    pytree,
+    schema,
+    set_grad_enabled,
+)
 from systolic.engine import decompositions
 from systolic.engine.decompositions import Decomposition, UnsupportedError
 from systolic.engine.graph import Call, Graph, Port, Value, Weight, is_argument
@@ -19,7 +25,7 @@ from systolic.engine.sizes import evaluate
 
 aten, higher_order = torch.ops.aten, torch.ops.higher_order
 # These change nothing that an engine computes.
-_IDLE = {aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default, torch._C._set_grad_enabled}
+_IDLE = {aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default, set_grad_enabled}
 _DEEPEST = 12
 
 # A node, after those whose regions or decompositions it is in.
@@ -58,7 +64,7 @@ def refuse_write(name: object) -> str:
 
 
 def _in_schema_order(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    rest = op._schema.arguments[len(args) :]
+    rest = schema(op).arguments[len(args) :]
     values = [*args, *(kwargs.get(argument.name, _default(argument)) for argument in rest)]
     return [None if isinstance(value, torch.device | torch.layout) else value for value in values]
 
@@ -116,7 +122,7 @@ class Translator:
             key = "AutocastPrivateUse1" if args[0] == "tpu" else f"Autocast{args[0].upper()}"
             return self.inline(args[4], args[5:], replace(scope, autocast=key if args[2] else None))
         try:
-            if isinstance(target, torch._ops.HigherOrderOperator):
+            if isinstance(target, HigherOrderOperator):
                 raise UnsupportedError("an engine's graph has no control flow, and no graphs inside it")
             return self._call(node, args, kwargs, scope)
         except UnsupportedError as error:
@@ -132,13 +138,13 @@ class Translator:
                 raise UnsupportedError(self.plan.refused[scope.path])
             return self._emit(name, args, scope)
         examples = example((node.args, node.kwargs))
-        if scope.autocast and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), scope.autocast):
+        if scope.autocast and has_kernel(op, scope.autocast):
             (args, kwargs), examples = self._autocast(node, (args, kwargs), examples)
         arguments = _in_schema_order(op, args, kwargs)
         if op.overloadpacket is aten.to and node.meta["val"].device != examples[0][0].device:
             # An engine has one device, where this would be the tensor itself. `copy` is the last argument but one.
             arguments[-2] = True
-        if op._schema.is_mutable and op._schema.arguments[0].is_write and isinstance(args[0], Port | Weight):
+        if schema(op).is_mutable and schema(op).arguments[0].is_write and isinstance(args[0], Port | Weight):
             raise UnsupportedError(refuse_write(args[0].name if isinstance(args[0], Port) else args[0].names[0]))
         why = self.plan.refused.get(scope.path)
         if why is None and _C.engine_runs(name):

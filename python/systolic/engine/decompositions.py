@@ -1,22 +1,23 @@
 """One call of an op that engines lack, as the graph of its decomposition in PyTorch, with its sizes left open."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import SymInt, Tensor
-from torch._C import DispatchKey
-from torch._decomp import decomposition_table
-from torch._dispatch.python import enable_python_dispatcher
-from torch._dynamo.source import ConstantSource
-from torch._functorch import config
-from torch._ops import OpOverload
-from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
-from torch.utils import _pytree as pytree
 
+from systolic.adapters.torch_private import (
+    DisableTorchFunction,
+    OpOverload,
+    decomposition_table,
+    explicit_composite,
+    implicit_composite,
+    pytree,
+    without_onednn,
+)
+from systolic.adapters.torch_tracing import ConstantSource, enable_python_dispatcher, fake_mode
 from systolic.engine.sizes import to_python
 from systolic.rules import RULES, Rule
 
@@ -39,14 +40,12 @@ def is_open(leaf: Any) -> bool:
 def _rule(op: OpOverload) -> Rule | None:
     if op in RULES:
         return RULES[op]
-    if op._can_decompose():
-        return op.decompose
+    if composite := implicit_composite(op):
+        return composite
     if rule := getattr(op, "impl_aten", None) or decomposition_table.get(op):  # a prim has the first
         return rule
     # The body of a custom op is under the same key, and is meant to be opaque.
-    if op.namespace == "aten" and op.has_kernel_for_dispatch_key(DispatchKey.CompositeExplicitAutograd):
-        return functools.partial(op._op_dk, DispatchKey.CompositeExplicitAutograd)
-    return None
+    return explicit_composite(op) if op.namespace == "aten" else None
 
 
 def signature(op: OpOverload, arguments: Any) -> tuple[Any, ...]:
@@ -60,9 +59,7 @@ class _StandIns:
 
     def __init__(self) -> None:
         self.sizes = ShapeEnv()
-        # A kernel of PyTorch's that reaches for the elements then raises, where it would follow a null pointer.
-        with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
-            self.mode = FakeTensorMode(shape_env=self.sizes, allow_non_fake_inputs=True)
+        self.mode = fake_mode(self.sizes)
         self.symbols: dict[str, tuple[int, int | None]] = {}
         self._twins: dict[Any, Any] = {}
 
@@ -107,22 +104,19 @@ def decompose(op: OpOverload, arguments: Any) -> Decomposition:
     def call(*traced: Any) -> Any:
         given = iter(traced)
         args, kwargs = spec.unflatten([next(given) if is_open(leaf) else leaf for leaf in leaves])
-        with torch._C.DisableTorchFunction():  # or the tracer would see the op itself again
+        with DisableTorchFunction():  # or the tracer would see the op itself again
             result = rule(*args, **kwargs)
         if result is NotImplemented:
             raise NotImplementedError("it declines these arguments")
         return tuple(result) if isinstance(result, tuple) else result
 
-    with_onednn = torch._C._get_mkldnn_enabled()
-    torch._C._set_mkldnn_enabled(False)  # or a recurrent layer would become an op of that library's
     try:
-        # Before the dispatcher, so that composite ops such as linear and attention stay whole.
-        with stand_ins.mode, enable_python_dispatcher(), torch.no_grad():
+        # Before the dispatcher, so that composite ops such as linear and attention stay whole. With oneDNN, a
+        # recurrent layer would become an op of that library's.
+        with stand_ins.mode, enable_python_dispatcher(), torch.no_grad(), without_onednn():
             module = make_fx(call, pre_dispatch=True)(*inputs)
     except Exception as error:
         raise UnsupportedError(f"its decomposition fails: {str(error).strip().partition(chr(10))[0]}") from error
-    finally:
-        torch._C._set_mkldnn_enabled(with_onednn)
     if any(
         value.is_number for symbol, value in stand_ins.sizes.replacements.items() if symbol.name in stand_ins.symbols
     ):

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
+
+from systolic.adapters.torch_private import pytree
 
 _SEQUENCES = {"tuple": tuple, "list": list}
 _KINDS = ("tensor", "constant", "tuple", "list", "dict", "namedtuple", "record")

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from systolic import _C
 from systolic._autoload import register
+from systolic.adapters.torch_private import pytree
 from systolic.replicas.collectives import Scope, scope
 from systolic.replicas.topology import Topology
 

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-_TAKE_A_DEVICE = (torch.Tensor.to, torch._C._nn._parse_to, torch.device)
+from systolic.adapters.torch_private import parse_to
+
+_TAKE_A_DEVICE = (torch.Tensor.to, parse_to, torch.device)
 
 
 def _renamed(value: Any) -> Any:

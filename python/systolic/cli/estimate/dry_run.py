@@ -15,9 +15,9 @@ import diffusers
 import tokenizers
 import torch
 import transformers
-from torch.utils._pytree import tree_map_only
 
 from systolic import _C
+from systolic.adapters.torch_private import tree_map_only
 from systolic.cli.estimate.tally import Tally, Usage
 from systolic.cli.messages import CommandError, describe
 from systolic.cli.model import Model

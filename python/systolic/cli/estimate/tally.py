@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from systolic import _C
+from systolic.adapters.torch_private import TorchDispatchMode, tree_leaves, tree_map_only
 
 SUBLANES, LANES = 8, 128
 # These are counted as the products that PyTorch makes of them. Any other op is one launch, with no inner arrays.

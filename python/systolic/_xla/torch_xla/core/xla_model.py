@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.utils._pytree import tree_map_only
 
 import torch_xla
+from systolic.adapters.torch_private import tree_map_only
 from torch_xla import _lacking, runtime
 
 __getattr__ = _lacking.getter(__name__)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map
 
 import torch_xla
+from systolic.adapters.torch_private import tree_map
 from torch_xla import _lacking
 
 __getattr__ = _lacking.getter(__name__)

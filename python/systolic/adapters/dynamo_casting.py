@@ -20,10 +20,13 @@ from torch._dynamo.variables import TensorVariable, UserFunctionVariable, UserMe
 from torch._dynamo.variables.builder import wrap_fx_proxy
 from torch._guards import Guard
 from torch.fx import Node, Proxy
-from torch.utils._pytree import tree_leaves
 
-from systolic.compiler.dynamo import is_on_device
-from systolic.compiler.runner import example, has_history
+from systolic.adapters import replace
+from systolic.adapters._frames import is_on_device
+from systolic.adapters.torch_private import has_history, is_op
+from systolic.compiler.nodes import example, name, tensors
+
+AFTER = "systolic.compiler"
 
 # Each of the second holds every value of the first.
 _NARROW = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -63,20 +66,16 @@ def _cast(tensor: torch.Tensor, dtype: torch.dtype, sink: torch.Tensor | None = 
         return _Joined.apply(sink, tensor.detach())  # type: ignore[no-any-return,no-untyped-call]
 
 
-def _results(node: Node) -> list[torch.Tensor]:
-    return [each for each in tree_leaves(example(node)) if torch.is_tensor(each)]
-
-
 def _may_be_written(node: Node) -> bool:
     """Whether the graph so far may write to the node's tensor, or to a view of it."""
-    if any(each.is_inference() or each._version for each in _results(node)):
+    if any(each.is_inference() or each._version for each in tensors(node)):
         return True
     for user in node.users:
         # On fake tensors, a write by one of these need not count as a version.
-        in_place = re.search("[^_]_$", getattr(user.target, "__name__", str(user.target)))
-        if in_place or isinstance(user.target, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
+        in_place = re.search("[^_]_$", name(user))
+        if in_place or is_op(user.target):
             return True
-        aliases = any(_share_storage(ours, theirs) for ours in _results(node) for theirs in _results(user))
+        aliases = any(_share_storage(ours, theirs) for ours in tensors(node) for theirs in tensors(user))
         if aliases and _may_be_written(user):
             return True
     return False
@@ -84,7 +83,7 @@ def _may_be_written(node: Node) -> bool:
 
 def _is_differentiated(node: Node) -> bool:
     return any(
-        isinstance(user.target, torch._ops.HigherOrderOperator) or any(map(has_history, _results(user)))
+        isinstance(user.target, torch._ops.HigherOrderOperator) or any(map(has_history, tensors(user)))
         for user in node.users
     )
 
@@ -191,7 +190,7 @@ def _is_plain(module: nn.Module) -> bool:
 def _traced_to(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
     """What Dynamo traces in place of `Module.to`."""
     dtype: Any = kwargs.get("dtype")
-    ours = not args and dtype in _NARROW + _WIDE and all(name in ("dtype", "non_blocking") for name in kwargs)
+    ours = not args and dtype in _NARROW + _WIDE and all(key in ("dtype", "non_blocking") for key in kwargs)
     keeps_parameters = not (
         torch.__future__._overwrite_module_params_on_conversion or torch.__future__._swap_module_params_on_conversion
     )
@@ -202,9 +201,9 @@ def _traced_to(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
             if parameter is not None:
                 _cast_data(parameter, dtype)
                 _cast_data(parameter.grad, dtype)
-        for name, buffer in list(each._buffers.items()):
+        for key, buffer in list(each._buffers.items()):
             if buffer is not None and (buffer.is_floating_point() or buffer.is_complex()):
-                each._buffers[name] = buffer.to(dtype)
+                each._buffers[key] = buffer.to(dtype)
     return module
 
 
@@ -214,6 +213,4 @@ def _divert(method: UserMethodVariable, tx: Any, args: Any, kwargs: Any) -> Any:
     return _call_method(method, tx, args, kwargs)
 
 
-def install() -> None:
-    """Only tracing is affected, and only that of this device's modules."""
-    UserMethodVariable.call_function = _divert  # type: ignore[method-assign,assignment]
+replace(UserMethodVariable, "call_function", _divert)

@@ -1,0 +1,20 @@
+"""Describes the device to Dynamo, whose own idea of a "tpu" denies it float64, float16 and complex numbers."""
+
+import torch
+from torch._dynamo import device_interface
+
+AFTER = "systolic.compiler"
+
+
+class Interface(device_interface.TpuInterface):
+    @classmethod
+    def is_dtype_supported(cls, dtype: torch.dtype, including_emulation: bool = False) -> bool:
+        return dtype != torch.complex32
+
+    @staticmethod
+    def current_device() -> int:
+        return torch.accelerator.current_device_index()
+
+
+device_interface.get_interface_for_device("tpu")  # fills Dynamo's table, which would otherwise overwrite ours
+device_interface.register_interface_for_device("tpu", Interface)

@@ -1,0 +1,35 @@
+"""Has Dynamo make the strength of a LoRA an input of a graph on this device, even with `dynamic=False`.
+
+It is a Python float, which Dynamo would take for a constant, and so trace the whole model again for each new value.
+"""
+
+import functools
+import re
+from typing import Any
+
+import torch
+from torch._dynamo import config
+from torch._dynamo.variables.builder import VariableBuilder
+
+from systolic.adapters import replace
+from systolic.adapters._frames import is_ours
+
+AFTER = "systolic.compiler"
+
+# PEFT's layers keep one for each adapter, and Diffusers' models take one for a call.
+_STRENGTH = re.compile(r"\.scaling\b.*[\])]$|attention_kwargs'\].*'scale'[\])]$")
+_wrap = VariableBuilder.wrap_symfloat
+
+
+@functools.wraps(_wrap)
+def _wrap_strength(builder: VariableBuilder, value: float) -> Any:
+    output = builder.tx.output
+    if not _STRENGTH.search(builder.name) or not is_ours(output.compiler_fn, output.local_scope):
+        return _wrap(builder, value)
+    # In training it seldom changes, so there it stays a constant until it has.
+    static_at_first = config.assume_static_by_default and torch.is_grad_enabled()
+    with config.patch(automatic_dynamic_shapes=True, assume_static_by_default=static_at_first):
+        return _wrap(builder, value)
+
+
+replace(VariableBuilder, "wrap_symfloat", _wrap_strength)

@@ -97,10 +97,27 @@ INLINE vf v_needed_squares(const sy_row_figures *a, const line_figures *b, float
 
 INLINE bool v_any_positive(vf x) { return v_any(~v_less_equal(x, v_splat(0))); }
 
+// A row's samples, taken apart once for all columns.
+typedef struct unpacked_samples {
+  float values[SY_ROW_SAMPLES];
+  float shifts[SY_ROW_SAMPLES]; // as integers, they bring the half of a pair that a sample meets to the top
+  uint32_t pairs_at[SY_ROW_SAMPLES], scales_at[SY_ROW_SAMPLES];
+} unpacked_samples;
+
+INLINE void unpack_samples(unpacked_samples *to, const uint32_t *samples, float scale) {
+  for (int i = 0; i < SY_ROW_SAMPLES; i += LANES) {
+    const vu sample = (vu)v_load(samples + i), k = sample & POSITION_MASK;
+    v_store(to->values + i, (vf)(sample - k) * (0x1p-16F / scale));
+    v_store(to->shifts + i, (vf)((~k & 1) << 4));
+    v_store(to->pairs_at + i, (vf)(k / 2 * PANEL_WIDTH));
+    v_store(to->scales_at + i, (vf)(k / SY_INTEGER_BLOCK * PANEL_WIDTH));
+  }
+}
+
 // Whether the row's samples alone give some vectors of columns the squared products that they need. Past the last
 // vector, that one is taken again.
 INLINE bool samples_suffice(const sy_guarded_columns *c, int64_t first, const sy_row_figures *row,
-                            const uint32_t *samples) {
+                            const unpacked_samples *samples) {
   const int64_t steps = sy_ceil_div(c->depth, 2), blocks = sy_integer_blocks(c->depth);
   const float *pairs[GUARDED_VECTORS], *scales[GUARDED_VECTORS];
   vf lacking[GUARDED_VECTORS];
@@ -111,15 +128,13 @@ INLINE bool samples_suffice(const sy_guarded_columns *c, int64_t first, const sy
     scales[j] = c->scales + (column - within) * blocks + within;
     lacking[j] = v_needed_squares(row, figures, c->per_variance) * figures->scale * figures->scale;
   }
-  const float unit = 0x1p-16F / row->scale;
   for (int done = 0; done < SY_ROW_SAMPLES; done += SAMPLES_AT_ONCE) {
     UNROLL for (int i = 0; i < SAMPLES_AT_ONCE; i++) {
-      const uint32_t sample = samples[done + i], k = sample & POSITION_MASK;
-      const vf a = (vf)((vu){0} + (sample - k)) * unit;
-      const vu shift = (~((vu){0} + sample) & 1) << 4; // brings the pair's value for k to the top
+      const vf a = v_splat(samples->values[done + i]);
+      const vu shift = (vu)v_splat(samples->shifts[done + i]);
       UNROLL for (int j = 0; j < GUARDED_VECTORS; j++) {
-        const vu high = (vu)v_load(pairs[j] + k / 2 * PANEL_WIDTH) << shift;
-        const vf b = __builtin_convertvector((vi)high, vf) * v_load(scales[j] + k / SY_INTEGER_BLOCK * PANEL_WIDTH);
+        const vu high = (vu)v_load(pairs[j] + samples->pairs_at[done + i]) << shift;
+        const vf b = __builtin_convertvector((vi)high, vf) * v_load(scales[j] + samples->scales_at[done + i]);
         lacking[j] = v_fma(-(a * b), a * b, lacking[j]);
       }
     }
@@ -132,8 +147,10 @@ static bool outputs_fit(const sy_guarded_columns *columns, const sy_row_figures 
   if (row->energy == 0) return true;
   const line_figures *worst = (const line_figures *)columns->figures + sy_ceil_div(columns->count, LANES);
   if (!v_any_positive(v_needed_squares(row, worst, columns->per_variance) - row->geometric_energy)) return true;
+  unpacked_samples unpacked;
+  unpack_samples(&unpacked, samples, row->scale);
   for (int64_t first = 0; first < columns->count; first += GUARDED_VECTORS * LANES) {
-    if (!samples_suffice(columns, first, row, samples)) return false;
+    if (!samples_suffice(columns, first, row, &unpacked)) return false;
   }
   return true;
 }

@@ -160,50 +160,56 @@ static void quantize_rows(const sy_integer_rows *r) {
   }
 }
 
-// Vector j of line k + odd of a panel, for an even k.
-INLINE vf v_line(bool pairs, const float *from, int64_t k, int odd, int j) {
-  if (!pairs) return v_load(from + (k + odd) * PANEL_WIDTH + j * LANES);
-  const vu both = (vu)v_load(from + k / 2 * PANEL_WIDTH + j * LANES);
+// Vector j of the even or the odd line of a step of a panel.
+INLINE vf v_line(bool pairs, const float *step, int odd, int j) {
+  if (!pairs) return v_load(step + odd * PANEL_WIDTH + j * LANES);
+  const vu both = (vu)v_load(step + j * LANES);
   return (vf)(odd ? both & 0xffff0000 : both << 16);
 }
 
-INLINE void measure_line(int vectors, bool pairs, const float *from, int64_t k, int odd, vf squares[2], vf largest[2]) {
+INLINE void measure_line(int vectors, bool pairs, const float *step, int odd, vf squares[2], vf largest[2]) {
   UNROLL for (int j = 0; j < vectors; j++) {
-    const vf x = v_line(pairs, from, k, odd, j);
+    const vf x = v_line(pairs, step, odd, j);
     squares[j] = v_fma(x, x, squares[j]);
     largest[j] = v_max(largest[j], v_abs(x));
   }
 }
 
-// One line of one or two vectors of a panel.
-INLINE void quantize_line(int vectors, bool pairs, vu fixed[2], const float *from, int64_t k, int odd,
+// One step, of one or two lines, of one or two vectors of a panel. `profile` is that of its first line.
+INLINE void quantize_step(int vectors, bool pairs, bool guarded, int lines, float *to, const float *step,
                           const uint32_t *draws, block blocks[2], float *profile) {
-  vf x[2];
-  UNROLL for (int j = 0; j < vectors; j++) {
-    x[j] = v_line(pairs, from, k, odd, j);
-    fixed[j] = v_fixed_point(x[j], &blocks[j]) + draws[k + odd];
+  vf squares[2], noise[2];
+  UNROLL for (int i = 0; guarded && i < lines; i++) {
+    squares[i] = v_load(profile + 2 * i * LANES);
+    noise[i] = v_load(profile + (2 * i + 1) * LANES);
   }
-  if (!profile) return;
-  profile += 2 * (k + odd) * LANES;
-  vf squares = v_load(profile), noise = v_load(profile + LANES);
   UNROLL for (int j = 0; j < vectors; j++) {
-    squares = v_fma(x[j], x[j], squares);
-    noise += count_values(&blocks[j], x[j], LANES);
+    vu fixed[2] = {0};
+    UNROLL for (int i = 0; i < lines; i++) {
+      const vf x = v_line(pairs, step, i, j);
+      fixed[i] = v_fixed_point(x, &blocks[j]) + draws[i];
+      if (!guarded) continue;
+      squares[i] = v_fma(x, x, squares[i]);
+      noise[i] += count_values(&blocks[j], x, LANES);
+    }
+    v_store(to + j * LANES, (vf)(fixed[0] >> 16 | (fixed[1] & 0xffff0000)));
   }
-  v_store(profile, squares);
-  v_store(profile + LANES, noise);
+  UNROLL for (int i = 0; guarded && i < lines; i++) {
+    v_store(profile + 2 * i * LANES, squares[i]);
+    v_store(profile + (2 * i + 1) * LANES, noise[i]);
+  }
 }
 
-INLINE bool quantize_vectors(int vectors, bool pairs, const sy_integer_panel *p, int64_t column,
+INLINE bool quantize_vectors(int vectors, bool pairs, bool guarded, const sy_integer_panel *p, int64_t column,
                              const uint32_t *draws) {
-  const float *from = p->from + column;
+  const int64_t depth = p->depth, pitch = pairs ? PANEL_WIDTH : 2 * PANEL_WIDTH;
+  const float *from = p->from + column, *end = from + depth / 2 * pitch;
   float *to = p->to + column, *profile = p->profile;
-  const int64_t depth = p->depth, paired = depth / 2 * 2;
   vf squares[2][2] = {0}, largest[2][2] = {0}, total = v_splat(0);
-  for (int64_t k = 0; k < paired; k += 2) {
-    UNROLL for (int i = 0; i < 2; i++) measure_line(vectors, pairs, from, k, i, squares[i], largest[i]);
+  for (const float *step = from; step < end; step += pitch) {
+    UNROLL for (int i = 0; i < 2; i++) measure_line(vectors, pairs, step, i, squares[i], largest[i]);
   }
-  if (paired < depth) measure_line(vectors, pairs, from, paired, 0, squares[0], largest[0]);
+  if (depth % 2) measure_line(vectors, pairs, end, 0, squares[0], largest[0]);
   block blocks[2];
   UNROLL for (int j = 0; j < vectors; j++) {
     squares[0][j] += squares[1][j];
@@ -212,18 +218,12 @@ INLINE bool quantize_vectors(int vectors, bool pairs, const sy_integer_panel *p,
     v_store(p->scales + column + j * LANES, blocks[j].scale);
     total += squares[0][j];
   }
-  vu even[2], odd[2];
-  for (int64_t k = 0; k < paired; k += 2, to += PANEL_WIDTH) {
-    quantize_line(vectors, pairs, even, from, k, 0, draws, blocks, profile);
-    quantize_line(vectors, pairs, odd, from, k, 1, draws, blocks, profile);
-    UNROLL for (int j = 0; j < vectors; j++) v_store(to + j * LANES, (vf)(even[j] >> 16 | (odd[j] & 0xffff0000)));
+  for (; from < end; from += pitch, to += PANEL_WIDTH, draws += 2) {
+    quantize_step(vectors, pairs, guarded, 2, to, from, draws, blocks, profile);
+    if (guarded) profile += 4 * LANES;
   }
-  if (paired < depth) {
-    quantize_line(vectors, pairs, even, from, paired, 0, draws, blocks, profile);
-    UNROLL for (int j = 0; j < vectors; j++) v_store(to + j * LANES, (vf)(even[j] >> 16));
-  }
-  UNROLL for (int j = 0; j < vectors; j++) {
-    if (!profile) break;
+  if (depth % 2) quantize_step(vectors, pairs, guarded, 1, to, from, draws, blocks, profile);
+  UNROLL for (int j = 0; guarded && j < vectors; j++) {
     line_sums *line = (line_sums *)p->figures + column / LANES + j;
     line->squares += squares[0][j];
     line->largest = v_max(line->largest, largest[0][j]);
@@ -239,9 +239,12 @@ static bool quantize_panel(const sy_integer_panel *p) {
   bool tame = true;
   for (int64_t column = 0; column < p->columns; column += 2 * LANES) {
     if (p->columns - column <= LANES) {
-      tame &= quantize_vectors(1, p->pairs, p, column, draws);
+      tame &= quantize_vectors(1, p->pairs, p->profile, p, column, draws);
+    } else if (!p->profile) {
+      tame &= quantize_vectors(2, p->pairs, false, p, column, draws);
     } else {
-      tame &= p->pairs ? quantize_vectors(2, true, p, column, draws) : quantize_vectors(2, false, p, column, draws);
+      tame &= p->pairs ? quantize_vectors(2, true, true, p, column, draws)
+                       : quantize_vectors(2, false, true, p, column, draws);
     }
   }
   return tame;

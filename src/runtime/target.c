@@ -7,6 +7,7 @@
 // fuses.
 //
 // On a CPU, LLVM also fuses a product into a sum, which skips its rounding: x * c - floor(x * c) can then be negative.
+// On a GPU, a quotient of f32 may be two last places off. That of f64 is not, and it rounds to the right f32.
 #include "runtime/target.h"
 
 #include "ir/build.h"
@@ -21,10 +22,12 @@ typedef enum scope {
   COMBINER,      // copied as it is
 } scope;
 
+typedef enum processor { CPU, GPU, OTHER } processor;
+
 typedef struct rewriter {
   sy_func *into;
   scope scope;
-  bool contracts;   // the device fuses products into sums
+  processor processor;
   bool *constant;   // by id: the node depends on no parameter, so XLA can fold it
   sy_node **copies; // by id
 } rewriter;
@@ -71,7 +74,7 @@ static bool must_hide(const rewriter *r, const sy_node *node, int place) {
 }
 
 static bool must_round(const rewriter *r, const sy_node *user, const sy_node *x) {
-  return r->contracts && r->scope <= CONTROL_FLOW && is_sum(user) && source_of(x)->op == SY_OP_MULTIPLY &&
+  return r->processor == CPU && r->scope <= CONTROL_FLOW && is_sum(user) && source_of(x)->op == SY_OP_MULTIPLY &&
          sy_is_float(x->type.dtype);
 }
 
@@ -92,18 +95,26 @@ static sy_node *better_tanh(sy_node *x) {
   return sy_select(sy_compare(SY_GT, size, sy_like(x, 0.625)), far, sy_unary(SY_OP_TANH, x));
 }
 
+// What computes `node`. `key` is that node with its operands rewritten.
+static sy_node *accurate_form(const rewriter *r, const sy_node *node, const sy_node *key) {
+  if (needs_better_tanh(r, node)) return better_tanh(key->args[0]);
+  if (node->op == SY_OP_DIVIDE && node->type.dtype == SY_F32 && r->processor == GPU && r->scope <= CONTROL_FLOW)
+    return sy_convert(sy_div(sy_convert(key->args[0], SY_F64), sy_convert(key->args[1], SY_F64)), SY_F32);
+  return sy_intern(r->into, key);
+}
+
 static void *scratch(sy_func *into, int count, size_t each) {
   void *memory = sy_arena_zalloc(sy_module_arena(into->module), (size_t)count * each);
   if (!memory) sy_module_fail(into->module, sy_out_of_memory());
   return memory;
 }
 
-static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind, bool contracts);
+static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind, processor target);
 
 static const sy_func *rewrite_body(const rewriter *r, const sy_node *node, const sy_func *body) {
   scope kind = node->op == SY_OP_COMPOSITE ? DECOMPOSITION : COMBINER;
   if (node->nregions || node->op == SY_OP_MANUAL) kind = CONTROL_FLOW;
-  return rewrite_function(body, sy_func_create(r->into->module), kind > r->scope ? kind : r->scope, r->contracts);
+  return rewrite_function(body, sy_func_create(r->into->module), kind > r->scope ? kind : r->scope, r->processor);
 }
 
 static void rewrite_node(rewriter *r, const sy_node *node) {
@@ -126,11 +137,11 @@ static void rewrite_node(rewriter *r, const sy_node *node) {
   if (node->nregions) key.regions = regions;
   if (node->body) key.body = rewrite_body(r, node, node->body);
   r->constant[node->id] = constant;
-  r->copies[node->id] = node->nargs && needs_better_tanh(r, node) ? better_tanh(args[0]) : sy_intern(r->into, &key);
+  r->copies[node->id] = accurate_form(r, node, &key);
 }
 
-static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind, bool contracts) {
-  rewriter r = {into, kind, contracts, scratch(into, func->nnodes, sizeof(bool)),
+static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind, processor target) {
+  rewriter r = {into, kind, target, scratch(into, func->nnodes, sizeof(bool)),
                 (sy_node **)scratch(into, func->nnodes, sizeof(sy_node *))};
   bool *live = scratch(into, func->nnodes, sizeof(bool));
   sy_node **results = (sy_node **)scratch(into, func->nresults, sizeof(sy_node *));
@@ -151,16 +162,20 @@ static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind,
 
 bool sy_device_is_host(const sy_device *device) { return strcmp(device->properties[0].value, "systolic") == 0; }
 
+static processor processor_of(const sy_device *device) {
+  return sy_device_is_cpu(device) ? CPU : strcmp(device->properties[0].value, "cuda") == 0 ? GPU : OTHER;
+}
+
 sy_error *sy_print_for(const sy_device *device, const sy_module *module, char **out, size_t *length) {
   if (sy_device_is_host(device) || !sy_module_main(module)->results) return sy_print(module, out, length);
   sy_module *rewritten = NULL;
   SY_TRY(sy_module_create(&rewritten));
   *sy_module_placement(rewritten) = *sy_module_placement(module); // the lists are borrowed
   if (sy_device_is_cpu(device) && !sy_module_placement(module)->devices) {
-    sy_update_in_place(rewrite_function(sy_module_main(module), sy_func_create(rewritten), MAIN, true),
+    sy_update_in_place(rewrite_function(sy_module_main(module), sy_func_create(rewritten), MAIN, CPU),
                        sy_module_main(rewritten));
   } else {
-    rewrite_function(sy_module_main(module), sy_module_main(rewritten), MAIN, sy_device_is_cpu(device));
+    rewrite_function(sy_module_main(module), sy_module_main(rewritten), MAIN, processor_of(device));
   }
   sy_error *error = sy_print(rewritten, out, length);
   sy_module_destroy(rewritten);

@@ -1,0 +1,58 @@
+// The text that is written for a plugin which is not at hand, run on the host plugin.
+#include <stdlib.h>
+
+#include "ir/text.h"
+#include "runtime/target.h"
+#include "support.h"
+
+enum { COUNT = 4096, DIVISOR = 41 };
+
+static char *division_for(const char *platform) {
+  sy_module *module = NULL;
+  char *text = NULL;
+  size_t length = 0;
+  if (!CHECK_OK(sy_module_create(&module))) exit(1);
+  sy_node *x = sy_parameter(sy_module_main(module), &(sy_type){.dtype = SY_F32, .rank = 1, .dims = {COUNT}});
+  sy_func_return(x->func, 1, (sy_node *[]){sy_div(x, sy_like(x, DIVISOR))});
+  sy_device device = {.nproperties = 1, .properties = &(sy_property){"platform", platform}};
+  if (!CHECK_OK(sy_print_for(&device, module, &text, &length))) exit(1);
+  sy_module_destroy(module);
+  return text;
+}
+
+static void only_a_gpu_divides_in_f64(void) {
+  const char *platforms[] = {"cuda", "tpu", "cpu", "systolic"};
+  for (int i = 0; i < (int)SY_COUNT(platforms); i++) {
+    char *text = division_for(platforms[i]);
+    CHECK((strstr(text, "f64") != NULL) == (i == 0));
+    free(text);
+  }
+}
+
+static void a_gpus_quotients_are_those_of_f32(void) {
+  static float dividends[COUNT], quotients[COUNT];
+  for (int i = 0; i < COUNT; i++) dividends[i] = (float)i * 0.5F;
+  char *text = division_for("cuda");
+  sy_client *client = open_client("host");
+  sy_device *device = sy_client_device(client, 0);
+  sy_module *module = NULL;
+  sy_program *program = NULL;
+  if (!CHECK_OK(sy_read_text(text, strlen(text), &module))) exit(1);
+  sy_buffer *x = upload(device, &sy_module_main(module)->params[0]->type, dividends), *y = NULL;
+  if (CHECK_OK(sy_program_create(device, module, "divide", &program)) && CHECK_OK(sy_program_launch(program, &x, &y)) &&
+      CHECK_OK(download(y, quotients))) {
+    for (int i = 0; i < COUNT; i++) CHECK(quotients[i] == dividends[i] / DIVISOR);
+  }
+  sy_buffer_release(x);
+  sy_buffer_release(y);
+  sy_program_release(program);
+  sy_module_destroy(module);
+  sy_client_destroy(client);
+  free(text);
+}
+
+int main(void) {
+  RUN(only_a_gpu_divides_in_f64);
+  RUN(a_gpus_quotients_are_those_of_f32);
+  return check_summary();
+}

@@ -2,6 +2,7 @@
 #include "aten/cell.h"
 #include "aten/nodes.h"
 #include "aten/positions.h"
+#include "aten/retype.h"
 #include "aten/state.h"
 #include "aten/view.h"
 
@@ -21,26 +22,14 @@ static bool begin(sy_lowering *l, const sy_arg *arg, access *out) {
   return !sy_failed(l);
 }
 
-// The same bytes as a vector of another type. Their number must be a multiple of its width.
-static sy_node *reinterpret(sy_node *x, sy_dtype dtype) {
-  if (x->type.dtype == dtype) return sy_flatten(x);
-  if (sy_is_complex(x->type.dtype)) return reinterpret(sy_as_pairs(sy_flatten(x)), dtype);
-  if (sy_is_complex(dtype)) return sy_from_pairs(reinterpret(x, sy_part_dtype(dtype)));
-  if (x->type.dtype == SY_BOOL) return reinterpret(sy_convert(x, SY_U8), dtype);
-  if (dtype == SY_BOOL) return sy_cast(reinterpret(x, SY_U8), SY_BOOL);
-  int64_t group = sy_dtype_bytes(dtype) / sy_dtype_bytes(x->type.dtype);
-  x = group > 1 ? sy_reshape(x, SY_INTS(sy_type_count(&x->type) / group, group)) : sy_flatten(x);
-  return sy_flatten(sy_bitcast(x, dtype));
-}
-
 // The whole cell as a vector of `dtype`, whose width must divide its size.
 static sy_node *contents(sy_lowering *l, const sy_cell *cell, sy_dtype dtype) {
   sy_base *base = &l->bases[cell->slot];
-  if (base->written) return reinterpret(base->written, dtype);
+  if (base->written) return sy_reinterpret(base->written, dtype);
   if (!base->stored) return sy_splat_int(sy_main(l), dtype, SY_INTS(cell->bytes / sy_dtype_bytes(dtype)), 0);
   if (!base->parameter)
     base->parameter = sy_add_input(l, &(sy_input){.source = SY_FROM_CELL, .index = cell->slot}, base->stored);
-  return reinterpret(base->parameter, dtype);
+  return sy_reinterpret(base->parameter, dtype);
 }
 
 static int64_t used_bytes(const access *a) { return a->view.length * sy_dtype_bytes(a->dtype); }
@@ -49,14 +38,14 @@ static int64_t used_bytes(const access *a) { return a->view.length * sy_dtype_by
 static sy_node *load(const access *a) {
   const sy_cell *cell = a->arg->tensor.cell;
   if (used_bytes(a) == cell->bytes) return contents(a->l, cell, a->dtype);
-  return reinterpret(sy_narrow(contents(a->l, cell, SY_U8), 0, 0, used_bytes(a)), a->dtype);
+  return sy_reinterpret(sy_narrow(contents(a->l, cell, SY_U8), 0, 0, used_bytes(a)), a->dtype);
 }
 
 static void store(const access *a, sy_node *elements) {
   const sy_cell *cell = a->arg->tensor.cell;
   if (used_bytes(a) != cell->bytes) {
     sy_node *tail = sy_narrow(contents(a->l, cell, SY_U8), 0, used_bytes(a), cell->bytes - used_bytes(a));
-    elements = sy_concatenate(2, (sy_node *[]){reinterpret(elements, SY_U8), tail}, 0);
+    elements = sy_concatenate(2, (sy_node *[]){sy_reinterpret(elements, SY_U8), tail}, 0);
   }
   a->l->bases[cell->slot].written = elements;
 }
@@ -132,8 +121,11 @@ static sy_node *positions(const access *a, int naxes) {
   return sy_flatten(sum);
 }
 
-// A part is small if it has this many times fewer elements, or runs, than the whole.
-enum { SMALL_PART = 8 };
+enum {
+  SMALL_PART = 8,       // a small part has this many times fewer elements, or runs, than the whole
+  FEW_RUNS = 1024,      // are gathered about as quickly as they are sliced
+  SMALL_CELL = 1 << 16, // bytes, which are converted to another type about as quickly as a part of them
+};
 
 static const sy_type *held_type(const access *a) {
   const sy_base *base = &a->l->bases[a->arg->tensor.cell->slot];
@@ -156,6 +148,17 @@ static bool is_small_and_retyped(const access *a) {
   return sy_view_is_partial(a->view.kind) && part_dtype(a) != a->dtype && a->view.count <= a->view.length / SMALL_PART;
 }
 
+// Whether the cell holds a wider type than the view's, and `count` elements are quicker to reach within that than the
+// cell is to convert.
+static bool are_few_and_narrow(const access *a, int64_t count) {
+  const sy_type *held = held_type(a);
+  if (!held || sy_is_complex(held->dtype) || a->arg->tensor.cell->bytes < SMALL_CELL) return false;
+  int64_t group = sy_dtype_bytes(held->dtype) / sy_dtype_bytes(a->dtype);
+  return group > 1 && count <= a->view.length / (SMALL_PART * group * group);
+}
+
+static sy_node *as_held(const access *a) { return contents(a->l, a->arg->tensor.cell, held_type(a)->dtype); }
+
 // Where each of a partial view's runs of adjacent elements starts.
 static sy_node *run_starts(const access *a) {
   int naxes = a->view.naxes;
@@ -175,12 +178,16 @@ static sy_node *extract_retyped(const access *a) {
   sy_indexing indexing = {SY_INTS(1), SY_NO_INTS, SY_INTS(0), 1};
   sy_ints run = SY_INTS(a->view.count / starts->type.dims[0] * group_size(a));
   sy_node *all = contents(a->l, a->arg->tensor.cell, part_dtype(a));
-  return reinterpret(sy_gather(all, in_parts(a, starts), &indexing, run), a->dtype);
+  return sy_reinterpret(sy_gather(all, in_parts(a, starts), &indexing, run), a->dtype);
 }
 
 // The view's distinct elements in storage order, in any shape.
 static sy_node *extract(const access *a) {
-  if (a->arg->written && !sy_is_complex(a->dtype) && is_small_and_retyped(a)) return extract_retyped(a);
+  if (sy_view_is_partial(a->view.kind) && are_few_and_narrow(a, a->view.count))
+    return sy_take_narrow(as_held(a), positions(a, a->view.naxes), a->dtype);
+  if (!sy_is_complex(a->dtype) && is_small_and_retyped(a) &&
+      (a->arg->written || run_starts(a)->type.dims[0] <= FEW_RUNS))
+    return extract_retyped(a);
   sy_node *all = load(a);
   if (a->view.kind == SY_VIEW_WHOLE) return all;
   if (a->view.kind == SY_VIEW_SCATTERED) return sy_take(all, 0, positions(a, a->view.naxes));
@@ -214,17 +221,37 @@ sy_node *sy_read_view(sy_lowering *l, const sy_arg *arg) {
   return sy_expand(x, sy_sizes(tensor));
 }
 
-// `body` is a scatter's.
+static const sy_func *replacement(const access *a) { return sy_combiner(a->l->module, SY_OP_PARAMETER, a->dtype); }
+
+// For writing a part of a mask of numbers. The bytes around it would not survive being read as bools.
+static access as_bytes(const access *a) {
+  access bytes = *a;
+  bytes.dtype = SY_U8;
+  return bytes;
+}
+
+// `body` is a scatter's. For a mask of numbers, it must replace.
 static void write_runs(const access *a, sy_runs runs, const sy_func *body) {
   const sy_cell *cell = a->arg->tensor.cell;
   sy_indexing indexing = {SY_INTS(1), SY_NO_INTS, SY_INTS(0), 1};
+  if (is_mask_of_numbers(a)) {
+    access bytes = as_bytes(a);
+    runs.elements = sy_convert(runs.elements, SY_U8);
+    write_runs(&bytes, runs, replacement(&bytes));
+    return;
+  }
   sy_dtype dtype = part_dtype(a);
-  if (dtype == a->dtype || body != sy_combiner(a->l->module, SY_OP_PARAMETER, a->dtype)) {
+  bool replaces = body == replacement(a);
+  if (replaces && are_few_and_narrow(a, sy_type_count(&runs.elements->type))) {
+    a->l->bases[cell->slot].written = sy_put_narrow(as_held(a), runs);
+    return;
+  }
+  if (dtype == a->dtype || !replaces) {
     store(a, sy_scatter(load(a), runs.starts, runs.elements, &indexing, body));
     return;
   }
   const int64_t *sizes = runs.elements->type.dims;
-  sy_node *elements = sy_reshape(reinterpret(runs.elements, dtype), SY_INTS(sizes[0], sizes[1] * group_size(a)));
+  sy_node *elements = sy_reshape(sy_reinterpret(runs.elements, dtype), SY_INTS(sizes[0], sizes[1] * group_size(a)));
   a->l->bases[cell->slot].written = sy_scatter(contents(a->l, cell, dtype), in_parts(a, runs.starts), elements,
                                                &indexing, sy_combiner(a->l->module, SY_OP_PARAMETER, dtype));
 }
@@ -233,9 +260,8 @@ static void write_runs(const access *a, sy_runs runs, const sy_func *body) {
 static bool scatters_into_view(const access *a, const sy_node *x) {
   const sy_tensor *tensor = &a->arg->tensor;
   if (x->type.dtype != a->dtype || a->arg->conjugated || a->arg->negated) return false;
-  if (is_mask_of_numbers(a)) return false;
   for (int64_t runs; (runs = sy_count_scatter_runs(x, tensor->strides)) > 0; x = x->args[0]) {
-    if (runs > a->view.count / SMALL_PART) return false;
+    if (is_mask_of_numbers(a) ? x->body != replacement(a) : runs > a->view.count / SMALL_PART) return false;
     if (x->args[0] == sy_read_view(a->l, a->arg)) return true;
   }
   return false;
@@ -255,7 +281,7 @@ static bool is_block(const access *a) {
   const sy_view *view = &a->view;
   if (view->kind == SY_VIEW_SCATTERED || locate(a).stepped) return false;
   if (view->kind == SY_VIEW_WINDOW && view->count <= view->window / SMALL_PART) return false;
-  return !is_small_and_retyped(a);
+  return !is_small_and_retyped(a) && !are_few_and_narrow(a, view->count);
 }
 
 // The cell's elements with those of such a view replaced.
@@ -292,19 +318,20 @@ void sy_write(sy_lowering *l, const sy_arg *arg, sy_node *value) {
   // `x[i] += 1` ends by copying the part to itself. As an update that reads its own array, that would copy all of it.
   if (l->bases[tensor->cell->slot].written && sy_view_is_partial(a.view.kind) && value == sy_read_view(l, arg)) return;
   bool whole = a.view.kind == SY_VIEW_WHOLE;
-  if (!(whole && sy_is_contiguous(tensor) && part_dtype(&a) == a.dtype) && scatters_into_view(&a, value)) {
+  bool retyped = part_dtype(&a) != a.dtype || are_few_and_narrow(&a, 1) || is_mask_of_numbers(&a);
+  if ((!whole || !sy_is_contiguous(tensor) || retyped) && scatters_into_view(&a, value)) {
     scatter_into_cell(&a, value, sy_read_view(l, arg));
     return;
   }
   sy_list order = sy_storage_order(tensor);
   sy_node *stored = sy_permute(apply_lazy_ops(arg, sy_cast(value, tensor->dtype)), SY_VIEW(order));
   if (!whole && is_mask_of_numbers(&a)) {
-    a.dtype = SY_U8; // the bytes around the view would not survive being read as bools
+    a = as_bytes(&a);
     stored = sy_convert(stored, SY_U8);
   }
   if (whole || is_block(&a)) {
     store(&a, whole ? stored : insert(&a, stored));
   } else {
-    write_runs(&a, view_runs(&a, stored), sy_combiner(l->module, SY_OP_PARAMETER, a.dtype));
+    write_runs(&a, view_runs(&a, stored), replacement(&a));
   }
 }

@@ -5,6 +5,8 @@
 // - It transposes a scatter's operand so that the indexed dimensions come first.
 // - It widens an array of bf16 or fp8 even to move its elements, and a bitcast to integers is a pass too. So the array
 //   is declared as integers from parameter to result. The plugin checks only the size of an argument.
+// - It copies the array unless each read of the old contents is sure to come first, and by then it has dropped all
+//   barriers. So such a read ends in a scatter, which cannot fuse into its users, and the update depends on that.
 #include "runtime/in_place.h"
 
 #include "ir/build.h"
@@ -16,7 +18,11 @@ enum { LARGE_BYTES = 1 << 16, SMALL_PART = 4 };
 // The copies of a node. It has at least one of the two.
 typedef struct copy {
   sy_node *plain, *bits;
-  bool updated; // a small update is made to it, perhaps after reshapes
+  bool updated;          // a small update is made to it, perhaps after reshapes
+  const sy_node *array;  // the array of which it is the whole or a large part
+  const sy_node *update; // of an array: the last small update that is made to it
+  const sy_node *sink;   // the one small update to which all its uses lead, or the node itself if there is none
+  sy_node *awaited;      // of an update: a bool that depends on the reads which must come first
 } copy;
 
 static bool is_widened(sy_dtype dtype) { return sy_compute_dtype(dtype) != dtype && dtype != SY_F16; }
@@ -61,8 +67,9 @@ static const int64_t COUNTING[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13,
 _Static_assert(SY_COUNT(COUNTING) > SY_MAX_RANK, "a dimension number for every rank");
 
 // `vectors` has a coordinate for every dimension of x. A lone window gets a second one, which is out of range.
+// The result is made to depend on `awaited`, unless that is NULL.
 static sy_node *scatter(sy_node *x, sy_node *vectors, sy_node *updates, sy_ints window, sy_ints inserted,
-                        const sy_func *body) {
+                        const sy_func *body, sy_node *awaited) {
   int rank = x->type.rank;
   if (sy_type_count(&vectors->type) == rank) {
     int64_t sizes[SY_MAX_RANK] = {0};
@@ -70,6 +77,10 @@ static sy_node *scatter(sy_node *x, sy_node *vectors, sy_node *updates, sy_ints 
     vectors = followed_by(vectors, SY_INTS(rank), -1);
     updates = followed_by(updates, (sy_ints){window.n, sizes}, 0);
     window.v = COUNTING + 1;
+  }
+  if (awaited) {
+    sy_node *outside = sy_select(awaited, sy_like(vectors, -1), sy_like(vectors, -2));
+    vectors = sy_binary(SY_OP_MAXIMUM, vectors, outside);
   }
   return sy_scatter(x, vectors, updates, &(sy_indexing){window, inserted, {rank, COUNTING}, vectors->type.rank - 1},
                     body);
@@ -84,7 +95,7 @@ static sy_node *rewrite_slice_update(const copy *copies, const sy_node *node, sy
     starts[d] = sy_binary(SY_OP_MAXIMUM, start, sy_like(start, 0));
   }
   return scatter(x, sy_concatenate(x->type.rank, starts, 0), update, (sy_ints){x->type.rank, COUNTING}, SY_NO_INTS,
-                 body);
+                 body, copies[node->id].awaited);
 }
 
 static sy_node *rewrite_scatter(const copy *copies, const sy_node *node, sy_node *x, sy_node *updates,
@@ -105,7 +116,7 @@ static sy_node *rewrite_scatter(const copy *copies, const sy_node *node, sy_node
     coordinates[map.v[i]] = sy_slice(indices, (sy_ints){last + 1, first}, (sy_ints){last + 1, limit}, SY_NO_INTS);
   }
   return scatter(x, sy_concatenate(x->type.rank, coordinates, last), updates, node->attrs[SY_SCATTER_WINDOW_DIMS],
-                 node->attrs[SY_SCATTER_INSERTED_DIMS], body);
+                 node->attrs[SY_SCATTER_INSERTED_DIMS], body, copies[node->id].awaited);
 }
 
 static void rewrite_update(copy *copies, const sy_node *node) {
@@ -126,6 +137,42 @@ static void copy_node(copy *copies, const sy_node *node, sy_func *into) {
   key.args = args;
   if (as_bits) key.type.dtype = args[0]->type.dtype;
   *(as_bits ? &copies[node->id].bits : &copies[node->id].plain) = sy_intern(into, &key);
+}
+
+static void find_arrays(copy *copies, const sy_func *func) {
+  for (int id = 0; id < func->nnodes; id++) {
+    const sy_node *node = func->nodes[id];
+    const sy_node *source = only_moves(node) || node->op == SY_OP_BITCAST ? copies[node->args[0]->id].array : node;
+    copies[id].array = sy_type_bytes(&node->type) > sy_type_bytes(&source->type) / SMALL_PART ? source : node;
+    if (is_small_update(node)) copies[copies[node->args[0]->id].array->id].update = node;
+  }
+}
+
+static void find_sinks(copy *copies, const sy_func *func) {
+  for (int i = 0; i < func->nresults; i++) copies[func->results[i]->id].sink = func->results[i];
+  for (int id = func->nnodes - 1; id >= 0; id--) {
+    const sy_node *node = func->nodes[id], *sink = is_small_update(node) ? node : copies[id].sink;
+    for (int i = 0; sink && i < node->nargs; i++) {
+      copy *arg = &copies[node->args[i]->id];
+      arg->sink = !arg->sink || arg->sink == sink ? sink : node->args[i];
+    }
+  }
+}
+
+// Makes a later update of an array wait for `node`, if that reads a small part of it for some other use.
+static void order_read(copy *copies, const sy_node *node) {
+  copy *read = &copies[node->id];
+  if (!only_moves(node) || read->array != node || !read->sink || sy_type_count(&node->type) == 0) return;
+  const sy_node *update = copies[copies[node->args[0]->id].array->id].update;
+  if (!update || update->id < node->id || read->sink == update) return;
+  sy_node **value = read->bits ? &read->bits : &read->plain;
+  sy_node *flat = sy_reshape(*value, SY_INTS(sy_type_count(&node->type)));
+  flat = scatter(sy_like(flat, 0), sy_splat_int(flat->func, SY_I32, SY_INTS(1), 0), flat, SY_INTS(0), SY_NO_INTS,
+                 sy_combiner(flat->func->module, SY_OP_PARAMETER, flat->type.dtype), NULL);
+  *value = sy_reshape(flat, sy_dims(node));
+  sy_node *first = sy_reshape(sy_slice(flat, SY_INTS(0), SY_INTS(1), SY_NO_INTS), SY_NO_INTS);
+  sy_node *done = sy_compare(SY_EQ, first, sy_like(first, 0)), **awaited = &copies[update->id].awaited;
+  *awaited = *awaited ? sy_binary(SY_OP_OR, *awaited, done) : done;
 }
 
 static void declare_parameters(copy *copies, const sy_func *func, sy_func *into) {
@@ -164,6 +211,8 @@ static void return_results(const copy *copies, const sy_func *func, sy_func *int
 void sy_update_in_place(const sy_func *func, sy_func *into) {
   copy *copies = sy_module_zalloc(into->module, (size_t)func->nnodes * sizeof *copies);
   if (!copies) return;
+  find_arrays(copies, func);
+  find_sinks(copies, func);
   declare_parameters(copies, func, into);
   for (int id = 0; id < func->nnodes && !sy_module_failed(into->module); id++) {
     const sy_node *node = func->nodes[id];
@@ -171,6 +220,7 @@ void sy_update_in_place(const sy_func *func, sy_func *into) {
       rewrite_update(copies, node);
     } else if (node->op != SY_OP_PARAMETER) {
       copy_node(copies, node, into);
+      if (!sy_module_failed(into->module)) order_read(copies, node);
     }
   }
   return_results(copies, func, into);

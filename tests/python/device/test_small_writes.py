@@ -95,6 +95,77 @@ def test_a_write_through_another_type_converts_nothing_else():
     assert added_memory(lambda: (x[1].add_(1), x.view(torch.int64)[0].add_(1))) < 6 * MIB
 
 
+def old_row(x):
+    old = x[3].clone()
+    x[3] = 7
+    return old
+
+
+def old_rows(x):
+    rows = torch.arange(2, device=x.device) * 3
+    old = x.view(2, len(x) // 2, -1)[1, rows]
+    x.view(2, len(x) // 2, -1)[1, rows] = old * 2
+    return old
+
+
+def swap(x):
+    first = x[1].clone()
+    x[1] = x[-2]
+    x[-2] = first
+    return first
+
+
+def steps(x):
+    total = 0
+    for step in range(3):
+        x[step] = step
+        total = total + x[:4].amax(0)
+    return total
+
+
+def add_bits(dtype):
+    def add(x):
+        x.view(dtype)[3, 1:6] += 1
+        return x[3].clone()
+
+    return add
+
+
+@pytest.mark.parametrize("mode", ["deferred", "compiled"])
+@cases(
+    old_row=old_row, old_rows=old_rows, swap=swap, steps=steps, ints=add_bits(torch.int32), bytes=add_bits(torch.uint8)
+)
+def test_a_read_beside_a_small_write_copies_nothing(function, mode):
+    run = torch.compile(function, backend="tpu", fullgraph=True, dynamic=False) if mode == "compiled" else function
+    expected = noise(2**15, 256).abs() + 1
+    x = expected.to("tpu")
+    with torch.tpu.set_eager_mode(torch.tpu.EagerMode.DEFER_AND_FUSE):
+        for _ in range(3):
+            assert torch.equal(run(x).cpu(), function(expected))
+        assert torch.equal(x.cpu(), expected)
+        assert added_memory(lambda: run(x).cpu()) < 6 * MIB
+
+
+@pytest.mark.parametrize(
+    ("held", "viewed"),
+    [
+        (torch.float32, torch.uint8),
+        (torch.bfloat16, torch.int8),
+        (torch.float64, torch.float16),
+        (torch.int32, torch.bool),
+    ],
+)
+def test_a_write_through_a_narrower_type_keeps_every_other_bit(held, viewed):
+    expected = torch.randint(256, (512, 512), dtype=torch.uint8).view(held)
+    x = expected.to("tpu")
+    for tensor in (x, expected):
+        narrow = tensor.view(viewed)
+        narrow[5, 1:8] = 1
+        narrow[7:9, 3:12:2] = narrow[5:7, :5] if viewed != torch.bool else narrow[5, 1:6]
+        narrow[torch.tensor([0, -1]), torch.tensor([0, -1])] = 0
+    assert torch.equal(x.cpu().view(torch.uint8), expected.view(torch.uint8))
+
+
 @pytest.mark.parametrize("seed", thinned(range(24), 12))
 def test_reads_between_the_writes_of_one_program(seed):
     """Each read must see the contents of its own time, although the writes share one array where they can."""

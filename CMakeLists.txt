@@ -7,6 +7,7 @@ option(SYSTOLIC_BINDING "Build the PyTorch binding" ON)
 option(SYSTOLIC_TESTS "Build the C tests" OFF)
 option(SYSTOLIC_UNITY "Compile the binding as one file, so that PyTorch's headers are read once" ON)
 option(SYSTOLIC_WERROR "Treat warnings as errors" OFF)
+set(SYSTOLIC_TORCH "" CACHE STRING "Folders of the package torch, to build a binding for each; by default Python's own")
 set(SYSTOLIC_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -1,5 +1,8 @@
 # Every target sets up .venv first, and rebuilds what has changed. `make` alone lists them.
 
+# The releases of PyTorch that pass `make test`. Another than the first gets its own environment and build folder.
+RELEASES ?= 2.13.0 2.14.1
+TORCH ?= 2.13.0
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 WERROR ?= OFF
@@ -8,7 +11,9 @@ INSTALLS ?= wheel sdist git
 PEERS ?= 0
 STABLEHLO ?=
 
-VENV := .venv
+SECOND = $(firstword $(filter-out $(TORCH),$(RELEASES)))
+SUFFIX := $(if $(filter-out 2.13.0,$(TORCH)),-$(TORCH))
+VENV := .venv$(SUFFIX)
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest
@@ -24,6 +29,12 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 requirements = $(BIN)/python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb")); print(*$(1), sep="\n")'
 extra = p["project"]["optional-dependencies"]["$(1)"]
 
+# Installs the release $(1) of PyTorch alone, with pip's options $(2). PyPI's build needs gigabytes of CUDA libraries, so it
+# comes last: after a copy that pip has at hand, and the CPU build.
+fetch_torch = $(PIP) --no-deps $(2) --no-index torch==$(1) 2>/dev/null || \
+	$(PIP) --no-deps $(2) --retries 1 --index-url $(TORCH_INDEX) torch==$(1) 2>/dev/null || \
+	$(PIP) --no-deps $(2) torch==$(1)
+
 # Builds the C tests in build/$(1), with the CMake options $(2), and runs them, with the CTest options $(3).
 define c_tests
 $(CONFIGURE) -B build/$(1) -DSYSTOLIC_BINDING=OFF $(2)
@@ -32,7 +43,7 @@ $(BIN)/ctest --test-dir build/$(1) --parallel $(JOBS) --output-on-failure --no-t
 endef
 
 .NOTPARALLEL:
-.PHONY: help install demo test test-c test-host test-xla test-jax test-slow test-libtpu test-install conformance-ops conformance-growth conformance-stablehlo test-arm conformance sanitize lint format bench bench-jax clean
+.PHONY: help install wheel demo test test-c test-host test-xla test-jax test-slow test-libtpu test-install test-second conformance-ops conformance-growth conformance-stablehlo test-arm conformance sanitize lint format bench bench-jax clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 23
@@ -41,14 +52,11 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Systolic needs Python 3.11 or newer: make PYTHON=...")'
 	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
 
-# PyPI's PyTorch brings gigabytes of CUDA libraries, so it comes last: after a copy that pip has at hand, and the CPU build.
 $(VENV)/requirements.txt: pyproject.toml | $(BIN)/python
 	@echo "Installing the requirements into $(VENV)"
 	@$(call requirements,p["build-system"]["requires"] + p["project"]["dependencies"] + $(call extra,test)) > $@.new
-	@torch=$$(grep -m1 '^torch==' $@.new); $(PIP) --no-deps --no-index "$$torch" 2>/dev/null || \
-		$(PIP) --no-deps --retries 1 --index-url $(TORCH_INDEX) "$$torch" 2>/dev/null || \
-		echo "Found no CPU build of PyTorch; taking the default one"
-	$(PIP) -r $@.new
+	@$(call fetch_torch,$(TORCH))
+	$(PIP) -r $@.new torch==$(TORCH)
 	@mv $@.new $@
 
 $(VENV)/linters.txt: $(VENV)/requirements.txt
@@ -58,10 +66,26 @@ $(VENV)/linters.txt: $(VENV)/requirements.txt
 
 $(VENV)/installed: $(VENV)/requirements.txt $(SOURCES)
 	@echo "Building Systolic, which takes a few minutes the first time"
-	$(PIP) --no-build-isolation --no-deps --config-settings=cmake.define.SYSTOLIC_WERROR=$(WERROR) --editable .
+	$(PIP) --no-build-isolation --no-deps --config-settings=cmake.define.SYSTOLIC_WERROR=$(WERROR) \
+		--config-settings=build-dir=build/python$(SUFFIX) --editable .
 	@touch $@
 
 install: $(VENV)/installed ## Build, and install into .venv
+
+# A binding is built from the headers and libraries of a release, which need not be able to run.
+build/headers/%: | $(BIN)/python
+	@echo "Fetching PyTorch $* to build against"
+	@rm -rf $@.new && { $(call fetch_torch,$*,--no-compile --target $@.new); } && mv $@.new $@
+
+HEADERS = $(addprefix build/headers/,$(RELEASES))
+
+# auditwheel gives the oldest manylinux tag that this machine's C library allows. PyTorch's libraries are the user's.
+wheel: $(VENV)/requirements.txt $(HEADERS) ## Build a manylinux wheel in dist/, with a binding for each of RELEASES
+	@$(call requirements,$(call extra,wheel)) | $(PIP) -r /dev/stdin
+	rm -rf build/wheel$(SUFFIX)/plain
+	$(BIN)/python -m build --wheel --no-isolation --outdir build/wheel$(SUFFIX)/plain -Cbuild-dir=build/wheel$(SUFFIX)/cmake \
+		-Ccmake.define.SYSTOLIC_WERROR=$(WERROR) '-Ccmake.define.SYSTOLIC_TORCH=$(subst $() ,;,$(HEADERS:%=$(CURDIR)/%/torch))'
+	$(BIN)/auditwheel repair --exclude 'libtorch*.so' --exclude libc10.so --wheel-dir dist build/wheel$(SUFFIX)/plain/*.whl
 
 # The seeds are sixteen of the clearest among the first 72.
 demo: install ## Write demo.png with a trained model
@@ -99,8 +123,11 @@ test-libtpu: install $(if $(TPU_LIBRARY_PATH),,build/libtpu) ## Compile three pi
 	$(BIN)/cmake --build build/c --target tpu_compile
 	SYSTOLIC_PLUGIN=host $(PYTEST) tests/python/tpu/test_libtpu.py
 
-test-install: install ## Install a wheel, an sdist and a git URL in new environments, and generate in each
-	$(PYTEST) $(foreach kind,$(INSTALLS),"tests/python/install/test_install.py::test_install[$(kind)]")
+test-install: install $(filter wheel,$(INSTALLS)) ## Install the wheel, an sdist and a git URL beside the second release of PyTorch
+	OTHER_TORCH=$(SECOND) $(PYTEST) $(INSTALLS:%=tests/python/install/test_install.py::test_%)
+
+test-second: ## Run `make test` on the second release of PyTorch
+	$(MAKE) test TORCH=$(SECOND)
 
 conformance-ops: install ## Run PyTorch's OpInfo database against the CPU; without OPTIONS, write docs/conformance.md
 	PYTHONPATH=tests/python $(BIN)/python -m conformance $(or $(OPTIONS),--page docs/conformance.md)
@@ -118,7 +145,7 @@ test-arm: $(VENV)/requirements.txt ## Build the C core for 64-bit Arm, and run t
 	@sh tests/c/need_arm_tools.sh
 	$(call c_tests,arm,--toolchain cmake/aarch64.cmake,--tests-regex '^(base|kernels)_')
 
-conformance: conformance-ops conformance-growth $(if $(STABLEHLO),conformance-stablehlo) test-slow test-install test-arm ## Run the checks that are too slow for `make test`
+conformance: conformance-ops conformance-growth $(if $(STABLEHLO),conformance-stablehlo) test-slow test-install test-second test-arm ## Run the checks that are too slow for `make test`
 
 sanitize: $(VENV)/requirements.txt ## Run the C tests under AddressSanitizer and UBSan, and those of threads under ThreadSanitizer
 	$(call c_tests,sanitize,'-DSYSTOLIC_SANITIZE=address$(COMMA)undefined')
@@ -156,4 +183,4 @@ bench-jax: install ## Race the CPU backend of JAX
 	@$(BIN)/python -m bench.jax_race $(OPTIONS)
 
 clean: ## Remove what was built; .venv stays
-	rm -rf build dist demo.png $(VENV)/installed
+	rm -rf build dist demo.png .venv*/installed

@@ -15,4 +15,7 @@ function(systolic_room name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
   add_library(sy_${name} STATIC ${sources})
   target_link_libraries(sy_${name} PUBLIC ${ARGN})
+  # The bindings call the rooms in libsystolic_core.so. The other libraries hide these symbols when they are linked.
+  set_target_properties(sy_${name} PROPERTIES C_VISIBILITY_PRESET default)
+  target_compile_options(sy_${name} PRIVATE -fno-semantic-interposition)
 endfunction()

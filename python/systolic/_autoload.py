@@ -1,34 +1,20 @@
 """Registers the device with PyTorch. That opens no plugin and starts no thread."""
 
 import atexit
-import importlib.util
 import os
 import sys
 import threading
 import time
 import warnings
-from pathlib import Path
+
+from systolic import binding
 
 NAME = "tpu"
 _UNNAMED = "privateuseone"
 _GRACE_SECONDS = 0.3
+_native_folder = binding.native_folder
 
-
-def _native_folder() -> Path:
-    """Where the compiled parts are. In an editable install that is not beside this file."""
-    spec = importlib.util.find_spec("systolic._C")
-    if spec is None or spec.origin is None:
-        raise ImportError("Systolic's compiled parts are missing; install it with pip")
-    return Path(spec.origin).parent
-
-
-def _check_release(folder: Path, running: str) -> None:
-    built = (folder / "torch-version.txt").read_text().strip()
-    if built.partition("+")[0] != running.partition("+")[0]:
-        raise ImportError(
-            f"Systolic was built for PyTorch {built}, but this is {running}. Rebuild it from its source folder with "
-            "'pip install scikit-build-core xla-cpu-pjrt && pip install --no-build-isolation --no-deps .'"
-        )
+_failure: str | None = None  # why registering stopped half way, which cannot be undone
 
 
 class _LastAtExit:
@@ -62,6 +48,7 @@ class _LastAtExit:
 
 def register(*, defer_to_gpu: bool = False) -> None:
     """Make "tpu" a device, once. With `defer_to_gpu`, do nothing on a machine that has a GPU and no TPU."""
+    global _failure  # noqa: PLW0603
     import torch
 
     from systolic.adapters import torch_private
@@ -69,21 +56,28 @@ def register(*, defer_to_gpu: bool = False) -> None:
     taken_by = torch_private.added_device_name()
     if taken_by == NAME and sys.modules.get(f"torch.{NAME}") is sys.modules.get("systolic.device", False):
         return
+    if _failure:
+        raise ImportError(_failure)
     if taken_by != _UNNAMED:
         raise ImportError(f"PyTorch has room for one added device, and another package has registered {taken_by!r}")
-    folder = _native_folder()
-    _check_release(folder, torch.__version__)
+    binding.load()
 
     from torch.utils import backend_registration
 
-    from systolic import _C, adapters, device, modes
+    from systolic import _C, adapters, device, modes, schemas
 
-    _C.configure([os.fsencode(entry) for entry in sys.path if entry], os.fsencode(folder / "libsystolic_host.so"))
+    host = binding.native_folder() / "libsystolic_host.so"
+    _C.configure([os.fsencode(entry) for entry in sys.path if entry], os.fsencode(host))
     # The added device becomes PyTorch's accelerator, which would take that role away from the GPU.
     if defer_to_gpu and not _C.tpu_chip_count() and (torch.cuda.device_count() or torch.xpu.device_count()):
         return
+    _C.set_changed_ops(schemas.changed())
     backend_registration.rename_privateuse1_backend(NAME)
-    _C.register()
+    try:
+        _C.register()
+    except RuntimeError as error:
+        _failure = f"Systolic could not register its kernels with PyTorch {torch.__version__}: {error}"
+        raise ImportError(_failure) from error
     atexit.register(_LastAtExit())
     torch_private.register_device_module(NAME, device)
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
@@ -102,6 +96,6 @@ def autoload() -> None:
     except Exception as error:
         message = f'The "{NAME}" device is not available: {error}'
         try:
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            warnings.warn_explicit(message, RuntimeWarning, "<systolic>", 1)  # one line, with no source under it
         except RuntimeWarning:  # warnings are errors in this process
             print(message, file=sys.stderr)

@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
+
+from systolic.adapters.torch_private import assert_async, check, decomposition_table
+from systolic.schemas import find_op
 
 Rule = Callable[..., Any]
 aten = torch.ops.aten
@@ -23,17 +25,17 @@ FLOATS_ONLY = {
 
 
 def _take(x: Tensor, index: Tensor) -> Tensor:
-    torch._check(index.dtype == torch.int64, lambda: f"take(): Expected a long tensor for index, but got {index.dtype}")
+    check(index.dtype == torch.int64, lambda: f"take(): Expected a long tensor for index, but got {index.dtype}")
     return x.reshape(-1)[index.reshape(-1)].view(index.shape)
 
 
 def _bucketize(x: Tensor | float, boundaries: Tensor, **options: Any) -> Tensor:
-    torch._check(boundaries.dim() == 1, lambda: f"boundaries must have 1 dimension, but got dim({boundaries.dim()})")
+    check(boundaries.dim() == 1, lambda: f"boundaries must have 1 dimension, but got dim({boundaries.dim()})")
     return torch.searchsorted(boundaries, x, **options)
 
 
 def _geometric(x: Tensor, p: float, generator: None = None) -> Tensor:
-    torch._check(0 < p < 1, lambda: f"geometric_ expects p to be in (0, 1), but got p={p}")
+    check(0 < p < 1, lambda: f"geometric_ expects p to be in (0, 1), but got p={p}")
     waits = torch.empty_like(x, dtype=torch.promote_types(x.dtype, torch.float32)).exponential_()
     return (waits / -math.log1p(-p)).ceil().to(x.dtype)
 
@@ -41,7 +43,7 @@ def _geometric(x: Tensor, p: float, generator: None = None) -> Tensor:
 def _rrelu(
     x: Tensor, noise: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, generator: None = None
 ) -> Tensor:
-    torch._check(lower <= upper, lambda: "Lower bound should be less than or equal to the upper bound")
+    check(lower <= upper, lambda: "Lower bound should be less than or equal to the upper bound")
     if not training:
         return torch.nn.functional.leaky_relu(x, (lower + upper) / 2)
     return x * noise.copy_(torch.empty_like(x).uniform_(lower, upper).where(x <= 0, 1))
@@ -59,24 +61,25 @@ def _multi_margin_loss(x: Tensor, target: Tensor, *rest: Any) -> Any:
 
 
 def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> Any:
-    torch._assert_async(((target >= -1) & (target < torch.atleast_1d(x).size(-1))).all(), "a target is out of range")
+    assert_async(((target >= -1) & (target < torch.atleast_1d(x).size(-1))).all(), "a target is out of range")
     loss, is_target = decomposition_table[aten.multilabel_margin_loss_forward.default](x, target, reduction)
     return loss if x.dim() > 1 else loss.view(()), is_target
 
 
-RULES: dict[Any, Rule | None] = {
-    aten._efficientzerotensor.default: torch.zeros,
+_RULES: dict[str, Rule | None] = {
+    "_efficientzerotensor.default": torch.zeros,
     # Its out= form has no lowering of its own, and the decomposition saves other statistics.
-    aten._native_batch_norm_legit.default: aten._native_batch_norm_legit.default,
-    aten.bucketize.Scalar: _bucketize,
-    aten.bucketize.Tensor: _bucketize,
-    aten.geometric.default: _geometric,
-    aten.multi_margin_loss.default: _multi_margin_loss,
-    aten.multilabel_margin_loss_forward.default: _multilabel_margin_loss,
-    aten.rrelu_with_noise.default: _rrelu,
-    aten.softshrink.default: _softshrink,
-    aten.take.default: _take,
+    "_native_batch_norm_legit.default": find_op("_native_batch_norm_legit"),
+    "bucketize.Scalar": _bucketize,
+    "bucketize.Tensor": _bucketize,
+    "geometric.default": _geometric,
+    "multi_margin_loss.default": _multi_margin_loss,
+    "multilabel_margin_loss_forward.default": _multilabel_margin_loss,
+    "rrelu_with_noise.default": _rrelu,
+    "softshrink.default": _softshrink,
+    "take.default": _take,
     # Their lowerings decline only uint8, which these would round otherwise than the CPU.
-    aten.upsample_bicubic2d.default: None,
-    aten.upsample_bilinear2d.default: None,
+    "upsample_bicubic2d.default": None,
+    "upsample_bilinear2d.default": None,
 }
+RULES = {op: rule for name, rule in _RULES.items() if (op := find_op(name))}

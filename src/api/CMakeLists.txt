@@ -8,6 +8,8 @@ target_link_options(systolic PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelet
 # It looks for the host plugin beside itself.
 set_target_properties(systolic PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/src/host)
 add_dependencies(systolic systolic_host)
+# This rises with each change to systolic.h that breaks programs which are already linked.
+set_target_properties(systolic PROPERTIES SOVERSION 0)
 
 install(TARGETS systolic EXPORT systolic LIBRARY DESTINATION ${SYSTOLIC_LIBRARY_FOLDER}
         INCLUDES DESTINATION ${SYSTOLIC_HEADER_FOLDER})

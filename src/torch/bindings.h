@@ -10,5 +10,6 @@ void bind_chips(py::module_ &module);
 void bind_engines(py::module_ &module);
 void bind_process_group(py::module_ &module);
 void bind_replicas(py::module_ &module);
+void bind_schemas(py::module_ &module);
 
 } // namespace systolic

@@ -8,6 +8,8 @@
 #include "torch/bindings.h"
 #include "torch/graph.h"
 #include "torch/mode.h"
+#include "torch/release.h"
+#include "torch/schemas.h"
 #include "torch/tensor.h"
 
 extern "C" {
@@ -42,10 +44,12 @@ std::vector<sy_type> input_types(const sy_engine *engine, const Tensors &inputs)
   return types;
 }
 
+#if SY_TORCH_AT_LEAST(2, 13)
 // Resizing gives a storage new memory but leaves PyTorch's own hook on it, which then fails an assertion.
 void materialize_if_shared(c10::StorageImpl *storage) {
   if (c10::impl::cow::is_cow_data_ptr(storage->data_ptr())) c10::impl::cow::materialize_cow(storage);
 }
+#endif
 
 // The same memory, which is copied if its owner ever writes to it. Null for memory that PyTorch did not allocate, or
 // that NumPy has seen, since that can change without PyTorch's knowing.
@@ -54,10 +58,12 @@ c10::intrusive_ptr<c10::StorageImpl> copy_on_write(const c10::Storage &storage) 
   c10::StorageImpl &original = *storage.unsafeGetStorageImpl();
   if (!c10::impl::cow::is_cow_data_ptr(original.data_ptr())) original.mutable_data(); // runs a hook that is left over
   auto clone = c10::impl::cow::lazy_clone_storage(original);
+#if SY_TORCH_AT_LEAST(2, 13)
   if (clone) {
     original.clear_materializer();
     original.set_materializer(materialize_if_shared);
   }
+#endif
   return clone;
 }
 
@@ -230,7 +236,7 @@ class Engine {
 
 void bind_engines(py::module_ &module) {
   using Unlocked = py::call_guard<py::gil_scoped_release>;
-  module.def("engine_runs", [](const std::string &op) { return sy_engine_op_letters(op.c_str()) != nullptr; });
+  module.def("engine_runs", [](const std::string &op) { return sy_engine_op_letters(op.c_str()) && !is_changed(op); });
   module.def("engine_ops", [] {
     py::dict letters;
     for (int i = 0; const char *op = sy_engine_op_at(i); i++) letters[op] = sy_engine_op_letters(op);

@@ -125,7 +125,7 @@ void note_fallback(const std::string &op, const char *reason) {
   TORCH_CHECK_NOT_IMPLEMENTED(mode == "warn", op, " would run on the CPU (", reason,
                               "), which SYSTOLIC_FALLBACK=error forbids");
   sy_counter_bump(SY_COUNT_FALLBACKS);
-  if (!is_first(op)) return;
+  if (!is_first(op) && !c10::WarningUtils::get_warnAlways()) return;
   TORCH_WARN(op, " runs on the CPU, with a copy each way (", reason, ")");
 }
 

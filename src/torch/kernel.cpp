@@ -8,6 +8,7 @@
 #include "torch/arguments.h"
 #include "torch/backend.h"
 #include "torch/mode.h"
+#include "torch/schemas.h"
 #include "torch/targets.h"
 #include "torch/tensor.h"
 
@@ -132,6 +133,17 @@ class Kernel final : public c10::OperatorKernel {
   bool copies_;
 };
 
+// PyTorch makes it of other ops. A convolution's composite ends in an op that only a backend can supply.
+bool is_composite(const c10::OperatorHandle &op) {
+  return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) ||
+         (op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd) &&
+          op.schema().name().find("convolution") == std::string::npos);
+}
+
+void run_changed(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
+  run_unlowered(op, stack, "this PyTorch has changed its arguments");
+}
+
 bool same_inputs(const c10::FunctionSchema &a, const c10::FunctionSchema &b) {
   const size_t count = count_inputs(a);
   bool same = count == count_inputs(b);
@@ -153,7 +165,8 @@ sy_precisions current_precisions() {
 }
 
 // PyTorch's composite kernels win over a backend's fallback, so each form is registered by name: the overloads of
-// `name` and `name_` that have the same inputs are its out= and in-place forms.
+// `name` and `name_` that have the same inputs are its out= and in-place forms. An op that this PyTorch lacks
+// is passed over, and one that it has changed is never given to its lowering.
 void register_lowered_ops() {
   torch::Library &aten = library();
   c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
@@ -163,17 +176,21 @@ void register_lowered_ops() {
   for (int row = 0; const sy_aten_op *op = sy_aten_op_at(row); row++) {
     std::istringstream names(op->names);
     for (std::string name; names >> name;) {
-      const size_t dot = name.find('.');
-      const std::string base = "aten::" + name.substr(0, dot),
-                        overload = dot == std::string::npos ? "" : name.substr(dot + 1);
-      const c10::FunctionSchema &listed = dispatcher.findSchemaOrThrow(base.c_str(), overload.c_str()).schema();
-      for (const std::string &family : {base, base + "_"}) {
+      const std::optional<c10::OperatorHandle> found = find_op(name);
+      if (!found) continue;
+      const c10::FunctionSchema &listed = found->schema();
+      for (const std::string &family : {listed.name(), listed.name() + "_"}) {
         for (const c10::OperatorName &candidate : overloads[family]) {
           const std::optional<c10::OperatorHandle> form = dispatcher.findSchema(candidate);
           if (!form || !same_inputs(listed, form->schema())) continue;
           if (&form->schema() != &listed && (listed.is_mutable() || !form->schema().is_mutable())) continue;
-          aten.impl(c10::toString(candidate).c_str(),
-                    torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(op, form->schema())));
+          const std::string label = c10::toString(candidate);
+          if (!is_changed(name)) {
+            aten.impl(label.c_str(),
+                      torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(op, form->schema())));
+          } else if (!is_composite(*form)) {
+            aten.impl(label.c_str(), torch::CppFunction::makeFromBoxedFunction<&run_changed>());
+          }
         }
       }
     }

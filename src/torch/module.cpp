@@ -5,11 +5,13 @@
 
 #include <map>
 
+#include "torch/autograd.h"
 #include "torch/backend.h"
 #include "torch/bindings.h"
 #include "torch/foreach.h"
 #include "torch/graph.h"
 #include "torch/mode.h"
+#include "torch/schemas.h"
 #include "torch/threads.h"
 
 namespace systolic {
@@ -22,8 +24,11 @@ void register_backend() {
   register_storage_ops();
   register_transfer_ops();
   register_lowered_ops();
+  if (!is_changed("linear") && !is_changed("linear_backward")) register_linear_autograd();
   register_foreach_ops();
-  register_attention_choice();
+  // PyTorch has no kernel of its own for this op. Without a choice, it builds attention from products and softmax.
+  const std::string fused = "_scaled_dot_product_fused_attention_overrideable";
+  if (!is_changed(fused) && !is_changed(fused + "_backward")) register_attention_choice();
   register_autocast();
   register_fallback();
 }
@@ -128,4 +133,5 @@ PYBIND11_MODULE(_C, module) { // NOLINT(bugprone-reserved-identifier)
   bind_engines(module);
   bind_process_group(module);
   bind_replicas(module);
+  bind_schemas(module);
 }

@@ -4,9 +4,13 @@
 #include <libkineto.h>
 #include <output_base.h>
 #include <time_since_epoch.h>
-#include <torch/csrc/profiler/standalone/privateuse1_profiler.h>
 
+#include "torch/release.h"
 #include "torch/session.h"
+
+#if SY_TORCH_AT_LEAST(2, 12)
+#include <torch/csrc/profiler/standalone/privateuse1_profiler.h>
+#endif
 
 extern "C" {
 #include "base/clock.h"
@@ -119,8 +123,12 @@ class Profiler final : public libkineto::IActivityProfiler {
 } // namespace
 
 void register_profiler() {
-  torch::profiler::impl::PrivateUse1ProfilerRegistry::instance().registerFactory(
-      [] { return std::make_unique<Profiler>(); });
+  const auto factory = [] { return std::make_unique<Profiler>(); };
+#if SY_TORCH_AT_LEAST(2, 12)
+  torch::profiler::impl::PrivateUse1ProfilerRegistry::instance().registerFactory(factory);
+#else
+  libkineto::api().registerProfilerFactory(factory);
+#endif
 }
 
 } // namespace systolic

@@ -11,6 +11,7 @@
 #include <ATen/ops/view_native.h>
 
 #include "torch/backend.h"
+#include "torch/schemas.h"
 #include "torch/tensor.h"
 
 namespace systolic {
@@ -98,24 +99,24 @@ void resize_storage(const c10::Storage &storage, size_t bytes) {
 
 void register_storage_ops() {
   torch::Library &aten = library();
-  aten.impl("empty.memory_format", TORCH_FN(empty));
-  aten.impl("empty_strided", TORCH_FN(empty_strided));
-  aten.impl("resize_", TORCH_FN(resize));
-  aten.impl("set_", TORCH_FN(set_empty));
-  aten.impl("set_.source_Storage_storage_offset", TORCH_FN(set_storage));
-  aten.impl("_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));
-  aten.impl("record_stream", [](at::Tensor &, c10::Stream) {});
+  offer(aten, "empty.memory_format", TORCH_FN(empty));
+  offer(aten, "empty_strided", TORCH_FN(empty_strided));
+  offer(aten, "resize_", TORCH_FN(resize));
+  offer(aten, "set_", TORCH_FN(set_empty));
+  offer(aten, "set_.source_Storage_storage_offset", TORCH_FN(set_storage));
+  offer(aten, "_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));
+  offer(aten, "record_stream", [](at::Tensor &, c10::Stream) {});
 
   // PyTorch's own kernels for these touch no memory.
-  aten.impl("as_strided", TORCH_FN(at::native::as_strided_tensorimpl));
-  aten.impl("view", TORCH_FN(at::native::view));
-  aten.impl("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
-  aten.impl("unfold", TORCH_FN(at::native::unfold));
-  aten.impl("view_as_real", TORCH_FN(at::native::view_as_real));
-  aten.impl("view_as_complex", TORCH_FN(at::native::view_as_complex));
-  aten.impl("is_set_to", TORCH_FN(at::native::is_set_to));
-  aten.impl("set_.source_Tensor", TORCH_FN(at::native::set_tensor_));
-  aten.impl("set_.source_Storage", [](at::Tensor &self, c10::Storage storage) -> at::Tensor & {
+  offer(aten, "as_strided", TORCH_FN(at::native::as_strided_tensorimpl));
+  offer(aten, "view", TORCH_FN(at::native::view));
+  offer(aten, "_reshape_alias", TORCH_FN(at::native::_reshape_alias));
+  offer(aten, "unfold", TORCH_FN(at::native::unfold));
+  offer(aten, "view_as_real", TORCH_FN(at::native::view_as_real));
+  offer(aten, "view_as_complex", TORCH_FN(at::native::view_as_complex));
+  offer(aten, "is_set_to", TORCH_FN(at::native::is_set_to));
+  offer(aten, "set_.source_Tensor", TORCH_FN(at::native::set_tensor_));
+  offer(aten, "set_.source_Storage", [](at::Tensor &self, c10::Storage storage) -> at::Tensor & {
     return at::native::set_(self, std::move(storage));
   });
 }

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty_strided.h>
 
 #include "torch/backend.h"
+#include "torch/schemas.h"
 #include "torch/tensor.h"
 
 namespace systolic {
@@ -75,10 +76,10 @@ bool equal(const at::Tensor &self, const at::Tensor &other) {
 
 void register_transfer_ops() {
   torch::Library &aten = library();
-  aten.impl("_copy_from", TORCH_FN(copy_from));
-  aten.impl("_copy_from_and_resize", TORCH_FN(copy_from_and_resize));
-  aten.impl("_local_scalar_dense", TORCH_FN(read_scalar));
-  aten.impl("equal", TORCH_FN(equal));
+  offer(aten, "_copy_from", TORCH_FN(copy_from));
+  offer(aten, "_copy_from_and_resize", TORCH_FN(copy_from_and_resize));
+  offer(aten, "_local_scalar_dense", TORCH_FN(read_scalar));
+  offer(aten, "equal", TORCH_FN(equal));
   // Resolving a lazy conjugate or negation is itself a copy, so copies must be given such tensors as they are.
   for (const c10::DispatchKey key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
     for (const char *copy : {"_copy_from", "_to_copy"}) library(key).impl(copy, torch::CppFunction::makeFallthrough());

@@ -7,7 +7,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from systolic._autoload import _native_folder
+from systolic.binding import native_folder
 from systolic.selftest import small
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -16,7 +16,7 @@ DRAW = ["--prompt", small.PROMPT, "--steps", 3, "--seed", 5, "--size", "32x16"]
 
 @pytest.mark.parametrize("dtype", ["f32", pytest.param("bf16", marks=pytest.mark.slow)])
 def test_the_c_example_draws_the_same(systolic, models, dtype):
-    libraries = (_native_folder() / "libsystolic_host.so").resolve().parent
+    libraries = (native_folder() / "libsystolic_host.so").resolve().parent
     link = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lsystolic"]
     subprocess.run(["cc", f"-I{ROOT / 'include'}", ROOT / "examples/flux.c", *link, "-o", "flux"], check=True)
     needed = subprocess.run(["ldd", "flux"], capture_output=True, text=True, check=True).stdout.split()

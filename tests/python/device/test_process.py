@@ -1,6 +1,7 @@
 """What a new process sees: registration, the choice of plugin, forks and exit."""
 
 import os
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -48,7 +49,7 @@ def test_autoload_declines_without_raising():
         import torch
         from unittest import mock
         from systolic._autoload import autoload
-        with mock.patch("torch.__version__", "1.0.0"):
+        with mock.patch("torch.__version__", "1.0.0+cpu"):
             autoload()
         with mock.patch("torch.cuda.device_count", lambda: 1), mock.patch("systolic._C.tpu_chip_count", lambda: 0):
             autoload()
@@ -58,7 +59,21 @@ def test_autoload_declines_without_raising():
         assert not hasattr(torch, "tpu")
     """
     said = run(script, TORCH_DEVICE_BACKEND_AUTOLOAD="0", SYSTOLIC_PLUGIN=None)
-    assert "but this is 1.0.0" in said and "--no-build-isolation" in said and "'other'" in said
+    unbuilt, taken = said.splitlines()
+    assert unbuilt.endswith(f"PyTorch 1.0.0. To build one, run: {shlex.quote(sys.executable)} -m systolic rebuild")
+    assert "'other'" in taken
+
+
+def test_a_failure_to_register_is_not_blamed_on_another_package():
+    script = """
+        import torch, unittest.mock
+        from systolic._autoload import autoload
+        with unittest.mock.patch("systolic._C.register", side_effect=RuntimeError("no such op")):
+            autoload()
+        with unittest.TestCase().assertRaisesRegex(ImportError, "^Systolic could not register .*: no such op$"):
+            import torch_tpu
+    """
+    assert "no such op" in run(script, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
 
 
 def test_a_plugin_that_cannot_be_had_is_an_error_on_first_use():

@@ -9,6 +9,7 @@ from torch.export import Dim
 
 import systolic
 from systolic import _C
+from systolic.schemas import find_op
 
 LETTERS = {
     "Tensor": "TWX",
@@ -29,10 +30,9 @@ LETTERS = {
 def test_letters_agree_with_the_schemas():
     """A lowering trusts them, so none may let through what its schema forbids."""
     for name, letters in _C.engine_ops().items():
-        if name.startswith("py."):
+        if (op := find_op(name)) is None:  # Python's own, or one that only files from other releases hold
             continue
-        base, _, overload = name.partition(".")
-        arguments = getattr(getattr(torch.ops.aten, base), overload or "default")._schema.arguments
+        arguments = op._schema.arguments
         for argument, (letter, optional) in zip(arguments, re.findall(r"(.)(\??)", letters), strict=True):
             kind = str(argument.real_type).replace("SymInt", "int")
             if letter == "-":

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cli.commands import spawn
-from systolic._autoload import _native_folder
+from systolic.binding import native_folder
 
 PLUGIN = Path(__file__).parents[3] / "build/c/tests/c/libawkward_plugin.so"
 
@@ -36,7 +36,7 @@ dist.barrier()
 
 @pytest.fixture
 def environment(tmp_path):
-    inner = _native_folder() / "libsystolic_host.so"
+    inner = native_folder() / "libsystolic_host.so"
     return {"SYSTOLIC_PLUGIN": str(PLUGIN), "AWKWARD_INNER": str(inner), "AWKWARD_LOG": str(tmp_path / "log")}
 
 

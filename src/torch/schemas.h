@@ -1,0 +1,27 @@
+// The ops of the PyTorch that is running, which may differ from those that our kernels were written for.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <string>
+
+namespace systolic {
+
+// The ATen overload of a name such as "add.Tensor", if this PyTorch has it.
+std::optional<c10::OperatorHandle> find_op(const std::string &name);
+
+// Whether the package found the overload's schema to be none of those in its schemas.txt.
+bool is_changed(const std::string &name);
+
+// Registers a typed kernel, unless the op is gone or has another signature. The op is then left to the tiers below.
+template <typename Function>
+void offer(torch::Library &library, const char *name, Function &&kernel) {
+  if (!find_op(name)) return;
+  try {
+    library.impl(name, std::forward<Function>(kernel));
+  } catch (const c10::Error &) { // NOLINT(bugprone-empty-catch): the dispatcher has checked the signature, and refused
+  }
+}
+
+} // namespace systolic

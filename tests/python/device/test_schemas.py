@@ -1,0 +1,70 @@
+"""An op that PyTorch drops or changes goes down a tier, and the rest of the device works."""
+
+import importlib
+from unittest import mock
+
+import torch
+
+from device.test_process import run
+from systolic import _C, rules, schemas
+
+
+def test_every_op_that_the_core_serves_has_a_known_schema():
+    assert schemas.unlisted() == [], "check these against their lowerings, then add them to systolic/schemas.txt"
+    assert schemas.changed() == set()
+
+
+def test_what_counts_as_a_change():
+    addmm = "addmm(Tensor self, Tensor mat1, Tensor mat2, Scalar beta, Scalar alpha) -> (Tensor)"
+    assert addmm in schemas.known()
+    for before, after in [
+        ("Scalar beta, Scalar alpha", "Scalar alpha, Scalar beta"),
+        (", Scalar alpha", ""),
+        ("Tensor mat1", "Tensor? mat1"),
+        ("Tensor self", "Tensor! self"),
+        ("-> (Tensor)", "-> (Tensor, Tensor)"),
+    ]:
+        with mock.patch.object(schemas, "known", return_value={addmm.replace(before, after), "gone() -> ()"}):
+            assert schemas.changed() == {"addmm", "addmm_"}
+    with mock.patch.object(schemas, "known", return_value={addmm, addmm.replace("beta", "scale")}):
+        assert schemas.changed() == set()
+
+
+def test_a_rule_for_a_missing_op_is_passed_over():
+    assert schemas.find_op("gone") is schemas.find_op("take.gone") is _C.signature("take.gone") is None
+    spec = importlib.util.find_spec(rules.__name__)
+    fresh, find_op = importlib.util.module_from_spec(spec), schemas.find_op
+    with mock.patch.object(schemas, "find_op", lambda name: find_op(name.replace("take", "gone"))):
+        spec.loader.exec_module(fresh)
+    assert rules.RULES.keys() - fresh.RULES.keys() == {torch.ops.aten.take.default}
+
+
+def test_changed_ops_go_down_a_tier():
+    script = """
+        import pytest, torch, torch.nn.functional as F, systolic
+        from systolic import _C, schemas
+
+        changed = "silu linear cummax convolution _convolution _scaled_dot_product_fused_attention_overrideable".split()
+        old = {text.replace("(", "(int n, ", 1) if text.split("(")[0] in changed else text for text in schemas.known()}
+        schemas.known = lambda: old
+        import torch_tpu
+
+        def fallbacks(function, *inputs):
+            before = torch.tpu.stats()["fallbacks"]
+            got = function(*(x.to("tpu") for x in inputs))
+            torch.testing.assert_close(got.cpu(), function(*inputs))
+            return torch.tpu.stats()["fallbacks"] - before
+
+        x = torch.randn(2, 3, 4, 4)
+        assert fallbacks(F.silu, x) == fallbacks(lambda x: F.silu(x + 1, inplace=True), x) == 0
+        assert fallbacks(F.linear, x, x[0, 0]) == fallbacks(F.scaled_dot_product_attention, x, x, x) == 0
+        with pytest.warns(UserWarning, match="aten::convolution runs on the CPU.*has changed its arguments"):
+            assert fallbacks(F.conv2d, x, x) == 1
+        fallbacks(lambda x: x.cummax(1).values, x)
+        assert not [op for op in _C.compiled_ops() if op.removeprefix("aten::") in ("linear", "convolution")]
+
+        assert _C.engine_runs("relu_") and not _C.engine_runs("silu") and not _C.engine_runs("silu_")
+        engine = systolic.compile(torch.export.export(torch.nn.SiLU(), (x,)))
+        torch.testing.assert_close(engine(x), F.silu(x))
+    """
+    run(script, TORCH_DEVICE_BACKEND_AUTOLOAD="0", SYSTOLIC_FALLBACK="warn")

@@ -15,6 +15,7 @@ import diffusers
 import torch
 import torch.nn.functional as F
 import transformers
+from PIL import Image
 from torch.overrides import TorchFunctionMode
 
 from bench.workloads import WORKLOADS
@@ -42,21 +43,36 @@ def denoiser(name: str) -> Workload:
     return diffusers.UNet2DModel.from_pretrained(name, dtype=torch.bfloat16), {"sample": sample, "timestep": 250}
 
 
+def autoencoder(name: str) -> Workload:
+    picture = Image.open(Path(__file__).parents[1] / "docs/demo.png").convert("RGB").resize((256, 256))
+    sample = diffusers.image_processor.VaeImageProcessor().preprocess(picture).bfloat16()
+    return diffusers.AutoencoderKL.from_pretrained(name, dtype=torch.bfloat16), {"sample": sample}
+
+
 MODELS: dict[str, Callable[[str], Workload]] = {
     "google/flan-t5-small": text_model,
     "distilbert/distilgpt2": text_model,
     "sentence-transformers/all-MiniLM-L6-v2": text_model,
     "facebook/dinov2-small": image_model,
     "google/ddpm-cifar10-32": denoiser,
+    "stabilityai/sd-vae-ft-mse": autoencoder,
+}
+KINDS = {
+    F.linear: "linear",
+    torch.addmm: "linear",
+    F.scaled_dot_product_attention: "attention",
+    F.conv2d: "convolution",
 }
 
 
 class Count(TorchFunctionMode):
-    """Adds up the multiply-adds of linear layers and of attention, and those of them that ran on integers."""
+    """Adds up the multiply-adds of each kind of layer, and those of them that ran on integers."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.counter = ctypes.c_int64.in_dll(ctypes.CDLL(os.environ["SYSTOLIC_PLUGIN"]), "integer_products")
+        plugin = ctypes.CDLL(os.environ["SYSTOLIC_PLUGIN"])
+        self.counter = ctypes.c_int64.in_dll(plugin, "integer_products")
+        self.refused = ctypes.c_int64.in_dll(plugin, "refused_products")
         self.all: collections.Counter[str] = collections.Counter()
         self.on_integers: collections.Counter[str] = collections.Counter()
 
@@ -64,15 +80,17 @@ class Count(TorchFunctionMode):
         self, func: Any, types: Collection[type], args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func not in (F.linear, torch.addmm, F.scaled_dot_product_attention):
+        if func not in KINDS:
             return func(*args, **kwargs)
         torch.accelerator.synchronize()
-        self.counter.value = 0
+        self.counter.value = self.refused.value = 0
         result = func(*args, **kwargs)
         torch.accelerator.synchronize()
-        kind = "attention" if func is F.scaled_dot_product_attention else "linear"
-        second = args[1] if len(args) > 1 else kwargs["key"]
-        self.all[kind] += result.numel() * (2 * second.shape[-2] if kind == "attention" else second.shape[-1])
+        kind, second = KINDS[func], args[1] if len(args) > 1 else kwargs["key"]
+        if kind == "convolution":  # Winograd's method needs fewer than the sizes tell
+            self.all[kind] += self.counter.value + self.refused.value
+        else:
+            self.all[kind] += result.numel() * (2 * second.shape[-2] if kind == "attention" else second.shape[-1])
         self.on_integers[kind] += self.counter.value
         return result
 
@@ -83,7 +101,7 @@ class Count(TorchFunctionMode):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(MODELS), help=f"of {[*MODELS, *WORKLOADS]}")
-    print("| Model | Linear layers | Attention |\n|---|--:|--:|")
+    print("| Model | Linear layers | Attention | Convolutions |\n|---|--:|--:|--:|")
     for name in parser.parse_args().names:
         torch.manual_seed(0)
         model, inputs = MODELS[name](name) if name in MODELS else WORKLOADS[name](torch.bfloat16)
@@ -91,7 +109,7 @@ def main() -> None:
         inputs = {key: value.to("tpu") if torch.is_tensor(value) else value for key, value in inputs.items()}
         with torch.no_grad(), Count() as count:
             model(**inputs)
-        print(f"| `{name}` | {count.share('linear')} | {count.share('attention')} |", flush=True)
+        print(f"| `{name}` |", *(f"{count.share(kind)} |" for kind in dict.fromkeys(KINDS.values())), flush=True)
 
 
 if __name__ == "__main__":

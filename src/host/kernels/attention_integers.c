@@ -87,7 +87,6 @@ void sy_pack_keys(const sy_head *h, sy_packed_head packed, float *spare) {
   const sy_routines *routines = h->all->routines;
   const int64_t pitch = key_pitch(at), blocks = sy_integer_blocks(at->depth);
   float *balance = balance_of(packed), *inverse = spare + CHUNK * pitch;
-  sy_row_figures figures[CHUNK];
   float *scales = (float *)(packed.data + packed.layout->key_scales_at);
   int16_t *integers = (int16_t *)(packed.data + packed.layout->keys_at);
   balance[pitch] = NAN;
@@ -97,8 +96,8 @@ void sy_pack_keys(const sy_head *h, sy_packed_head packed, float *spare) {
     const sy_span keys = sy_span_part((sy_span){0, at->keys}, key, CHUNK);
     const sy_columns k = widened(routines, spare, pitch, sy_head_keys(h, keys));
     routines->attention->scale_columns(&k, inverse);
-    routines->quantize_rows(&(sy_integer_rows){spare, integers + key * pitch, scales + key * blocks, figures, pitch,
-                                               pitch, keys.count, at->depth, .any_scale = true});
+    routines->quantize_rows(&(sy_integer_rows){spare, integers + key * pitch, scales + key * blocks, NULL, pitch, pitch,
+                                               keys.count, at->depth, .any_scale = true});
   }
   balance[pitch] = largest_of(routines, scales, at->keys * blocks);
 }

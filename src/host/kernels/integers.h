@@ -37,7 +37,7 @@ typedef struct sy_integer_rows {
   const float *from;
   int16_t *to;
   float *scales;           // [rows][blocks]
-  sy_row_figures *figures; // [rows]
+  sy_row_figures *figures; // [rows], or NULL
   int64_t from_stride, to_stride, rows, depth;
   int64_t first;  // the position along k of the first value
   bool any_scale; // scales are as small as they can be, and not powers of two, so hardly any value is whole

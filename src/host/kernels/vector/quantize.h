@@ -126,6 +126,7 @@ INLINE line_sums scale_row(float *scales, const float *row, int64_t depth, bool 
   return line;
 }
 
+// Where the result is not used, the compiler leaves out all that measures the row.
 INLINE sy_row_figures quantize_row(int16_t *to, float *scales, const float *row, int64_t depth, const uint32_t *draws,
                                    bool any_scale) {
   line_sums line = scale_row(scales, row, depth, any_scale);
@@ -155,8 +156,13 @@ static void quantize_rows(const sy_integer_rows *r) {
   uint32_t draws[SY_LONGEST_LINE];
   for (int64_t k = 0; k < r->depth; k += SY_INTEGER_BLOCK) fill_draws(draws + k, ROW_DRAWS + (uint32_t)(r->first + k));
   for (int64_t i = 0; i < r->rows; i++) {
-    r->figures[i] = quantize_row(r->to + i * r->to_stride, r->scales + i * blocks, r->from + i * r->from_stride,
-                                 r->depth, draws, r->any_scale);
+    int16_t *to = r->to + i * r->to_stride;
+    const float *row = r->from + i * r->from_stride;
+    if (r->figures) {
+      r->figures[i] = quantize_row(to, r->scales + i * blocks, row, r->depth, draws, r->any_scale);
+    } else {
+      quantize_row(to, r->scales + i * blocks, row, r->depth, draws, r->any_scale);
+    }
   }
 }
 

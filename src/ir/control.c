@@ -1,6 +1,8 @@
 // The builders and shape rules of control flow.
 #include "ir/control.h"
 
+#include "ir/build.h"
+#include "ir/module.h"
 #include "ir/shape.h"
 
 sy_node *sy_while(int count, sy_node *const *initial, const sy_func *condition, const sy_func *body) {
@@ -13,6 +15,30 @@ sy_node *sy_case(int nargs, sy_node *const *args, int nbranches, const sy_func *
   return sy_intern(
       args[0]->func,
       &(sy_node){.op = SY_OP_CASE, .nargs = nargs, .args = args, .nregions = nbranches, .regions = branches});
+}
+
+sy_node *sy_callback(sy_func *func, int64_t id, int nargs, sy_node *const *args, int nresults, const sy_type *results) {
+  sy_func *body = sy_func_create(func->module);
+  sy_node **zeros = sy_module_zalloc(func->module, (size_t)nresults * sizeof(sy_node *));
+  if (sy_module_failed(func->module)) return sy_func_placeholder(func);
+  for (int i = 0; i < nargs; i++) sy_parameter(body, &args[i]->type);
+  for (int i = 0; i < nresults; i++)
+    zeros[i] = sy_splat(body, results[i].dtype, (sy_ints){results[i].rank, results[i].dims}, 0);
+  sy_func_return(body, nresults, zeros);
+  sy_state(body)->has_side_effect = true;
+  return sy_intern(func, &(sy_node){.op = SY_OP_COMPOSITE,
+                                    .nargs = nargs,
+                                    .args = args,
+                                    .name = "systolic.callback",
+                                    .nsettings = 1,
+                                    .settings = &(sy_setting){"id", (double)id},
+                                    .body = body});
+}
+
+bool sy_has_side_effect(const sy_node *node) {
+  bool found = node->body && sy_state(node->body)->has_side_effect;
+  for (int i = 0; i < node->nregions; i++) found |= sy_state(node->regions[i])->has_side_effect;
+  return found;
 }
 
 static bool same_types(int count, sy_node *const *nodes, int other_count, sy_node *const *others) {

@@ -1,4 +1,5 @@
 // Adding nodes to a function, equal ones once.
+#include "ir/control.h"
 #include "ir/module.h"
 #include "ir/shape.h"
 
@@ -154,7 +155,13 @@ sy_node *sy_intern(sy_func *func, const sy_node *key) {
 
   uint64_t hash = hash_node(&draft.node);
   sy_intern_slot *slot = probe(sy_state(func), hash, &draft.node);
-  if (slot->node) return slot->node;
+  if (sy_has_side_effect(&draft.node)) {
+    if (draft.node.body && key->op != SY_OP_COMPOSITE && key->op != SY_OP_MANUAL)
+      return sy_func_fail(func, sy_errorf(SY_UNIMPLEMENTED, "the region of %s cannot call back", sy_ops[key->op].name));
+    sy_state(func)->has_side_effect = true;
+  } else if (slot->node) {
+    return slot->node;
+  }
   if (draft.node.body) sy_module_fail(module, adopt_body(sy_state(func), sy_state(draft.node.body)));
   for (int i = 0; i < draft.node.nregions; i++) {
     sy_module_fail(module, adopt_body(sy_state(func), sy_state(draft.node.regions[i])));

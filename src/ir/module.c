@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "ir/attrs.h"
+#include "ir/control.h"
 
 // Whatever a caller may read from the node that it expected is there to be read.
 static void init_placeholder(sy_module *module) {
@@ -155,7 +156,7 @@ void sy_func_donate(sy_node *parameter, int result) {
 }
 
 void sy_func_mark_live(const sy_func *func, bool *live) {
-  for (int id = 0; id < func->nnodes; id++) live[id] = false;
+  for (int id = 0; id < func->nnodes; id++) live[id] = sy_has_side_effect(func->nodes[id]);
   for (int i = 0; i < func->nresults; i++) live[func->results[i]->id] = true;
   for (int id = func->nnodes - 1; id >= 0; id--) {
     const sy_node *node = func->nodes[id];

@@ -17,7 +17,8 @@ typedef struct sy_func_state {
   int depth;             // of the bodies below
   int *donors;           // for each result, 1 + the parameter that was last donated to it, or 0
   bool returned;
-  bool frozen; // some node has it as its body, so it takes no new body itself: that rules out cycles
+  bool has_side_effect; // see control.h
+  bool frozen;          // some node has it as its body, so it takes no new body itself: that rules out cycles
 } sy_func_state;
 
 struct sy_module {

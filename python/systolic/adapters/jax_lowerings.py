@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax._src import buffer_callback, callback, checkify, config, core, debugging
+from jax._src import config, core
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir.dialects import chlo
 from jax._src.tpu.linalg import eigh as spectral
@@ -13,21 +13,6 @@ from jax.extend.core import Primitive
 from jax.lax import linalg
 
 from systolic.jax_plugin import PLATFORM, jacobi
-
-_CALLBACKS = {
-    debugging.debug_print_p: "jax.debug.print",
-    debugging.debug_callback_p: "jax.debug.callback",
-    callback.pure_callback_p: "jax.pure_callback",
-    callback.io_callback_p: "io_callback",
-    buffer_callback.buffer_callback_p: "buffer_callback",
-}
-
-
-def _refuse_callback(name: str, *_: Any, **__: Any) -> Any:
-    raise NotImplementedError(
-        f"{name} cannot be compiled for the platform {PLATFORM!r}, whose programs do not call back into Python. "
-        f"Return the value instead, or run under jax.disable_jit() with JAX_PLATFORMS={PLATFORM},cpu"
-    )
 
 
 def _eigh(context: Any, a: Any, **options: Any) -> Any:
@@ -73,6 +58,3 @@ def register() -> None:
         mlir.register_lowering(primitive, partial(_unsharded, rule), platform=PLATFORM)
     mlir.register_lowering(lax.erf_p, _by_name("erf"), platform=PLATFORM)
     mlir.register_lowering(lax.erfc_p, _by_name("erfc"), platform=PLATFORM)
-    mlir.register_lowering(checkify.check_p, checkify.check_lowering_rule_unsupported, platform=PLATFORM)
-    for primitive, name in _CALLBACKS.items():
-        mlir.register_lowering(primitive, partial(_refuse_callback, name), platform=PLATFORM)

@@ -7,11 +7,15 @@ def initialize() -> None:
     """The entry point that JAX calls before it opens its backends. It does nothing unless the platform is asked for."""
     import jax
 
-    if PLATFORM not in (jax.config.values["jax_platforms"] or "").split(","):
+    platforms = (jax.config.values["jax_platforms"] or "").split(",")
+    if PLATFORM not in platforms:
         return
+    if "cpu" not in platforms:  # JAX hands a callback its arrays there, even outside jit
+        jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))
 
-    from systolic._autoload import _native_folder
-    from systolic.adapters import jax_lowerings, jax_platform
+    from systolic.adapters import jax_callbacks, jax_lowerings, jax_platform
+    from systolic.binding import native_folder
 
-    jax_platform.register(PLATFORM, str(_native_folder() / "libsystolic_host.so"))
+    jax_platform.register(PLATFORM, str(native_folder() / "libsystolic_host.so"), jax_callbacks.ADDRESS)
     jax_lowerings.register()
+    jax_callbacks.register()

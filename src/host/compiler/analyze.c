@@ -242,7 +242,7 @@ void sy_analyze(sy_compiler *c, const sy_func *func, const sy_view *results) {
   for (int id = 0; id < func->nnodes; id++) c->facts[id].costly = is_costly(c, func->nodes[id]);
   for (int id = func->nnodes - 1; id >= 0; id--) {
     const sy_node *node = func->nodes[id];
-    c->facts[id].live = c->facts[id].uses > 0;
+    c->facts[id].live = c->facts[id].uses > 0 || sy_has_side_effect(node);
     if (c->facts[id].live) count_uses(c, node);
   }
   for (int id = func->nnodes - 1; id >= 0; id--) {

@@ -176,9 +176,9 @@ static sy_parts *expand_body(sy_compiler *c, const sy_func *func, sy_func *into,
       sy_node *const *results = applied(&e, *node, real_part)->results;
       for (int i = 0; i < node->nresults && !sy_module_failed(func->module); i++)
         e.values[node->results[i]->id].re = results[i];
-    } else if (node->op == SY_OP_COMPOSITE) {
+    } else if (node->op == SY_OP_COMPOSITE && !sy_has_side_effect(node)) {
       expand_composite(&e, node);
-    } else if (node->op == SY_OP_MANUAL) {
+    } else if (node->op == SY_OP_COMPOSITE || node->op == SY_OP_MANUAL) {
       sy_node *const *results = applied(&e, *node, joined)->results;
       for (int i = 0; i < node->nresults && !sy_module_failed(func->module); i++)
         e.values[node->results[i]->id] = split(results[i]);

@@ -14,6 +14,7 @@ typedef struct inliner {
 
 static bool must_inline(const sy_compiler *c, const sy_node *node) {
   if (node->op == SY_OP_MANUAL) return c->cores > 1 || sy_module_placement(node->func->module)->cores <= 1;
+  if (sy_has_side_effect(node)) return false;
   return node->op == SY_OP_SHARDING || (node->op == SY_OP_COMPOSITE && !sy_is_pointwise(node) && !sy_has_kernel(node));
 }
 

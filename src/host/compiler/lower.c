@@ -110,7 +110,7 @@ static void lower_node(sy_compiler *c, const sy_node *node, const sy_view *param
   case SY_OP_WHILE:
   case SY_OP_CASE: sy_lower_control(c, node); break;
   case SY_OP_MANUAL: sy_lower_manual(c, node); break;
-  case SY_OP_COMPOSITE: sy_lower_composite(c, node); break;
+  case SY_OP_COMPOSITE: (sy_has_side_effect(node) ? sy_lower_callback : sy_lower_composite)(c, node); break;
   default:
     if (!sy_is_view(node)) sy_compiler_fail(c, sy_errorf(SY_UNIMPLEMENTED, "the host plugin has no %s", name_of(node)));
     sy_lower_move(c, node);
@@ -140,7 +140,7 @@ void sy_lower(sy_compiler *c, const sy_func *func, const sy_view *params, const 
     if (!fact->live || fact->absorbed || sy_is_empty(node)) continue;
     c->node = node;
     lower_node(c, node, params);
-    for (int i = first_result[id]; i; i = next_result[i - 1]) settle(c, node, &results[i - 1]);
+    for (int i = first_result[id]; i && fact->value.expr; i = next_result[i - 1]) settle(c, node, &results[i - 1]);
     if (fact->shared && fact->value.expr->kind == SY_EXPR_CALL && !fact->value.expr->uniform) {
       sy_view view =
           fact->order ? sy_ordered_temporary(c, node) : sy_temporary_as_read(c, &fact->value, node->type.dtype);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/compiler/compiler.h"
+#include "ir/control.h"
 
 // A select of three of the largest expressions has fewer than SY_MAX_OPERANDS leaves.
 enum { SY_MOST_CONSUMERS = 2, SY_LARGEST_EXPRESSION = 240 };
@@ -39,9 +40,10 @@ static inline bool sy_is_view(const sy_node *node) {
          node->op == SY_OP_REVERSE || node->op == SY_OP_DYNAMIC_SLICE;
 }
 
-// Whether the node has no elements to compute. Only the results of whole functions differ in their sizes.
+// Whether the node has nothing to compute or to do. Only the results of whole functions differ in their sizes.
 static inline bool sy_is_empty(const sy_node *node) {
-  return sy_type_count(&node->type) == 0 && (node->nresults == 1 || (!node->nregions && node->op != SY_OP_MANUAL));
+  return sy_type_count(&node->type) == 0 && (node->nresults == 1 || (!node->nregions && node->op != SY_OP_MANUAL)) &&
+         !sy_has_side_effect(node);
 }
 
 static inline bool sy_rounds_like(const sy_node *reduce_precision, sy_dtype dtype) {
@@ -98,8 +100,9 @@ void sy_lower_fft(sy_compiler *c, const sy_node *node);
 void sy_lower_triangular(sy_compiler *c, const sy_node *node); // cholesky, triangular_solve
 bool sy_has_kernel(const sy_node *node);                       // a composite
 void sy_lower_composite(sy_compiler *c, const sy_node *node);
-void sy_lower_control(sy_compiler *c, const sy_node *node); // while, case; some of the results may be empty
-void sy_lower_manual(sy_compiler *c, const sy_node *node);  // likewise
+void sy_lower_control(sy_compiler *c, const sy_node *node);  // while, case; some of the results may be empty
+void sy_lower_manual(sy_compiler *c, const sy_node *node);   // likewise
+void sy_lower_callback(sy_compiler *c, const sy_node *node); // likewise
 void sy_check_manual(sy_compiler *c, const sy_node *node, int cores);
 // For each result of while or case, the operand that it starts as and is updated from in place, or -1.
 const int *sy_carried_operands(sy_compiler *c, const sy_node *node);

@@ -14,12 +14,20 @@ typedef struct sy_plan {
   double nanoseconds; // a rough guess at one run on one core
   bool per_core;      // it names cores outside any manual computation, so each runs all of it, on arrays of its own
   bool may_stall;     // it has collectives under control flow, which its devices might not all reach
+  bool calls_back;    // it must run on the machine of an sy_caller
   int nsteps;
   const struct sy_call *steps;
   struct sy_plan *next_part; // the list of small plans that its steps run, which it owns
   const char *text;          // of such a part's program
   sy_arena arena;
 } sy_plan;
+
+// Who answers a plan's callbacks. The operands and the results to fill are dense arrays; an empty one is NULL.
+// A plan owns nothing while it runs, so `call` may leave it by longjmp.
+typedef struct sy_caller {
+  sy_machine machine;
+  void (*call)(struct sy_caller *caller, int64_t id, char *const *operands, char *const *results);
+} sy_caller;
 
 // Compiles the module's main function, and may add functions to the module. The plan does not refer to the module.
 sy_error *sy_plan_create(const sy_machine *machine, sy_module *module, sy_plan **out);

@@ -55,7 +55,9 @@ sy_error *sy_host_client_create(PJRT_Client_Create_Args *args) {
   PJRT_Client *client = calloc(1, sizeof *client + chips * sizeof(PJRT_Device));
   if (!client) return sy_out_of_memory();
   client->settings = settings;
-  client->copies_uploads = integer_option(args, "copy_uploads");
+  client->callback = (sy_callback_fn)(intptr_t)integer_option(args, "callback"); // NOLINT(performance-no-int-to-ptr)
+  // A program that calls back runs outside the queue, where nothing would keep lent memory from being returned.
+  client->copies_uploads = integer_option(args, "copy_uploads") || client->callback;
   client->devices = (PJRT_Device **)calloc(chips, sizeof(PJRT_Device *));
   client->memories = (PJRT_Memory **)calloc(chips, sizeof(PJRT_Memory *));
   sy_error *error = !client->devices || !client->memories

@@ -59,6 +59,8 @@ static sy_error *compile_program(const PJRT_Client_Compile_Args *args, const sy_
   if (!error) error = sy_spread_create(client, module, e->plan, &e->spread);
   sy_module_destroy(module);
   SY_TRY(error);
+  if (e->plan->calls_back && !client->callback)
+    return sy_errorf(SY_FAILED_PRECONDITION, "the program calls back, and the client was created with no \"callback\"");
   uint64_t hash =
       sy_hash(program->code, program->code_size, sy_hash(args->compile_options, args->compile_options_size, 0));
   (void)snprintf(e->fingerprint, sizeof e->fingerprint, "%016" PRIx64, hash);

@@ -300,6 +300,10 @@ static void absorb_next(sy_heap *heap, sy_extent *extent) {
 }
 
 void sy_heap_free(sy_heap *heap, sy_extent *extent, uint64_t completed) {
+  if (extent->holds) {
+    extent->holds--;
+    return;
+  }
   bool large = extent->bytes >= SMALL;
   heap->in_use -= extent->bytes;
   if (extent->after && extent->after->free) {

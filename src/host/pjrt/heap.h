@@ -13,6 +13,7 @@ typedef struct sy_extent {
   char *data; // aligned to a cache line
   int64_t bytes;
   uint64_t fence;
+  int holds;           // users outside the queue; it takes that many more calls of sy_heap_free to free it
   bool free, unmapped; // an unmapped one is neither in use nor free: its addresses have gone back to the system
   struct sy_zone *zone;
   struct sy_extent *before, *after;  // its neighbours in the zone

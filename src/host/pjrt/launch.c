@@ -85,15 +85,20 @@ static sy_error *mark_donations(const launch *l, const PJRT_ExecuteOptions *opti
 static PJRT_Buffer *donor_of(const launch *l, int result) {
   int argument = l->plan->reuses[result];
   PJRT_Buffer *donor = argument >= 0 && argument < l->nparams ? l->arguments[argument] : NULL;
-  return donor && donor->donated && !(donor->extent && sy_is_lent(donor->extent)) ? donor : NULL;
+  bool shared = donor && donor->extent && (sy_is_lent(donor->extent) || donor->extent->holds);
+  return donor && donor->donated && !shared ? donor : NULL;
 }
 
-static sy_error *abandon(const launch *l, int nresults, bool exhausted) {
-  for (int i = 0; i < nresults; i++) {
+static void drop_results(const launch *l, int count) {
+  for (int i = 0; i < count; i++) {
     sy_host_buffer_vacate(l->results[i]);
     free(l->results[i]);
     l->results[i] = NULL;
   }
+}
+
+static sy_error *abandon(const launch *l, int nresults, bool exhausted) {
+  drop_results(l, nresults);
   if (!exhausted) return sy_out_of_memory();
   int64_t bytes = l->plan->slab_bytes;
   for (int i = 0; i < l->nresults; i++) {
@@ -135,13 +140,16 @@ static void bind(const launch *l, uint64_t number, char **slots) {
   if (l->slab) l->slab->fence = number;
 }
 
-static sy_error *start(launch *l, const PJRT_ExecuteOptions *options, PJRT_Event **event) {
+static sy_error *start(launch *l, const PJRT_LoadedExecutable_Execute_Args *args) {
+  const PJRT_ExecuteOptions *options = args->options;
   sy_stream *stream = l->stream;
   SY_TRY(check_arguments(l));
   if (l->executable->donates) SY_TRY(mark_donations(l, options));
   SY_TRY(sy_rehearse_launch(l->device, l->plan, l->arguments));
   int nslots = l->nparams + l->nresults + 1;
-  bool at_once = l->plan->nanoseconds < INLINE_NANOSECONDS && nslots <= INLINE_SLOTS && sy_stream_idle(stream);
+  bool calls_back = l->plan->calls_back;
+  bool at_once =
+      !calls_back && l->plan->nanoseconds < INLINE_NANOSECONDS && nslots <= INLINE_SLOTS && sy_stream_idle(stream);
   queued_launch *queued = at_once ? NULL : malloc(sizeof *queued + (size_t)nslots * sizeof(char *));
   sy_error *error = at_once || queued ? allocate(l) : sy_out_of_memory();
   if (error) {
@@ -153,8 +161,12 @@ static sy_error *start(launch *l, const PJRT_ExecuteOptions *options, PJRT_Event
   if (queued) {
     *queued = (queued_launch){{run_queued, NULL}, l->executable, observer};
     atomic_fetch_add(&l->executable->references, 1);
-    bind(l, stream->submitted + 1, queued->slots);
-    sy_stream_submit(stream, &queued->job);
+    bind(l, stream->submitted + !calls_back, queued->slots);
+    if (calls_back) {
+      error = sy_run_calling_back(&queued->job, args);
+    } else {
+      sy_stream_submit(stream, &queued->job);
+    }
   } else {
     char *slots[INLINE_SLOTS];
     bind(l, stream->submitted, slots);
@@ -164,8 +176,12 @@ static sy_error *start(launch *l, const PJRT_ExecuteOptions *options, PJRT_Event
   for (int i = 0; i < l->nparams && l->executable->donates; i++) {
     if (l->arguments[i]->donated) sy_host_buffer_vacate(l->arguments[i]);
   }
-  if (event) *event = at_once ? &sy_ready_event : sy_event_for(stream, stream->submitted);
-  return NULL;
+  if (error) {
+    drop_results(l, l->nresults);
+  } else if (args->device_complete_events) {
+    *args->device_complete_events = at_once || calls_back ? &sy_ready_event : sy_event_for(stream, stream->submitted);
+  }
+  return error;
 }
 
 sy_error *sy_host_execute(PJRT_LoadedExecutable_Execute_Args *args) {
@@ -188,7 +204,7 @@ sy_error *sy_host_execute(PJRT_LoadedExecutable_Execute_Args *args) {
               .arguments = plan->nparams ? args->argument_lists[0] : NULL,
               .results = plan->nresults ? args->output_lists[0] : NULL};
   SY_TRY(sy_stream_enter(l.stream));
-  sy_error *error = start(&l, args->options, args->device_complete_events);
+  sy_error *error = start(&l, args);
   sy_stream_leave(l.stream);
   return error;
 }

@@ -25,12 +25,17 @@ struct PJRT_Device {
   int64_t in_use, peak_in_use, allocations, largest_allocation;
 };
 
+// Runs the client's function number `id` on arrays as an sy_caller does. `error` comes with a message in it,
+// and has room for `size` bytes. The function empties it if it succeeds, and otherwise may say why it did not.
+typedef void (*sy_callback_fn)(int64_t id, char *const *operands, char *const *results, char *error, size_t size);
+
 struct PJRT_Client {
   sy_settings settings;
   sy_stream stream;
   uint64_t launches;
-  bool copies_uploads;   // it uses no host memory in place, even where the caller allows that
-  struct sy_link *links; // the latest first
+  bool copies_uploads;     // it uses no host memory in place, even where the caller allows that
+  sy_callback_fn callback; // NULL unless the client was created with one
+  struct sy_link *links;   // the latest first
   PJRT_Device **devices;
   PJRT_Memory **memories;
   PJRT_Device chips[];
@@ -187,6 +192,10 @@ void sy_describe_costs(PJRT_Executable *executable, double flops);
 void sy_host_executable_release(PJRT_Executable *executable);
 sy_error *sy_host_check_argument(const PJRT_Buffer *buffer, int index, const PJRT_Device *device, sy_dtype dtype,
                                  int64_t bytes);
+
+// In place of sy_stream_submit, for a launch whose plan calls back: runs the job on this thread, and frees it. It needs
+// the stream's lock, and lets go of it meanwhile. The job ends by releasing the executable; if it fails, this does.
+sy_error *sy_run_calling_back(sy_job *job, const PJRT_LoadedExecutable_Execute_Args *args);
 
 static inline PJRT_NamedValue sy_named_value(const char *name, PJRT_NamedValue_Type type, size_t size) {
   return (PJRT_NamedValue){PJRT_NamedValue_STRUCT_SIZE, NULL, name, strlen(name), type, .value_size = size};

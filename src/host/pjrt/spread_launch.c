@@ -165,9 +165,10 @@ static void release_donated(const PJRT_Executable *executable, const PJRT_Loaded
   }
 }
 
-// A job cannot fail, so a launch whose devices might not meet waits to find out.
+// A queued job cannot fail, so a launch whose devices might not meet waits to find out.
 static sy_error *submit(job *j, sy_stream *stream, const PJRT_LoadedExecutable_Execute_Args *args, sy_extent *room) {
-  uint64_t number = room->fence = stream->submitted + 1;
+  bool calls_back = j->plan->calls_back;
+  uint64_t number = room->fence = stream->submitted + !calls_back;
   int nparams = j->plan->nparams;
   for (int d = 0; d < j->spread->ndevices; d++) {
     for (int value = 0; value < j->nvalues; value++) {
@@ -183,12 +184,15 @@ static sy_error *submit(job *j, sy_stream *stream, const PJRT_LoadedExecutable_E
   int ndevices = j->spread->ndevices, nresults = j->plan->nresults;
   bool waits = j->plan->may_stall && !j->spread->link, stalled = false;
   if (waits) j->stalled = &stalled;
-  sy_stream_submit(stream, &j->base);
+  sy_error *error = calls_back ? sy_run_calling_back(&j->base, args) : NULL;
+  if (!calls_back) sy_stream_submit(stream, &j->base);
   sy_heap_free(&stream->heap, room, sy_stream_completed(stream));
   if (waits) sy_stream_wait(stream, number);
-  if (stalled) {
+  if (stalled)
+    error = sy_errorf(SY_INVALID, "the devices took different paths through a loop or branch, and missed a collective");
+  if (error) {
     abandon(nresults, args->output_lists, ndevices * nresults);
-    return sy_errorf(SY_INVALID, "the devices took different paths through a loop or branch, and missed a collective");
+    return error;
   }
   for (int d = 0; args->device_complete_events && d < ndevices; d++) {
     args->device_complete_events[d] = sy_event_for(stream, number);

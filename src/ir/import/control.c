@@ -1,4 +1,4 @@
-// Functions, calls, composites, loops and branches, and the ops that only bundle or order values.
+// Functions, calls, composites, loops and branches, callbacks, and the ops that only bundle or order values.
 #include "ir/control.h"
 
 #include "ir/import/import.h"
@@ -70,11 +70,11 @@ const sy_func *sy_import_function(sy_importer *im, sy_span name) {
 }
 
 // A buffer has no stand-in.
-static void refuse_narrow(sy_importer *im, const sy_source_value *value) {
+static void refuse_narrow(sy_importer *im, const sy_source_value *value, const char *who) {
   sy_leaves leaves = sy_import_leaves(im, 1, value);
   for (int i = 0; i < leaves.count; i++) {
     const sy_narrow *narrow = leaves.at[i]->narrow;
-    if (narrow) SY_IMPORT_FAIL(im, SY_UNIMPLEMENTED, "main cannot take or return %s", narrow->name);
+    if (narrow) SY_IMPORT_FAIL(im, SY_UNIMPLEMENTED, "%s cannot take or return %s", who, narrow->name);
   }
 }
 
@@ -88,8 +88,8 @@ void sy_import_main(sy_importer *im) {
   if (!sy_import_ok(im)) return;
   const sy_source_op *last = region->first;
   while (last->next) last = last->next;
-  for (int i = 0; i < region->nparams; i++) refuse_narrow(im, &region->params[i]);
-  for (int i = 0; i < last->nargs; i++) refuse_narrow(im, last->args[i]);
+  for (int i = 0; i < region->nparams; i++) refuse_narrow(im, &region->params[i], "main");
+  for (int i = 0; i < last->nargs; i++) refuse_narrow(im, last->args[i], "main");
   if (sy_import_ok(im)) sy_import_placement(im, entry->op);
 }
 
@@ -133,8 +133,8 @@ static void import_composite(sy_site *site) {
   key.settings = settings;
   key.body = sy_import_function(im, callee);
   const symbol *decomposition = find_symbol(im, callee, "function");
-  if (decomposition && decomposition->draws) {
-    inline_function(site, callee); // equal nodes are merged, and each use must draw for itself
+  if (decomposition && (decomposition->draws || (key.body && sy_state(key.body)->has_side_effect))) {
+    inline_function(site, callee); // equal nodes are merged, and each use must draw or call back for itself
   } else {
     sy_site_intern(site, &key);
   }
@@ -166,12 +166,27 @@ static sy_values import_regions(sy_site *site, int own, sy_func **funcs, sy_valu
   return closure.captured;
 }
 
+void sy_import_return(sy_func *func, sy_values results) {
+  if (results.count) {
+    sy_func_return(func, results.count, results.at);
+  } else {
+    sy_func_return(func, 1, (sy_node *[]){sy_import_token(func)});
+  }
+}
+
 static void import_while(sy_site *site) {
   sy_func *funcs[2] = {0};
   sy_values results[2] = {0}, captured = import_regions(site, site->nargs, funcs, results);
-  if (!SY_SITE_NEED(site, site->nresults == site->nargs, "the op has %d results", site->nargs) || !site->nargs) return;
+  if (!SY_SITE_NEED(site, site->nresults == site->nargs, "the op has %d results", site->nargs)) return;
   sy_func *condition = funcs[SY_WHILE_CONDITION], *body = funcs[SY_WHILE_BODY];
   if (!condition || !body) return;
+  if (!site->nargs) {
+    // Such a loop matters only for its side effects. It carries a token, since a node must have a result.
+    if (!sy_state(condition)->has_side_effect && !sy_state(body)->has_side_effect) return;
+    sy_node *token = sy_import_token(site->func);
+    captured = join(site->im, captured, 1, &token);
+    for (int i = 0; i < 2; i++) sy_parameter(funcs[i], &token->type);
+  }
   sy_values initial = join(site->im, (sy_values){site->nargs, site->args}, captured.count, captured.at);
   sy_values next = join(site->im, results[SY_WHILE_BODY], captured.count, body->params + site->nargs);
   sy_func_return(condition, results[SY_WHILE_CONDITION].count, results[SY_WHILE_CONDITION].at);
@@ -190,10 +205,10 @@ static void choose(sy_site *site, sy_node *index) {
   if (!funcs || !results) return;
   sy_values captured = import_regions(site, 0, funcs, results);
   sy_values args = join(site->im, (sy_values){1, &index}, captured.count, captured.at);
-  if (!sy_import_ok(site->im) || !site->nresults) return;
-  for (int i = 0; i < count; i++) sy_func_return(funcs[i], results[i].count, results[i].at);
+  if (!sy_import_ok(site->im)) return;
+  for (int i = 0; i < count; i++) sy_import_return(funcs[i], results[i]);
   sy_node *choice = sy_case(args.count, args.at, count, (const sy_func *const *)funcs);
-  sy_site_return(site, choice->nresults, choice->results);
+  if (sy_import_ok(site->im)) sy_site_return(site, results[0].count, choice->results);
 }
 
 static void import_case(sy_site *site) { choose(site, site->args[0]); }
@@ -219,8 +234,21 @@ static void import_tuple_element(sy_site *site) {
   sy_site_return(site, count, site->args + first);
 }
 
-// No op that we run has a side effect to order.
-static void import_token(sy_site *site) { site->results[0] = sy_splat(site->func, SY_BOOL, SY_INTS(0), 0); }
+// Side effects keep the order in which they were written, so a token has nothing to carry.
+static void import_token(sy_site *site) { site->results[0] = sy_import_token(site->func); }
+
+static void import_callback(sy_site *site) {
+  int64_t id = sy_site_int(site, "systolic.id", -1);
+  int count = site->nresults ? site->nresults : 1;
+  sy_type *types = sy_import_zalloc(site->im, count, sizeof *types);
+  if (!SY_SITE_NEED(site, id >= 0 && id < INT64_C(1) << 53, "a callback needs a systolic.id below 2^53")) return;
+  for (int i = 0; i < site->op->nargs; i++) refuse_narrow(site->im, site->op->args[i], "a callback");
+  for (int i = 0; i < site->op->nresults; i++) refuse_narrow(site->im, &site->op->results[i], "a callback");
+  for (int i = 0; i < count; i++)
+    types[i] = site->nresults ? *sy_site_type(site, i) : sy_import_token(site->func)->type;
+  const sy_node *call = sy_callback(site->func, id, site->nargs, site->args, count, types);
+  if (sy_import_ok(site->im)) sy_site_return(site, site->nresults, call->results);
+}
 
 const sy_handler sy_control_handlers[] = {
     {"call", import_call, -1, -1, 0, true},
@@ -233,5 +261,6 @@ const sy_handler sy_control_handlers[] = {
     {"optimization_barrier", sy_import_identity, -1, -1, 0, true},
     {"after_all", import_token, -1, 1, 0, true},
     {"create_token", import_token, 0, 1, 0, true},
+    {"@systolic.callback", import_callback, -1, -1, 0, true},
     {0},
 };

@@ -106,6 +106,9 @@ void sy_import_symbols(sy_importer *im);
 const sy_source_op *sy_import_symbol(sy_importer *im, sy_span name); // an op of the module; NULL on failure
 const sy_func *sy_import_function(sy_importer *im, sy_span name);    // made once; NULL on failure
 void sy_import_main(sy_importer *im);
+static inline sy_node *sy_import_token(sy_func *func) { return sy_splat(func, SY_BOOL, SY_INTS(0), 0); }
+// A node must have a result, so a region that gives none returns a token.
+void sy_import_return(sy_func *func, sy_values results);
 
 // ---- key.c. An attribute of the wrong kind is a failure, and gives what an absent one does.
 

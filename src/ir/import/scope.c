@@ -1,5 +1,6 @@
 // What the source's values stand for, and how those from outside a region get into it.
 #include "ir/composites.h"
+#include "ir/control.h"
 #include "ir/import/import.h"
 #include "ir/module.h"
 #include "ir/text.h"
@@ -87,7 +88,7 @@ static bool is_cheap(const sy_node *node) {
 static sy_node *bring(sy_importer *im, sy_scope *scope, sy_node *node, int depth);
 
 static sy_node *repeat(sy_importer *im, sy_scope *scope, const sy_node *node, int depth) {
-  if (node->op == SY_OP_PARAMETER || sy_is_random_key(node) || depth == LONGEST_COPY) {
+  if (node->op == SY_OP_PARAMETER || sy_is_random_key(node) || sy_has_side_effect(node) || depth == LONGEST_COPY) {
     SY_IMPORT_FAIL(im, SY_UNIMPLEMENTED, "this region may use only constants from outside");
   }
   sy_node key = *node, **args = sy_import_zalloc(im, node->nargs, sizeof(sy_node *));

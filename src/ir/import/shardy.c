@@ -154,13 +154,15 @@ static void read_manual_shardings(sy_site *site, const char *name, int count, sy
 }
 
 void sy_import_manual(sy_site *site) {
-  const sy_func *body = sy_import_closed(site->im, site->op->regions);
+  sy_func *body = sy_func_create(site->im->module);
+  sy_values results = sy_import_region(site->im, site->op->regions, body, NULL);
+  sy_import_return(body, results);
   sy_sharding *shardings = sy_import_zalloc(site->im, (int64_t)site->nargs + body->nresults, sizeof *shardings);
-  if (!sy_import_ok(site->im) || !site->nresults) return;
+  if (!sy_import_ok(site->im) || (!site->nresults && !sy_state(body)->has_side_effect)) return;
   read_manual_shardings(site, "in_shardings", site->nargs, site->args, shardings);
-  read_manual_shardings(site, "out_shardings", body->nresults, body->results, shardings + site->nargs);
+  read_manual_shardings(site, "out_shardings", results.count, body->results, shardings + site->nargs);
   const sy_node *node = sy_manual(site->func, site->nargs, site->args, shardings, body);
-  sy_site_return(site, node->nresults, node->results);
+  if (sy_import_ok(site->im)) sy_site_return(site, results.count, node->results);
   const sy_source_attr *wishes = sy_site_attr(site, "out_shardings", SY_ATTR_LIST); // with the other axes too
   for (int i = 0; i < site->nresults && sy_import_ok(site->im); i++) {
     site->results[i] = constrained(site->im, site->results[i], wishes->entries.at[i].value);

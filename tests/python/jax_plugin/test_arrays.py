@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.experimental import checkify, io_callback, serialize_executable
+from jax.experimental import checkify, serialize_executable
 
 from jax_plugin.support import noise, python
 
@@ -101,10 +101,6 @@ def test_threads():
 @pytest.mark.parametrize(
     ("name", "function"),
     [
-        ("jax.debug.print", lambda x: jax.debug.print("{}", x)),
-        ("jax.debug.callback", lambda x: jax.debug.callback(print, x, ordered=True)),
-        ("jax.pure_callback", lambda x: jax.pure_callback(np.sin, x, x)),
-        ("io_callback", lambda x: io_callback(np.sin, x, x)),
         ("'eig'", jnp.linalg.eig),
         ("no_such_kernel", lambda x: jax.ffi.ffi_call("no_such_kernel", x)(x)),
         ("take or return i4", lambda x: x.astype(jnp.int4)),
@@ -113,12 +109,6 @@ def test_threads():
 def test_what_is_not_supported_is_named(name, function):
     with pytest.raises((NotImplementedError, jax.errors.JaxRuntimeError), match=name):
         jax.jit(function)(np.eye(2, dtype=np.float32))
-
-
-def test_printing_works_without_jit(capsys):
-    with jax.disable_jit():
-        jax.jit(lambda x: jax.debug.print("x is {}", x))(jnp.arange(2))
-    assert capsys.readouterr().out == "x is [0 1]\n"
 
 
 def test_checkify():

@@ -53,8 +53,16 @@ static sy_memory ask_plugin(const sy_device *device) {
   };
 }
 
+// The limit of a device whose memory is the system's. The survey reads several files, so it is made once.
+static int64_t system_limit(void) {
+  static _Atomic int64_t total;
+  if (!total) total = sy_survey_memory("").total;
+  return sy_min64(total, sy_address_limit());
+}
+
 void sy_device_memory(sy_device *device, sy_memory *out) {
   *out = ask_plugin(device);
+  if (!out->limit && sy_device_is_cpu(device)) out->limit = system_limit();
   out->allocated = device->allocated;
   out->peak_allocated = raise_peak(&device->peak_allocated, out->allocated);
   out->reserved = sy_max64(out->reserved, out->allocated);

@@ -13,17 +13,16 @@ import torch.distributed as dist
 from systolic import _C
 
 NAME = "tpu_dist"
+# Whether the group being made has this backend only because none was named. Its program may never use the device, so
+# the plugin is opened by the group's first call on it.
+by_default = False
 
 
-def _share(store: dist.Store, key: str, rank: int, size: int, value: str) -> list[str]:
-    """Every rank's value."""
-    store.set(f"{key}/{rank}", value)
-    return [store.get(f"{key}/{other}").decode() for other in range(size)]
-
-
-def _network() -> str:
-    """Equal for the processes that share a loopback interface."""
-    return f"{Path('/proc/sys/kernel/random/boot_id').read_text()} {Path('/proc/self/ns/net').stat().st_ino}"
+def _share_a_network(store: dist.Store, rank: int, size: int) -> bool:
+    """Whether all ranks have the same loopback interface."""
+    network = f"{Path('/proc/sys/kernel/random/boot_id').read_text()} {Path('/proc/self/ns/net').stat().st_ino}"
+    store.set(f"network/{rank}", network)
+    return {store.get(f"network/{other}").decode() for other in range(size)} == {network}
 
 
 def _connect(store: dist.Store, rank: int, size: int, timeout: datetime.timedelta) -> Any:
@@ -31,7 +30,7 @@ def _connect(store: dist.Store, rank: int, size: int, timeout: datetime.timedelt
     options = gloo._Options()
     options._timeout = timeout
     options._threads = 1  # They would only run Gloo's own collectives.
-    if len(set(_share(store, "network", rank, size, _network()))) == 1:
+    if _share_a_network(store, rank, size):
         options._devices = [gloo.create_device(hostname="127.0.0.1")]
     elif interface := os.environ.get("GLOO_SOCKET_IFNAME"):
         options._devices = [gloo.create_device(interface=interface.partition(",")[0])]
@@ -52,8 +51,7 @@ def _abort_if_failing() -> None:
 def _create(store: dist.Store, rank: int, size: int, timeout: datetime.timedelta) -> Any:
     importlib.import_module("systolic.adapters.dtensor_rules")  # too slow an import for every process
     atexit.register(_abort_if_failing)
-    device_ids = [] if _C.needs_carrier() else _share(store, "device", rank, size, str(_C.device_id()))
-    return _C.process_group(_connect(store, rank, size, timeout), timeout, [int(each) for each in device_ids])
+    return _C.process_group(_connect(store, rank, size, timeout), store, timeout, by_default)
 
 
 def register(name: str = NAME) -> None:

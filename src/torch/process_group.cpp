@@ -2,6 +2,10 @@
 #include <pybind11/chrono.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include <atomic>
+#include <mutex>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
 #include "torch/bindings.h"
 #include "torch/calls.h"
 #include "torch/ranks.h"
@@ -53,12 +57,32 @@ bool all_alike(const TensorVector &tensors) {
 
 class ProcessGroup final : public c10d::Backend {
  public:
-  explicit ProcessGroup(std::shared_ptr<Ranks> ranks)
-      : Backend(ranks->group().rank, ranks->group().size), ranks_(std::move(ranks)) {}
+  ProcessGroup(c10::intrusive_ptr<c10d::Backend> gloo, c10::intrusive_ptr<c10d::Store> store,
+               std::chrono::milliseconds timeout)
+      : Backend(gloo->getRank(), gloo->getSize()),
+        gloo_(std::move(gloo)),
+        store_(std::move(store)),
+        timeout_(timeout) {}
+
+  // The first call opens the plugin.
+  const std::shared_ptr<Ranks> &ranks() const {
+    if (joined_) return ranks_;
+    const std::scoped_lock guard(joining_);
+    if (!joined_) {
+      ranks_ = std::make_shared<Ranks>(gloo_, timeout_, device_ids());
+      gloo_.reset(); // the connections close when the ranks drop them
+      joined_ = true;
+    }
+    return ranks_;
+  }
 
   const std::string getBackendName() const override { return "tpu_dist"; } // NOLINT(readability-const-return-type)
-  void shutdown() override { ranks_->shutdown(); }
-  void abort() override { ranks_->abort(); }
+  void shutdown() override {
+    if (joined_) ranks_->shutdown();
+  }
+  void abort() override {
+    if (joined_) ranks_->abort();
+  }
 
   WorkPointer allreduce(TensorVector &tensors, const c10d::AllreduceOptions &options) override {
     const Call call = begin();
@@ -205,10 +229,19 @@ class ProcessGroup final : public c10d::Backend {
 
   static sy_collective plain(sy_collective_kind kind) { return {kind, SY_SUM, 0, 0, nullptr}; }
 
-  Call begin() const { return std::make_shared<Collective>(ranks_->group()); }
+  // Every rank's, or none if the plugin has no links of its own.
+  std::vector<int64_t> device_ids() const {
+    std::vector<int64_t> ids;
+    if (sy_device_needs_transport(session().device)) return ids;
+    store_->set(c10::str("device/", rank_), std::to_string(sy_device_id(session().device)));
+    for (int r = 0; r < size_; r++) ids.push_back(std::stoll(store_->get_to_str(c10::str("device/", r))));
+    return ids;
+  }
+
+  Call begin() const { return std::make_shared<Collective>(ranks()->group()); }
 
   WorkPointer start(const std::shared_ptr<Pending> &call, TensorVector results) const {
-    call->start(ranks_->comm());
+    call->start(ranks()->comm());
     return c10::make_intrusive<GroupWork>(ranks_, call, std::move(results));
   }
 
@@ -237,7 +270,7 @@ class ProcessGroup final : public c10d::Backend {
   // The products of f16 and bf16 stay in f32 until they have been added.
   static void scale_and_add(Collective &call, const std::string &name, sy_collective_kind kind,
                             const c10d::ReduceOp &op, const at::Tensor &in, const at::Tensor &out) {
-    const auto *factor = dynamic_cast<const c10d::PreMulSumSupplement *>(op.supplement_.get());
+    const auto *factor = dynamic_cast<const c10d::NCCLPreMulSumSupplement *>(op.supplement_.get());
     TORCH_CHECK_VALUE(factor, name, ": PREMUL_SUM needs a factor");
     const bool widens = c10::isReducedFloatingType(in.scalar_type()) && out.dtype() == in.dtype();
     const at::Tensor terms = widens ? in.detach().to(at::kFloat) : in.detach();
@@ -291,20 +324,27 @@ class ProcessGroup final : public c10d::Backend {
     }
   }
 
-  std::shared_ptr<Ranks> ranks_;
+  mutable c10::intrusive_ptr<c10d::Backend> gloo_;
+  c10::intrusive_ptr<c10d::Store> store_;
+  std::chrono::milliseconds timeout_;
+  mutable std::mutex joining_;
+  mutable std::atomic<bool> joined_ = false;
+  mutable std::shared_ptr<Ranks> ranks_;
 };
 
 } // namespace
 
 void bind_process_group(py::module_ &module) {
   using Pointer = c10::intrusive_ptr<c10d::Backend>;
-  module.def("needs_carrier", [] { return sy_device_needs_transport(session().device); });
-  module.def("device_id", [] { return sy_device_id(session().device); });
   module.def(
       "process_group",
-      [](const Pointer &gloo, std::chrono::milliseconds timeout, const std::vector<int64_t> &device_ids) -> Pointer {
-        return c10::make_intrusive<ProcessGroup>(std::make_shared<Ranks>(gloo, timeout, device_ids));
-      });
+      [](const Pointer &gloo, const c10::intrusive_ptr<c10d::Store> &store, std::chrono::milliseconds timeout,
+         bool lazily) -> Pointer {
+        const auto group = c10::make_intrusive<ProcessGroup>(gloo, store, timeout);
+        if (!lazily) group->ranks();
+        return group;
+      },
+      py::call_guard<py::gil_scoped_release>());
 }
 
 } // namespace systolic

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <string_view>
 
+#include "torch/backward.h"
 #include "torch/threads.h"
 
 extern "C" {
@@ -50,6 +51,7 @@ void open() {
   }
   pthread_atfork(nullptr, nullptr, [] { phase = Phase::Forked; });
   phase = Phase::Open;
+  start_deferred_autograd_threads();
 }
 
 c10::DeviceIndex local_rank() {

@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "torch/backend.h"
+#include "torch/backward.h"
 #include "torch/pending.h"
 #include "torch/tensor.h"
 
@@ -30,7 +31,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
   // Autograd keeps a queue for each index below this.
   c10::DeviceIndex deviceCount() const noexcept override {
-    return static_cast<c10::DeviceIndex>(our_device().index() + 1);
+    return static_cast<c10::DeviceIndex>(is_hidden_from_autograd() ? 0 : our_device().index() + 1);
   }
   c10::DeviceCapability getDeviceCapability(c10::Device device) const override {
     check_device(device);

@@ -19,7 +19,8 @@ from systolic import _imports
 _FIRST_USE = "first use"
 _waiting: dict[str, list[str]] = defaultdict(list)  # names of adapters, by what they come after
 _failures: list[str] = []  # those not yet reported
-_in_use = False
+
+in_use = False  # whether the program has made a tensor on the device, or selected it
 
 # By adapter, each (owner, name, original) that it has replaced.
 replaced: dict[str, list[tuple[Any, str, Any]]] = defaultdict(list)
@@ -48,7 +49,7 @@ def replace_everywhere(original: Any, new: Any) -> None:
 
 def _report() -> None:
     """Adapters that failed are of no concern to a process until it uses the device."""
-    while _in_use and _failures:
+    while in_use and _failures:
         message = _failures.pop(0)
         try:
             warnings.warn(message, RuntimeWarning, stacklevel=1)
@@ -80,6 +81,6 @@ def install() -> None:
 
 def first_use() -> None:
     """PyTorch calls this before it makes the first tensor on the device."""
-    global _in_use  # noqa: PLW0603
-    _in_use = True
+    global in_use  # noqa: PLW0603
+    in_use = True
     _apply(_FIRST_USE)

@@ -1,9 +1,13 @@
-"""A process group with no backend named keeps Gloo for CPU tensors. PyTorch would serve only the accelerator."""
+"""A process group with no backend named keeps Gloo for CPU tensors, and opens no plugin until it gets one of ours.
+
+PyTorch would serve only the accelerator.
+"""
 
 import functools
 
 import torch.distributed as dist
 
+from systolic import distributed
 from systolic.adapters import replace
 
 AFTER = "torch.distributed.distributed_c10d"
@@ -14,7 +18,8 @@ _configure = dist.BackendConfig.__init__
 @functools.wraps(_configure)
 def _with_the_cpu(self: dist.BackendConfig, backend: dist.Backend) -> None:
     _configure(self, backend)
-    if str(backend) == dist.Backend.UNDEFINED and "tpu" in self.device_backend_map:
+    distributed.by_default = str(backend) == dist.Backend.UNDEFINED and "tpu" in self.device_backend_map
+    if distributed.by_default:
         self.device_backend_map.setdefault("cpu", dist.Backend(dist.Backend.GLOO))
 
 

@@ -10,6 +10,9 @@ TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 INSTALLS ?= wheel sdist git
 PEERS ?= 0
 STABLEHLO ?=
+DIFFUSERS ?=
+PEFT ?=
+TRANSFORMERS ?=
 
 SECOND = $(firstword $(filter-out $(TORCH),$(RELEASES)))
 SUFFIX := $(if $(filter-out 2.13.0,$(TORCH)),-$(TORCH))
@@ -43,7 +46,7 @@ $(BIN)/ctest --test-dir build/$(1) --parallel $(JOBS) --output-on-failure --no-t
 endef
 
 .NOTPARALLEL:
-.PHONY: help install wheel demo test test-c test-host test-xla test-jax test-slow test-libtpu test-install test-second conformance-ops conformance-growth conformance-stablehlo test-arm conformance sanitize lint format bench bench-jax clean
+.PHONY: help install wheel demo test test-c test-host test-xla test-jax test-slow test-libtpu test-install test-second conformance-ops conformance-growth conformance-stablehlo conformance-libraries test-arm conformance sanitize lint format bench bench-jax clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 23
@@ -104,6 +107,7 @@ test-host: install ## Run the Python tests on the host plugin
 test-xla: install ## Run the tests of ops, the device, models, compiling and training on XLA's CPU plugin
 	SYSTOLIC_PLUGIN=xla-cpu XLA_FLAGS=--xla_backend_optimization_level=0 $(PYTEST) $(PARALLEL) -m "not slow" \
 		$(addprefix tests/python/,ops conformance device pipelines models compile training properties/test_chains.py) \
+		$(addprefix tests/python/adapters/,test_hugging_face.py test_safetensors.py) \
 		--ignore tests/python/device/test_disk_cache.py
 
 test-jax: install ## Run JAX on the host plugin, against its CPU backend
@@ -141,11 +145,18 @@ conformance-stablehlo: $(VENV)/requirements.txt ## Run the tests of the checkout
 	$(BIN)/cmake --build build/c --target run_program
 	PYTHONPATH=tests/python $(BIN)/python -m stablehlo_suite "$(STABLEHLO)" $(or $(OPTIONS),--page docs/stablehlo.md)
 
+CHECKOUTS = $(if $(DIFFUSERS),--diffusers "$(DIFFUSERS)")$(if $(PEFT), --peft "$(PEFT)")$(if $(TRANSFORMERS), --transformers "$(TRANSFORMERS)")
+
+conformance-libraries: install ## Run the tests of the checkouts DIFFUSERS=, PEFT= and TRANSFORMERS=; without OPTIONS, write docs/libraries.md
+	@test -n '$(CHECKOUTS)' || { echo "Name a checkout: make $@ DIFFUSERS=... PEFT=... TRANSFORMERS=..."; exit 1; }
+	@$(call requirements,$(call extra,suites)) | $(PIP) -r /dev/stdin
+	PYTHONPATH=tests/python $(BIN)/python -m library_suites $(CHECKOUTS) $(or $(OPTIONS),--page docs/libraries.md)
+
 test-arm: $(VENV)/requirements.txt ## Build the C core for 64-bit Arm, and run the kernels' tests under QEMU
 	@sh tests/c/need_arm_tools.sh
 	$(call c_tests,arm,--toolchain cmake/aarch64.cmake,--tests-regex '^(base|kernels)_')
 
-conformance: conformance-ops conformance-growth $(if $(STABLEHLO),conformance-stablehlo) test-slow test-install test-second test-arm ## Run the checks that are too slow for `make test`
+conformance: conformance-ops conformance-growth $(if $(STABLEHLO),conformance-stablehlo) $(if $(CHECKOUTS),conformance-libraries) test-slow test-install test-second test-arm ## Run the checks that are too slow for `make test`
 
 sanitize: $(VENV)/requirements.txt ## Run the C tests under AddressSanitizer and UBSan, and those of threads under ThreadSanitizer
 	$(call c_tests,sanitize,'-DSYSTOLIC_SANITIZE=address$(COMMA)undefined')

@@ -12,7 +12,6 @@ from systolic import binding
 NAME = "tpu"
 _UNNAMED = "privateuseone"
 _GRACE_SECONDS = 0.3
-_native_folder = binding.native_folder
 
 _failure: str | None = None  # why registering stopped half way, which cannot be undone
 

@@ -5,6 +5,7 @@ from unittest import mock
 
 import torch
 
+import systolic
 from device.test_process import run
 from systolic import _C, rules, schemas
 
@@ -37,6 +38,19 @@ def test_a_rule_for_a_missing_op_is_passed_over():
     with mock.patch.object(schemas, "find_op", lambda name: find_op(name.replace("take", "gone"))):
         spec.loader.exec_module(fresh)
     assert rules.RULES.keys() - fresh.RULES.keys() == {torch.ops.aten.take.default}
+
+
+def test_an_engine_may_hold_an_op_that_pytorch_has_dropped(tmp_path):
+    """PyTorch 2.14 has no `cholesky` to export, so another op with the same arguments is renamed."""
+
+    class Inverse(torch.nn.Module):
+        def forward(self, x):
+            return torch.cholesky_inverse(x)
+
+    x = torch.tensor([[4.0, 2.0], [2.0, 10.0]])
+    with mock.patch("systolic.engine.calls.op_name", return_value="cholesky"):
+        systolic.compile(torch.export.export(Inverse(), (x,))).save(tmp_path / "old.engine")
+    assert systolic.load(tmp_path / "old.engine")(x).tolist() == [[2, 0], [1, 3]]
 
 
 def test_changed_ops_go_down_a_tier():

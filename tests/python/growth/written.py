@@ -16,10 +16,13 @@ from growth.problems import Problem
 PROBLEMS = collections.defaultdict(list)
 # The CPU does not check that their operands fit each other, so a wrong guess at what grows would corrupt its memory.
 UNSCALED = {"lu_unpack", "_segment_reduce.lengths", "_segment_reduce.offsets"}
+DROPPED = {"cholesky", "qr"}  # by PyTorch 2.14
 
 
 def _add(names, label, make, function=None, **kwargs):
     for name in names.split():
+        if name in DROPPED and name not in OPS:
+            continue
         PROBLEMS[name].append(Problem(label, lambda n: (list(make(n)), kwargs), function or OPS[name].op))
 
 

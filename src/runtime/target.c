@@ -140,6 +140,18 @@ static void rewrite_node(rewriter *r, const sy_node *node) {
   r->copies[node->id] = accurate_form(r, node, &key);
 }
 
+// XLA's CPU plugin widens a whole array of bf16 or fp8 to take a slice of it. That fuses and costs only the slice,
+// unless the array is invariant in a loop: then it is widened once, before the loop. So such an array must seem to
+// change.
+static void keep_narrow(sy_func *body, int count, sy_node **results) {
+  for (int i = 0; i < count && count == body->nparams; i++) {
+    sy_dtype dtype = results[i]->type.dtype;
+    if (results[i] == body->params[i] && sy_compute_dtype(dtype) != dtype) {
+      results[i] = sy_unary(SY_OP_OPTIMIZATION_BARRIER, results[i]);
+    }
+  }
+}
+
 static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind, processor target) {
   rewriter r = {into, kind, target, scratch(into, func->nnodes, sizeof(bool)),
                 (sy_node **)scratch(into, func->nnodes, sizeof(sy_node *))};
@@ -153,6 +165,7 @@ static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind,
   }
   if (sy_module_failed(into->module)) return into;
   for (int i = 0; i < func->nresults; i++) results[i] = r.copies[func->results[i]->id];
+  if (target == CPU && kind == CONTROL_FLOW) keep_narrow(into, func->nresults, results);
   sy_func_return(into, func->nresults, results);
   for (int i = 0; i < func->nparams; i++) {
     if (func->aliases[i] >= 0) sy_func_donate(into->params[i], func->aliases[i]);

@@ -23,7 +23,9 @@ typedef struct grouped {
 typedef struct group {
   sy_factor factors[2];
   sy_node *start, *count; // of the places along the ragged dimension that are still to be done
-  sy_node *result;        // the whole, or for INNER this group's sums
+  sy_node *index;         // its place among the groups
+  sy_node *result;        // of all the groups, or while `accumulates` the f32 sums of this one
+  bool accumulates;
 } group;
 
 static sy_node *entry(sy_node *vector, sy_node *index) {
@@ -37,43 +39,78 @@ static sy_node *in_group(const group *g, const sy_node *tile, int dim, sy_node *
   return sy_spread(inside, sy_dims(tile), dim);
 }
 
-// The result after the last `length` places of what remains of the group.
+// Where a tile begins that ends with what remains of the group, as far as there is room for it.
+static sy_node *tile_start(const group *g, int64_t length) {
+  return sy_max(sy_plus(sy_add(g->start, g->count), (double)-length), sy_like(g->start, 0));
+}
+
+static sy_node *widen_fp8(sy_node *x) { return sy_is_fp8(x->type.dtype) ? sy_convert(x, SY_BF16) : x; }
+
 static sy_node *multiply_tile(const grouped *job, const group *g, int64_t length) {
-  sy_node *first = sy_max(sy_plus(sy_add(g->start, g->count), (double)-length), sy_like(g->start, 0)), *tiles[2];
+  sy_node *first = tile_start(g, length), *tiles[2];
   for (int side = 0; side < 2; side++) {
     sy_factor x = g->factors[side];
-    tiles[side] = x.node;
     if (job->ragged == INNER) { // both are masked, since zero times another group's infinity would be NaN
-      sy_node *tile = sy_narrow_at(x.node, x.inner, first, length);
+      sy_node *tile = widen_fp8(sy_narrow_at(x.node, x.inner, first, length));
       tiles[side] = sy_select(in_group(g, tile, x.inner, first), tile, sy_like(tile, 0));
-    } else if (side == (int)job->ragged) {
-      tiles[side] = sy_narrow_at(x.node, 1 - x.inner, first, length);
+    } else {
+      tiles[side] = widen_fp8(side == (int)job->ragged ? sy_narrow_at(x.node, 1 - x.inner, first, length) : x.node);
     }
   }
   sy_dot_dims dims = {.lhs_contract = SY_INTS(g->factors[0].inner), .rhs_contract = SY_INTS(g->factors[1].inner)};
-  sy_node *sums = sy_dot(tiles[0], tiles[1], &dims, sy_compute_dtype(tiles[0]->type.dtype), job->precision);
-  if (job->ragged == INNER) return sy_add(g->result, sums);
+  return sy_dot(tiles[0], tiles[1], &dims, SY_F32, job->precision);
+}
+
+static sy_node *store_matrix(const group *g, sy_node *sums) {
+  return sy_update_at(g->result, 0, g->index, sy_unsqueeze(sy_cast(sums, g->result->type.dtype), 0));
+}
+
+// The result with the product of one more tile.
+static sy_node *add_tile(const grouped *job, const group *g, int64_t length) {
+  sy_node *sums = multiply_tile(job, g, length), *first = tile_start(g, length);
+  if (job->ragged == INNER) return g->accumulates ? sy_add(sums, g->result) : store_matrix(g, sums);
   int dim = (int)job->ragged;
   sy_node *old = sy_narrow_at(g->result, dim, first, length);
-  return sy_update_at(g->result, dim, first,
-                      sy_select(in_group(g, old, dim, first), sy_cast(sums, old->type.dtype), old));
+  sy_node *tile = sy_select(in_group(g, old, dim, first), sy_cast(sums, old->type.dtype), old);
+  return sy_update_at(g->result, dim, first, tile);
+}
+
+// The group inside a loop, but for its count.
+static group carry_group(sy_loop *loop, group g) {
+  sy_node **values[] = {&g.factors[0].node, &g.factors[1].node, &g.start, &g.index, &g.result};
+  for (int i = 0; i < SY_COUNT(values); i++) *values[i] = sy_loop_carry(loop, *values[i]);
+  return g;
 }
 
 // Multiplies tiles of one length until at most `left` places of the group remain.
 static void multiply_tiles(const grouped *job, group *g, int64_t length, int64_t left) {
   sy_loop loop = sy_loop_count_down(sy_plus(g->count, (double)-(left + 1)), length);
-  group inside = *g;
-  for (int side = 0; side < 2; side++) inside.factors[side].node = sy_loop_carry(&loop, g->factors[side].node);
-  inside.start = sy_loop_carry(&loop, g->start);
+  group inside = carry_group(&loop, *g);
   inside.count = sy_plus(loop.counter, (double)(left + 1));
-  inside.result = sy_loop_carry(&loop, g->result);
-  sy_loop_set(&loop, inside.result, multiply_tile(job, &inside, length));
+  sy_loop_set(&loop, inside.result, add_tile(job, &inside, length));
   sy_loop_end(&loop);
   g->count = sy_plus(sy_loop_result(&loop, loop.counter), (double)(left + 1));
   g->result = sy_loop_result(&loop, inside.result);
 }
 
+// Does a group that needs several tiles along INNER, and leaves any other as it is. The sums are rounded only once.
+static void accumulate_long_group(const grouped *job, group *g) {
+  sy_loop once = sy_loop_begin(sy_is(g->count, SY_GT, (double)TILES[0]), 1);
+  group inside = carry_group(&once, *g), partial = inside;
+  sy_node *count = partial.count = sy_loop_carry(&once, g->count);
+  partial.result = sy_splat(once.body, SY_F32, (sy_ints){2, g->result->type.dims + 1}, 0);
+  partial.accumulates = true;
+  multiply_tiles(job, &partial, TILES[0], TILES[0] / 2);
+  multiply_tiles(job, &partial, TILES[0] / 4, 0);
+  sy_loop_set(&once, inside.result, store_matrix(&inside, partial.result));
+  sy_loop_set(&once, count, partial.count);
+  sy_loop_end(&once);
+  g->count = sy_loop_result(&once, count);
+  g->result = sy_loop_result(&once, inside.result);
+}
+
 static sy_node *multiply_group(const grouped *job, group g) {
+  if (job->ragged == INNER && job->length > TILES[0]) accumulate_long_group(job, &g);
   for (int i = 0; i < SY_COUNT(TILES); i++) {
     int64_t shorter = i + 1 < SY_COUNT(TILES) ? TILES[i + 1] : 0;
     if (shorter < job->length) multiply_tiles(job, &g, sy_min64(TILES[i], job->length), shorter);
@@ -111,21 +148,14 @@ static sy_node *multiply_groups(sy_lowering *l, const grouped *job, sy_node *con
 
   sy_loop loop = sy_loop_count_down(sy_reshape(sy_narrow(previous, 0, groups, 1), SY_NO_INTS), 1);
   sy_loop_set(&loop, loop.counter, entry(sy_loop_carry(&loop, previous), loop.counter));
-  group g;
+  group g = {.index = loop.counter};
   for (int side = 0; side < 2; side++) g.factors[side] = carry_factor(&loop, operands[side], side);
   g.start = entry(sy_loop_carry(&loop, starts), loop.counter);
   g.count = entry(sy_loop_carry(&loop, counts), loop.counter);
-  sy_node *whole = g.result = sy_loop_carry(&loop, result);
-  if (job->ragged == INNER) {
-    sy_dtype dtype = result->type.dtype;
-    g.result = sy_splat(loop.body, sy_compute_dtype(dtype), (sy_ints){2, result->type.dims + 1}, 0);
-    sy_node *sums = sy_unsqueeze(sy_cast(multiply_group(job, g), dtype), 0);
-    sy_loop_set(&loop, whole, sy_update_at(whole, 0, loop.counter, sums));
-  } else {
-    sy_loop_set(&loop, whole, multiply_group(job, g));
-  }
+  g.result = sy_loop_carry(&loop, result);
+  sy_loop_set(&loop, g.result, multiply_group(job, g));
   sy_loop_end(&loop);
-  return sy_loop_result(&loop, whole);
+  return sy_loop_result(&loop, g.result);
 }
 
 static void check_shapes(sy_lowering *l, sy_ints a, sy_ints b, const sy_arg *offs) {
@@ -143,11 +173,14 @@ static void check_shapes(sy_lowering *l, sy_ints a, sy_ints b, const sy_arg *off
             sy_show(b).text, groups);
 }
 
-static sy_node *grouped_product(sy_lowering *l, sy_node *a, sy_node *b, const sy_arg *offs, sy_dtype dtype) {
-  sy_precision precision = sy_precision_for(l, dtype);
+static sy_node *grouped_product(sy_lowering *l, const sy_arg *operands, const sy_arg *offs, sy_dtype dtype,
+                                sy_precision precision) {
+  check_shapes(l, sy_sizes_of(&operands[0]), sy_sizes_of(&operands[1]), offs);
+  sy_node *a = sy_read(l, &operands[0]), *b = sy_read(l, &operands[1]);
+  if (sy_failed(l)) return a;
   if (!sy_given(offs)) {
     sy_dot_dims dims = {SY_INTS(0), SY_INTS(0), SY_INTS(2), SY_INTS(1)};
-    return sy_cast(sy_dot(a, b, &dims, sy_compute_dtype(dtype), precision), dtype);
+    return sy_cast(sy_dot(widen_fp8(a), widen_fp8(b), &dims, SY_F32, precision), dtype);
   }
   sy_node *ends = sy_read(l, offs);
   int64_t groups = ends->type.dims[0], rows = a->type.dims[a->type.rank - 2], columns = b->type.dims[b->type.rank - 1];
@@ -167,13 +200,64 @@ static void lower_grouped_mm(sy_lowering *l, const sy_arg *a) {
             "expected both operands to have the same dtype, of f32, bf16 and f16, but got %s and %s",
             sy_dtype_name(dtype), sy_dtype_name(sy_dtype_of(&a[1])));
   SY_EXPECT(l, !sy_given(&a[3]), "a bias is not supported, as on other devices; add it to the result");
-  check_shapes(l, sy_sizes_of(&a[0]), sy_sizes_of(&a[1]), &a[2]);
-  if (sy_failed(l)) return;
-  sy_node *left = sy_read(l, &a[0]), *right = sy_read(l, &a[1]);
-  sy_yield(l, grouped_product(l, left, right, &a[2], sy_product_dtype(l, dtype, &a[4])));
+  dtype = sy_product_dtype(l, dtype, &a[4]);
+  sy_yield(l, grouped_product(l, a, &a[2], dtype, sy_precision_for(l, dtype)));
+}
+
+// The group of each place along the ragged dimension. Those past the last group count as its own.
+static sy_node *group_of_each(sy_node *ends, int64_t length) {
+  sy_node *borders = sy_narrow(ends, 0, 0, ends->type.dims[0] - 1);
+  sy_node *steps =
+      sy_put(sy_splat_int(ends->func, SY_I32, SY_INTS(length), 0), 0, borders, sy_like(borders, 1), SY_OP_ADD);
+  return sy_scan(SY_OP_ADD, steps, 0);
+}
+
+// One side's scales, with the sizes of the product y. It has one for each of its rows or columns, in each group unless
+// those are what is ragged.
+static sy_node *expand_scales(sy_lowering *l, const sy_arg *operands, int side, const sy_arg *scales,
+                              const sy_arg *offs, const sy_node *y) {
+  int64_t groups = sy_sizes_of(sy_given(offs) ? offs : operands).v[0], outer = y->type.dims[y->type.rank - 2 + side];
+  bool flat = sy_sizes_of(&operands[side]).n == 2, ragged = flat && y->type.rank == 2;
+  sy_ints wanted = flat ? SY_INTS(ragged ? outer : groups * outer) : SY_INTS(groups, outer);
+  if (sy_dtype_of(scales) != SY_F32 || !sy_ints_equal(sy_sizes_of(scales), wanted)) {
+    return sy_fail(l, SY_INVALID, "expected scale_%c to be f32 of shape %s, but got %s of shape %s", "ab"[side],
+                   sy_show(wanted).text, sy_dtype_name(sy_dtype_of(scales)), sy_show(sy_sizes_of(scales)).text);
+  }
+  sy_node *x = sy_read(l, scales);
+  if (ragged) return sy_spread(x, sy_dims(y), side);
+  if (y->type.rank == 3) return sy_broadcast(sy_reshape(x, SY_INTS(groups, outer)), sy_dims(y), SY_INTS(0, 1 + side));
+  if (groups == 0) return sy_like(y, 0);
+  return sy_move_dim(sy_take(x, 0, group_of_each(sy_read(l, offs), y->type.dims[1 - side])), 1, side);
+}
+
+// `rest` is offs, and then the bias.
+static void yield_scaled(sy_lowering *l, const sy_arg *operands, const sy_arg *const scales[2], const sy_arg *rest,
+                         const sy_arg *out_dtype) {
+  SY_EXPECT(l, sy_is_fp8(sy_dtype_of(&operands[0])) && sy_is_fp8(sy_dtype_of(&operands[1])),
+            "expected both operands to be Float8");
+  SY_EXPECT(l, !sy_given(&rest[1]), "a bias is not supported, as on other devices; add it to the result");
+  SY_EXPECT(l, sy_dtype_or(out_dtype, SY_BF16) == SY_BF16, "out_dtype must be bf16, as on other devices");
+  sy_node *y = grouped_product(l, operands, rest, SY_F32, sy_precision_for(l, SY_BF16));
+  for (int side = 0; side < 2 && !sy_failed(l); side++)
+    y = sy_mul(y, expand_scales(l, operands, side, scales[side], rest, y));
+  sy_yield(l, sy_cast(y, SY_BF16));
+}
+
+static void lower_scaled_grouped_mm(sy_lowering *l, const sy_arg *a) {
+  SY_EXPECT(l, !sy_given(&a[6]), "scale_result is not supported, as on other devices");
+  yield_scaled(l, a, (const sy_arg *[]){&a[2], &a[3]}, &a[4], &a[7]);
+}
+
+static void lower_scaled_grouped_mm_v2(sy_lowering *l, const sy_arg *a) {
+  SY_EXPECT(l, sy_scaling_of(l, &a[2]) == SY_ROW_WISE && sy_scaling_of(l, &a[5]) == SY_ROW_WISE,
+            "the recipe must be RowWise");
+  sy_check_contraction(l, &a[11]);
+  yield_scaled(l, a, (const sy_arg *[]){sy_items(l, &a[2]), sy_items(l, &a[5])}, &a[8], &a[10]);
 }
 
 const sy_aten_op sy_grouped_matmul_ops[] = {
     {"_grouped_mm", lower_grouped_mm, .contracts = true},
+    {"_scaled_grouped_mm", lower_scaled_grouped_mm, .contracts = true},
+    {"_scaled_grouped_mm_v2", lower_scaled_grouped_mm_v2, .contracts = true},
     {0},
 };

@@ -55,7 +55,7 @@ static sy_node *contract_for(sy_lowering *l, sy_node *a, sy_node *b, const sy_do
     fit = fit && a->type.dims[dims->lhs_contract.v[i]] == b->type.dims[dims->rhs_contract.v[i]];
   }
   if (!fit) {
-    return sy_fail(l, SY_INVALID, "shapes cannot be multiplied (%s and %s)", sy_show(sy_dims(a)).text,
+    return sy_fail(l, SY_INVALID, "mat1 and mat2 shapes cannot be multiplied (%s and %s)", sy_show(sy_dims(a)).text,
                    sy_show(sy_dims(b)).text);
   }
   if (dtype == SY_I64 || dtype == SY_U64) return sum_of_products(a, b, dims);

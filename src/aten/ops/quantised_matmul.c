@@ -5,13 +5,11 @@
 #include "aten/ops/tables.h"
 #include "aten/promote.h"
 
-static bool is_fp8(sy_dtype dtype) { return sy_is_float(dtype) && sy_dtype_bytes(dtype) == 1; }
-
 // `inner` is the dimension of the right operand that is summed over.
 static void check_matrices(sy_lowering *l, const sy_arg *a, int inner) {
   sy_ints left = sy_sizes_of(&a[0]), right = sy_sizes_of(&a[1]);
   SY_EXPECT(l, left.n == 2 && right.n == 2, "expected 2-D tensors, but got %d-D and %d-D", left.n, right.n);
-  SY_EXPECT(l, left.v[1] == right.v[inner], "shapes cannot be multiplied (%s and %s)", sy_show(left).text,
+  SY_EXPECT(l, left.v[1] == right.v[inner], "mat1 and mat2 shapes cannot be multiplied (%s and %s)", sy_show(left).text,
             sy_show(right).text);
 }
 
@@ -52,31 +50,29 @@ static void lower_int8_weight_mm(sy_lowering *l, const sy_arg *a) {
   sy_yield(l, sy_cast(sy_mul(y, sy_expand(sy_read_as(l, &a[2], SY_F32), sy_dims(y))), dtype));
 }
 
-// What one scale of an fp8 matrix covers. The numbers are those of PyTorch's ScalingType.
-typedef enum scaling { TENSOR_WISE = 0, ROW_WISE = 1, ROW_BLOCKS = 4, SQUARE_BLOCKS = 5 } scaling;
 enum { BLOCK = 128 };
 
 // An fp8 operand, whose `scales` are [outer, inner] with one entry for each block, or 1 along what they do not cut.
 typedef struct scaled_factor {
   sy_factor values;
   sy_node *scales;
-  scaling scaling;
+  sy_scaling scaling;
 } scaled_factor;
 
 static int64_t outer_size(sy_factor x) { return x.node->type.dims[1 - x.inner]; }
 static int64_t inner_size(sy_factor x) { return x.node->type.dims[x.inner]; }
 
-static bool has_blocks(scaling kind) { return kind == ROW_BLOCKS || kind == SQUARE_BLOCKS; }
+static bool has_blocks(sy_scaling kind) { return kind == SY_ROW_BLOCKS || kind == SY_SQUARE_BLOCKS; }
 
-static sy_list scale_sizes(sy_factor x, scaling kind) {
-  int64_t outer = kind == TENSOR_WISE ? 1 : sy_ceil_div(outer_size(x), kind == SQUARE_BLOCKS ? BLOCK : 1);
+static sy_list scale_sizes(sy_factor x, sy_scaling kind) {
+  int64_t outer = kind == SY_TENSOR_WISE ? 1 : sy_ceil_div(outer_size(x), kind == SY_SQUARE_BLOCKS ? BLOCK : 1);
   return sy_list_of(SY_INTS(outer, has_blocks(kind) ? sy_ceil_div(inner_size(x), BLOCK) : 1));
 }
 
 // One column of an operand's scales, spread along the dimension of the product that the operand gives.
 static sy_node *spread_scales(const scaled_factor *x, sy_node *column, const sy_node *product, int side) {
   column = sy_flatten(column);
-  if (x->scaling == SQUARE_BLOCKS) column = sy_narrow(sy_repeat_each(column, 0, BLOCK), 0, 0, outer_size(x->values));
+  if (x->scaling == SY_SQUARE_BLOCKS) column = sy_narrow(sy_repeat_each(column, 0, BLOCK), 0, 0, outer_size(x->values));
   return sy_spread(column, sy_dims(product), side);
 }
 
@@ -106,7 +102,7 @@ static sy_node *multiply_blocks(const scaled_factor x[2], sy_precision precision
 }
 
 static void read_fp8_factors(sy_lowering *l, const sy_arg *a, scaled_factor x[2]) {
-  SY_EXPECT(l, is_fp8(sy_dtype_of(&a[0])) && is_fp8(sy_dtype_of(&a[1])),
+  SY_EXPECT(l, sy_is_fp8(sy_dtype_of(&a[0])) && sy_is_fp8(sy_dtype_of(&a[1])),
             "expected both operands to be Float8, but got %s and %s", sy_dtype_name(sy_dtype_of(&a[0])),
             sy_dtype_name(sy_dtype_of(&a[1])));
   check_matrices(l, a, 0);
@@ -114,14 +110,14 @@ static void read_fp8_factors(sy_lowering *l, const sy_arg *a, scaled_factor x[2]
 }
 
 // Gives x these scales if they have the sizes that `kind` needs. Those of square blocks may have a padded inner size.
-static bool take_scales(sy_lowering *l, scaled_factor *x, const sy_arg *scales, scaling kind, bool transposed) {
+static bool take_scales(sy_lowering *l, scaled_factor *x, const sy_arg *scales, sy_scaling kind, bool transposed) {
   sy_list wanted = scale_sizes(x->values, kind);
   sy_node *given = sy_read(l, scales);
   if (given->type.dtype != SY_F32) return false;
-  if (kind == TENSOR_WISE && sy_type_count(&given->type) == 1) given = sy_reshape(given, SY_VIEW(wanted));
+  if (kind == SY_TENSOR_WISE && sy_type_count(&given->type) == 1) given = sy_reshape(given, SY_VIEW(wanted));
   if (given->type.rank != 2) return false;
   if (transposed) given = sy_permute(given, SY_INTS(1, 0));
-  bool padded = kind == SQUARE_BLOCKS && given->type.dims[1] == sy_round_up(wanted.v[1], 4);
+  bool padded = kind == SY_SQUARE_BLOCKS && given->type.dims[1] == sy_round_up(wanted.v[1], 4);
   x->scales = given;
   x->scaling = kind;
   return given->type.dims[0] == wanted.v[0] && (given->type.dims[1] == wanted.v[1] || padded);
@@ -142,7 +138,7 @@ static void yield_scaled(sy_lowering *l, const scaled_factor x[2], const sy_arg 
                          const sy_arg *out_dtype) {
   sy_dtype dtype = sy_dtype_or(out_dtype, sy_target(l) ? sy_target(l)->dtype : x[0].values.node->type.dtype);
   SY_EXPECT(l, sy_is_float(dtype), "out_dtype must be a floating point type, but got %s", sy_dtype_name(dtype));
-  sy_precision precision = sy_precision_for(l, is_fp8(dtype) ? SY_BF16 : dtype);
+  sy_precision precision = sy_precision_for(l, sy_is_fp8(dtype) ? SY_BF16 : dtype);
   sy_ints sizes = SY_INTS(outer_size(x[0].values), outer_size(x[1].values));
   sy_node *y = sy_splat(sy_main(l), SY_F32, sizes, 0);
   if (inner_size(x[0].values) > 0 && sy_type_count(&y->type) > 0) {
@@ -158,16 +154,17 @@ static void yield_scaled(sy_lowering *l, const scaled_factor x[2], const sy_arg 
     sy_node *scale = sy_read(l, result_scale);
     SY_EXPECT(l, scale->type.dtype == SY_F32 && sy_type_count(&scale->type) == 1,
               "scale_result must be a float scalar");
-    if (is_fp8(dtype)) y = sy_mul(y, sy_reshape(scale, SY_NO_INTS)); // as on CUDA; the CPU divides
+    if (sy_is_fp8(dtype)) y = sy_mul(y, sy_reshape(scale, SY_NO_INTS)); // as on CUDA; the CPU divides
   }
   sy_yield(l, sy_cast(y, dtype));
 }
 
 // The shapes of the scales tell what they cover. The simplest reading comes first.
 static void lower_scaled_mm(sy_lowering *l, const sy_arg *a) {
-  static const scaling pairs[][2] = {
-      {TENSOR_WISE, TENSOR_WISE},  {ROW_WISE, ROW_WISE},        {TENSOR_WISE, ROW_WISE}, {ROW_WISE, TENSOR_WISE},
-      {SQUARE_BLOCKS, ROW_BLOCKS}, {ROW_BLOCKS, SQUARE_BLOCKS}, {ROW_BLOCKS, ROW_BLOCKS}};
+  static const sy_scaling pairs[][2] = {{SY_TENSOR_WISE, SY_TENSOR_WISE},  {SY_ROW_WISE, SY_ROW_WISE},
+                                        {SY_TENSOR_WISE, SY_ROW_WISE},     {SY_ROW_WISE, SY_TENSOR_WISE},
+                                        {SY_SQUARE_BLOCKS, SY_ROW_BLOCKS}, {SY_ROW_BLOCKS, SY_SQUARE_BLOCKS},
+                                        {SY_ROW_BLOCKS, SY_ROW_BLOCKS}};
   scaled_factor x[2];
   read_fp8_factors(l, a, x);
   for (int i = 0; i < SY_COUNT(pairs) && !sy_failed(l); i++) {
@@ -179,26 +176,37 @@ static void lower_scaled_mm(sy_lowering *l, const sy_arg *a) {
   refuse_scales(l, a, &a[2], &a[3]);
 }
 
-// Each operand has a list of scales, a list of what they cover, and a list of their swizzles.
+sy_scaling sy_scaling_of(sy_lowering *l, const sy_arg *lists) {
+  sy_ints kinds = sy_ints_of(&lists[1]), swizzles = sy_ints_of(&lists[2]);
+  if (lists[0].count != 1 || kinds.n != 1) {
+    sy_fail(l, SY_INVALID, "expected one scale and one recipe for each operand");
+  } else if (!sy_contains(SY_INTS(SY_TENSOR_WISE, SY_ROW_WISE, SY_ROW_BLOCKS, SY_SQUARE_BLOCKS), kinds.v[0])) {
+    sy_fail(l, SY_INVALID, "the recipe must be TensorWise, RowWise, BlockWise1x128 or BlockWise128x128");
+  } else if (swizzles.n > 0 && swizzles.v[0] != 0) {
+    sy_fail(l, SY_INVALID, "swizzled scales are not supported");
+  }
+  return sy_failed(l) ? SY_TENSOR_WISE : (sy_scaling)kinds.v[0];
+}
+
+void sy_check_contraction(sy_lowering *l, const sy_arg *dims) {
+  sy_ints summed = sy_ints_of(dims);
+  SY_EXPECT(
+      l, summed.n == 0 || (summed.n == 2 && sy_wrap_dim(l, summed.v[0], 2) == 1 && sy_wrap_dim(l, summed.v[1], 2) == 0),
+      "contraction_dim must be [1, 0], but got %s", sy_show(summed).text);
+}
+
 static void lower_scaled_mm_v2(sy_lowering *l, const sy_arg *a) {
   scaled_factor x[2];
   read_fp8_factors(l, a, x);
   if (sy_failed(l)) return;
-  sy_ints summed = sy_ints_of(&a[10]);
-  SY_EXPECT(
-      l, summed.n == 0 || (summed.n == 2 && sy_wrap_dim(l, summed.v[0], 2) == 1 && sy_wrap_dim(l, summed.v[1], 2) == 0),
-      "contraction_dim must be [1, 0], but got %s", sy_show(summed).text);
+  sy_check_contraction(l, &a[10]);
   const sy_arg *lists[] = {&a[2], &a[5]};
   bool fit = true;
   for (int side = 0; side < 2; side++) {
-    sy_ints kinds = sy_ints_of(&lists[side][1]), swizzles = sy_ints_of(&lists[side][2]);
-    SY_EXPECT(l, lists[side]->count == 1 && kinds.n == 1, "expected one scale and one recipe for each operand");
-    int64_t kind = kinds.v[0];
-    SY_EXPECT(l, kind == TENSOR_WISE || kind == ROW_WISE || kind == ROW_BLOCKS || kind == SQUARE_BLOCKS,
-              "the recipe must be TensorWise, RowWise, BlockWise1x128 or BlockWise128x128");
-    SY_EXPECT(l, swizzles.n == 0 || swizzles.v[0] == 0, "swizzled scales are not supported");
-    bool transposed = kind == SQUARE_BLOCKS || (kind == ROW_WISE && side == 1);
-    fit = fit && take_scales(l, &x[side], sy_items(l, lists[side]), (scaling)kind, transposed);
+    sy_scaling kind = sy_scaling_of(l, lists[side]);
+    if (sy_failed(l)) return;
+    bool transposed = kind == SY_SQUARE_BLOCKS || (kind == SY_ROW_WISE && side == 1);
+    fit = fit && take_scales(l, &x[side], sy_items(l, lists[side]), kind, transposed);
   }
   if (fit && has_blocks(x[0].scaling) == has_blocks(x[1].scaling)) {
     yield_scaled(l, x, &a[8], NULL, &a[9]);

@@ -25,6 +25,7 @@
   X(sy_grid_ops)                \
   X(sy_grouped_matmul_ops)      \
   X(sy_index_ops)               \
+  X(sy_int4_matmul_ops)         \
   X(sy_logic_ops)               \
   X(sy_loss_ops)                \
   X(sy_lu_ops)                  \

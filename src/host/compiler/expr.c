@@ -72,7 +72,8 @@ sy_expr *sy_expr_as(sy_compiler *c, sy_expr *x, sy_dtype dtype) {
   if (x->dtype == dtype) return x;
   if (dtype == SY_F32 && x->widened) return x->widened;
   if (dtype == SY_BF16 && x->rounds_to_bf16) return sy_expr_as(c, x->args[0], dtype);
-  if (sy_compute_dtype(x->dtype) != x->dtype && sy_compute_dtype(dtype) != dtype) {
+  // f32 holds every value of two bytes, and has the fast conversions.
+  if (sy_dtype_bytes(x->dtype) <= 2 && sy_compute_dtype(dtype) != dtype) {
     return sy_expr_as(c, sy_expr_as(c, x, SY_F32), dtype);
   }
   if (x->kind == SY_EXPR_CALL && x->args[0]->widened == x && x->args[0]->dtype == dtype) return x->args[0];

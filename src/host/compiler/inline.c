@@ -1,5 +1,6 @@
 // Replacing each composite that has no kernel by its decomposition, and each manual computation by its body where the
-// cores are apart already. Wishes for shardings are dropped.
+// cores are apart already. Wishes for shardings are dropped, and products of bytes become products of floats.
+#include "host/compiler/byte_dot.h"
 #include "host/compiler/lower.h"
 #include "ir/build.h"
 #include "ir/manual.h"
@@ -15,6 +16,7 @@ typedef struct inliner {
 static bool must_inline(const sy_compiler *c, const sy_node *node) {
   if (node->op == SY_OP_MANUAL) return c->cores > 1 || sy_module_placement(node->func->module)->cores <= 1;
   if (sy_has_side_effect(node)) return false;
+  if (node->op == SY_OP_DOT) return sy_is_byte_dot(node);
   return node->op == SY_OP_SHARDING || (node->op == SY_OP_COMPOSITE && !sy_is_pointwise(node) && !sy_has_kernel(node));
 }
 
@@ -56,6 +58,10 @@ static sy_node **copy_body(inliner *in, const sy_func *func, sy_node *const *arg
 
 static sy_node **expand(inliner *in, const sy_node *node, sy_node **operands, int depth) {
   if (node->op == SY_OP_SHARDING) return operands;
+  if (node->op == SY_OP_DOT) {
+    operands[0] = sy_expand_byte_dot(node, operands);
+    return operands;
+  }
   if (node->op == SY_OP_COMPOSITE) return copy_body(in, node->body, operands, depth + 1);
   sy_check_manual(in->c, node, in->c->cores);
   for (int i = 0; i < node->nargs; i++) {

@@ -81,6 +81,9 @@ bool sy_find_weight(const sy_node *node, sy_weight *out) {
   out->groups = root->type.dims[0] / rows;
   out->nnodes = out->nsources = 0;
   if (!list_nodes(out, (sy_weight_node){root, true}, 0)) return false;
+  if (root->op == SY_OP_CONVERT && root->args[0]->op == SY_OP_SLICE && sy_dtype_bytes(root->args[0]->type.dtype) == 1) {
+    return true; // however large the array that it is cut from
+  }
   for (int i = 0; i < out->nsources; i++) stored += sy_type_bytes(&out->sources[i].node->type);
   // The kernel itself widens from f16 and bf16, so it is from less than those that this pays.
   return stored < sy_type_count(&root->type) * sy_dtype_bytes(SY_BF16);

@@ -80,6 +80,28 @@ def test_a_nan_stays_in_its_group(form):
     close(in_mode("eager", grouped, a, b, offs), looped(a, b, offs))
 
 
+@pytest.mark.parametrize("form", thinned(FORMS, 4))
+def test_fp8_with_a_scale_for_each_row_and_column(form):
+    (a, b), offs = operands(form, 13, 4, torch.float8_e4m3fn), offsets(0, 5, 5, 12)
+    left, right = torch.rand(a.shape[:-1]) + 0.5, torch.rand(b.mT.shape[:-1]) + 0.5
+    if form == "inner":
+        left, right = torch.rand(4, 5) + 0.5, torch.rand(4, 7) + 0.5
+        want = looped(a, b, offs) * left[:, :, None] * right[:, None]
+        left, right = left.flatten(), right.flatten()
+    else:
+        want = looped(a.double() * left.unsqueeze(-1), b.double() * right.unsqueeze(-2), offs)
+
+    def both_ways(a, b, left, right, offs):
+        rows, offs = F.ScalingType.RowWise, None if form == "batch" else offs
+        with pytest.raises(RuntimeError, match="scale_b"):
+            torch._scaled_grouped_mm(a, b, left, right[1:], offs)
+        yield torch._scaled_grouped_mm(a, b, left, right, offs)
+        yield F.scaled_grouped_mm(a, b, left, rows, right, rows, offs=offs)
+
+    for got in in_mode("eager", both_ways, a, b, left, right, offs):
+        close(got, want, torch.bfloat16)
+
+
 @pytest.mark.parametrize("mode", thinned(MODES[::-1], 3))
 @pytest.mark.parametrize("form", thinned(FORMS, 4))
 def test_gradients(form, mode):

@@ -71,6 +71,26 @@ def test_int8_weights(sizes, dtype):
     close(got, x.double() @ weight.double().T * scales.double(), dtype)
 
 
+def packed_as_on_cuda(codes, inner_tiles):
+    row, column = torch.meshgrid(torch.arange(len(codes)), torch.arange(codes.size(1)), indexing="ij")
+    words = torch.zeros(len(codes) // 8, codes.size(1) // (16 * inner_tiles), 32, inner_tiles // 2, dtype=torch.int64)
+    place = row // 8, column // (16 * inner_tiles), row % 8 * 4 + column % 8 // 2, column // 32 % (inner_tiles // 2)
+    return words.index_put_(place, codes << column % 2 * 16 + column % 32 // 8 * 4, accumulate=True).int()
+
+
+@pytest.mark.parametrize("case", thinned([(264, 8, 64, torch.bfloat16), (16, 2, 32, torch.float32)], 2))
+def test_int4_weights(case):
+    outputs, inner_tiles, group, dtype = case
+    codes, x = torch.randint(16, (outputs, 256)), noise(5, 256, dtype=dtype)
+    scales = noise(256 // group, outputs, 2, dtype=torch.int8).to(dtype) / 4  # so that the weights are exact in bf16
+    pairs = (codes[:, ::2] * 16 + codes[:, 1::2]).byte()
+    words = torch._convert_weight_to_int4pack(pairs.to("tpu"), inner_tiles).cpu()
+    assert torch.equal(words, packed_as_on_cuda(codes, inner_tiles))
+    scale, zero = scales.double().repeat_interleave(group, 0).permute(2, 1, 0)
+    got = in_mode("eager", lambda x, words, scales: torch._weight_int4pack_mm(x, words, group, scales), x, words, scales)
+    close(got, x.double() @ ((codes - 8) * scale + zero).T, dtype)
+
+
 COVERED = {
     ScalingType.TensorWise: (999, 999),
     ScalingType.RowWise: (1, 999),
@@ -128,6 +148,11 @@ def test_scale_result_multiplies_only_an_fp8_result(mode):
     tensors=lambda x, s: torch._int_mm(x.char(), x.char()[0]),
     times_int8=lambda x, s: torch._weight_int8pack_mm(x, x.byte(), x[:, 0]),
     scales=lambda x, s: torch._weight_int8pack_mm(x, x.char(), x[0]),
+    innerKTiles=lambda x, s: torch._convert_weight_to_int4pack(x.byte(), 8),
+    uint8=lambda x, s: torch._convert_weight_to_int4pack(x.int(), 2),
+    the_weight=lambda x, s: torch._weight_int4pack_mm(x, x.int(), 32, x),
+    qGroupSize=lambda x, s: torch._weight_int4pack_mm(x, x.int().view(16, 1, 32, 1), 0, x),
+    qScaleAndZeros=lambda x, s: torch._weight_int4pack_mm(x, x.int().view(16, 1, 32, 1), 32, x),
     Float8=lambda x, s: torch._scaled_mm(x, x.T, s, s),
     Invalid_scaling=lambda x, s: torch._scaled_mm(x.to(E4M3), x.to(E4M3).T, x, x.T),
     must_be_f32=lambda x, s: torch._scaled_mm(x.to(E4M3), x.to(E4M3).T, s.half(), s),

@@ -8,10 +8,17 @@
 namespace systolic {
 namespace {
 
+// A script that names CUDA's kernels is asking for a fused one, and ours stands for each of them.
+bool is_fusion_enabled() {
+  const at::Context &context = at::globalContext();
+  return context.userEnabledOverrideableSDP() || context.userEnabledFlashSDP() ||
+         context.userEnabledMemEfficientSDP() || context.userEnabledCuDNNSDP();
+}
+
 int64_t choose(const at::Tensor &query, const at::Tensor &key, const at::Tensor &value,
                const std::optional<at::Tensor> &, double dropout, bool, std::optional<double>, bool grouped) {
-  const bool fused = at::globalContext().userEnabledOverrideableSDP() && dropout == 0 && query.is_floating_point() &&
-                     query.dim() == 4 && key.dim() == 4 && value.dim() == 4 && key.sym_numel() > 0 &&
+  const bool fused = is_fusion_enabled() && dropout == 0 && query.is_floating_point() && query.dim() == 4 &&
+                     key.dim() == 4 && value.dim() == 4 && key.sym_numel() > 0 &&
                      query.sym_size(0) == key.sym_size(0) &&
                      key.sym_sizes().slice(0, 3) == value.sym_sizes().slice(0, 3) &&
                      (grouped ? query.sym_size(1) % key.sym_size(1) == 0 : query.sym_size(1) == key.sym_size(1));

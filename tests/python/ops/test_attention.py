@@ -134,6 +134,19 @@ def test_scores_that_are_taken_in_blocks(bias):
         assert (mine.cpu() - theirs).norm() <= 32 * torch.finfo(torch.float32).eps * theirs.norm()  # 16 on each side
 
 
+CUDAS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]
+
+
+@pytest.mark.parametrize("kernels", [*([each] for each in CUDAS), [*CUDAS, SDPBackend.MATH], [SDPBackend.MATH]])
+@pytest.mark.parametrize("set_priority", [False, True])
+def test_any_of_cudas_kernels_means_the_fused_op(kernels, set_priority):
+    inputs = [x.to("tpu").requires_grad_() for x in operands()]
+    with sdpa_kernel(kernels, set_priority):
+        y = attention(*inputs)
+    assert ("Fused" in y.grad_fn.name()) == (kernels != [SDPBackend.MATH])
+    torch.testing.assert_close(y.cpu(), attention(*(x.cpu() for x in inputs)))
+
+
 def test_no_queries():
     agree(lambda *inputs: gradients(attention, *inputs), noise(1, 2, 0, 8), *noise(2, 1, 2, 5, 8), strides=False)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from systolic.adapters.torch_private import assert_async, check, decomposition_table
+from systolic.attention import layers
 from systolic.schemas import find_op
 
 Rule = Callable[..., Any]
@@ -70,6 +71,8 @@ _RULES: dict[str, Rule | None] = {
     "_efficientzerotensor.default": torch.zeros,
     # Its out= form has no lowering of its own, and the decomposition saves other statistics.
     "_native_batch_norm_legit.default": find_op("_native_batch_norm_legit"),
+    "_native_multi_head_attention.default": layers.multi_head_attention,
+    "_transformer_encoder_layer_fwd.default": layers.encoder_layer,
     "bucketize.Scalar": _bucketize,
     "bucketize.Tensor": _bucketize,
     "geometric.default": _geometric,

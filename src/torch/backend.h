@@ -20,6 +20,7 @@ void register_storage_ops(); // creating, viewing and resizing
 void register_transfer_ops();
 void register_lowered_ops();
 void register_attention_choice();
+void register_derivatives();
 void register_autocast();
 void register_fallback();
 

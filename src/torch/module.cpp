@@ -29,6 +29,7 @@ void register_backend() {
   // PyTorch has no kernel of its own for this op. Without a choice, it builds attention from products and softmax.
   const std::string fused = "_scaled_dot_product_fused_attention_overrideable";
   if (!is_changed(fused) && !is_changed(fused + "_backward")) register_attention_choice();
+  register_derivatives();
   register_autocast();
   register_fallback();
 }
@@ -96,6 +97,7 @@ void bind_graphs(py::module_ &module) {
            })
       .def_property_readonly("touched", &Graph::touched)
       .def_property_readonly("cache_share", &Graph::cache_share);
+  module.def("flush", flush, WithoutGil());
   module.def("run_deferred", run_deferred, WithoutGil());
 }
 

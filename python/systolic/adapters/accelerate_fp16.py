@@ -16,6 +16,8 @@ AFTER = "accelerate.accelerator"
 _Accelerator = accelerator.Accelerator
 _init = _Accelerator.__init__
 _device = _Accelerator.device
+# From PyTorch's 65536, a run skips its first steps while the scale comes down. On the CPU the same script skips none.
+_FIRST_SCALE = 1024.0
 _STARTING = "_systolic_is_starting"
 
 
@@ -39,7 +41,8 @@ def _init_with_fp16(self: Any, *args: Any, **kwargs: Any) -> None:
         delattr(self, _STARTING)
     if _has_fp16_on_the_device(self):
         self.native_amp = True
-        self.scaler = torch.amp.GradScaler("tpu", **(self.scaler_handler.to_kwargs() if self.scaler_handler else {}))
+        options = self.scaler_handler.to_kwargs() if self.scaler_handler else {"init_scale": _FIRST_SCALE}
+        self.scaler = torch.amp.GradScaler("tpu", **options)
 
 
 replace(_Accelerator, "device", property(_device_or_cpu, doc=_device.__doc__))

@@ -2,6 +2,7 @@
 
 A device on the CPU has no memory of its own. Accelerate would count the machine's twice, and so fill it rather than
 offload to disk. It would also leave out a device whose plugin reports no limit, which here gets what the machine has.
+In `max_memory`, each name of the device is taken as the index that its tensors report.
 """
 
 import functools
@@ -19,11 +20,16 @@ _get_max_memory = modeling.get_max_memory
 
 @functools.wraps(_get_max_memory)
 def _budgets(max_memory: dict[Any, Any] | None = None) -> Any:
-    budgets = _get_max_memory(max_memory)
     tpu = torch.get_device_module("tpu")
-    if max_memory is not None or not tpu.is_initialized():  # Accelerate has logged why it cannot be opened
+    index = tpu.current_device()
+    if max_memory is not None:
+        for name in max_memory.keys() & {0, "tpu", "tpu:0", f"tpu:{index}"}:
+            max_memory[index] = max_memory.pop(name)  # in place, as Transformers counts on Accelerate to convert sizes
+        return _get_max_memory(max_memory)
+    budgets = _get_max_memory()
+    if not tpu.is_initialized():  # Accelerate has logged why it cannot be opened
         return budgets
-    facts, index, machine = tpu.info(), tpu.current_device(), budgets["cpu"]
+    facts, machine = tpu.info(), budgets["cpu"]
     ours = budgets.get(index, machine)
     if facts["platform"] in ("cpu", "systolic") and "rehearses" not in facts:
         return {index: min(ours, machine)}

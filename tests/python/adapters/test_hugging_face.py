@@ -46,7 +46,7 @@ def test_a_device_map_finds_the_device(tmp_path, device_map):
     assert_same_logits(loaded, model)
 
 
-@pytest.mark.parametrize("max_memory", [None, {0: 20000, "cpu": 90000}])
+@pytest.mark.parametrize("max_memory", [None, {0: 20000, "cpu": 90000}, {"tpu": "20KB", "cpu": "90KB"}])
 def test_what_does_not_fit_is_offloaded_to_disk(tmp_path, max_memory):
     model = llama()
     model.save_pretrained(tmp_path)
@@ -142,12 +142,12 @@ def test_transformers_flex_attention_is_needed():
         assert not transformers.utils.import_utils.is_torch_flex_attn_available()
 
 
-def train(folder, resume=None, **options):
+def train(folder, resume=None, dropout=0.5, **options):
     arguments = transformers.TrainingArguments(
         folder, max_steps=4, save_steps=2, per_device_train_batch_size=2, learning_rate=0.01, report_to=[], **options
     )
     rows = [{"input_ids": row, "labels": row} for row in IDS]
-    trainer = transformers.Trainer(llama(attention_dropout=0.5).requires_grad_(), arguments, train_dataset=rows)
+    trainer = transformers.Trainer(llama(attention_dropout=dropout).requires_grad_(), arguments, train_dataset=rows)
     trainer.train(resume)
     return trainer
 
@@ -162,6 +162,22 @@ def test_a_resumed_trainer_ends_with_the_same_weights(tmp_path, fp16):
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
     if fp16:
         assert resumed.accelerator.scaler.state_dict() == whole.accelerator.scaler.state_dict() != {}
+
+
+@pytest.mark.parametrize("fp16", [pytest.param(True, marks=SLOW_ON_XLA)])
+def test_a_trainer_takes_the_steps_that_it_takes_on_the_cpu(tmp_path, fp16, monkeypatch):
+    ours = train(tmp_path, dropout=0, fp16=fp16, optim="sgd")
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "1")
+    theirs = train(tmp_path, dropout=0, fp16=fp16, optim="sgd")
+    assert (ours.model.device.type, theirs.model.device.type) == ("tpu", "cpu")
+    got, want = (each.model.lm_head.weight.detach().cpu() - llama().lm_head.weight for each in (ours, theirs))
+    assert_same(got, want, tolerance=2**-7)  # a few roundings to f16, each of up to 2^-11
+
+
+def test_transformers_use_cpu_is_needed(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "1")
+    with without("transformers_use_cpu"):
+        assert transformers.TrainingArguments(tmp_path).device.type == "tpu"
 
 
 def test_transformers_rng_state_is_needed(tmp_path):

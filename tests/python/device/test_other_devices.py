@@ -81,5 +81,7 @@ def test_recompile_limits_are_raised_only_for_the_device():
 @pytest.mark.parametrize("device", ["cpu", "tpu"])
 def test_data_parallel_leaves_a_model_where_it_is(device):
     layer, x = torch.nn.Linear(2, 2, device=device), torch.ones(3, 2, device=device)
-    assert torch.equal(torch.nn.DataParallel(layer)(x), layer(x))
+    parallel = torch.nn.DataParallel(layer)
+    for result in (parallel(x), parallel(x.cpu()), parallel(input=x.cpu())):
+        assert torch.equal(result, layer(x))
     assert layer.weight.device.type == device

@@ -26,7 +26,7 @@ at::Tensor linear(c10::DispatchKeySet keys, const at::Tensor &input, const at::T
     const at::AutoDispatchBelowADInplaceOrView below;
     return at::_ops::linear::redispatch(keys & c10::after_autograd_keyset, input, weight, bias);
   }
-  if (forward_mode || !needs_gradient(input) || !needs_gradient(weight)) {
+  if (forward_mode || weight.dim() != 2 || !needs_gradient(input) || !needs_gradient(weight)) {
     // Only a contiguous input is folded into one matrix product, with the bias in it.
     return at::native::linear(input.dim() > 2 ? input.contiguous() : input, weight, bias);
   }

@@ -1,10 +1,12 @@
 """Tells the adapters of Dynamo which frames concern this device."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any
 
 import torch
+from torch._dynamo import config, convert_frame
 from torch._dynamo.eval_frame import innermost_backend
 
 
@@ -30,3 +32,22 @@ def is_on_device(value: Any) -> bool:
 def is_ours(backend: Any, variables: Any) -> bool:
     """Whether a frame with these local variables is meant for our backend, or has our tensors."""
     return getattr(innermost_backend(backend), "compiler_name", None) == "tpu" or is_on_device(dict(variables))
+
+
+def modules(variables: Any) -> list[torch.nn.Module]:
+    """All that a frame's local variables hold, with their submodules."""
+    models = (each for each in held(dict(variables)) if not torch.is_tensor(each))
+    return [module for model in models for module in torch.nn.Module.modules(model)]
+
+
+def compile_with(settings: Callable[[Any], dict[str, Any]]) -> Callable[..., Any]:
+    """To replace `convert_frame._compile`. For our frames, it takes Dynamo's settings from their local variables."""
+    original = convert_frame._compile
+
+    @functools.wraps(original)
+    def compile_frame(*args: Any, **kwargs: Any) -> Any:
+        _, _, variables, _, _, backend, *_ = args
+        with config.patch(settings(variables) if is_ours(backend, variables) else {}):
+            return original(*args, **kwargs)
+
+    return compile_frame

@@ -11,6 +11,7 @@ from typing import Any
 import torch.distributed as dist
 
 from systolic import _C
+from systolic.adapters.torch_private import gloo_options, process_group_backends
 
 NAME = "tpu_dist"
 # Whether the group being made has this backend only because none was named. Its program may never use the device, so
@@ -27,25 +28,22 @@ def _share_a_network(store: dist.Store, rank: int, size: int) -> bool:
 
 def _connect(store: dist.Store, rank: int, size: int, timeout: datetime.timedelta) -> Any:
     gloo: Any = dist.ProcessGroupGloo
-    options = gloo._Options()
-    options._timeout = timeout
-    options._threads = 1  # They would only run Gloo's own collectives.
     if _share_a_network(store, rank, size):
-        options._devices = [gloo.create_device(hostname="127.0.0.1")]
+        device = gloo.create_device(hostname="127.0.0.1")
     elif interface := os.environ.get("GLOO_SOCKET_IFNAME"):
-        options._devices = [gloo.create_device(interface=interface.partition(",")[0])]
+        device = gloo.create_device(interface=interface.partition(",")[0])
     else:
-        options._devices = [gloo.create_default_device()]
-    return gloo(store, rank, size, options)
+        device = gloo.create_default_device()
+    # More threads would only run Gloo's own collectives.
+    return gloo(store, rank, size, gloo_options(timeout, threads=1, device=device))
 
 
 def _abort_if_failing() -> None:
     """A process that an exception or Ctrl-C ends must not wait for ranks that may never make its last call."""
     if hasattr(sys, "last_value") and not _C.is_forked():
-        for group in list(dist.distributed_c10d._world.pg_map):
-            for backend in map(group._get_backend, group._device_types):
-                if backend.name() == NAME:
-                    backend.abort()
+        for backend in process_group_backends():
+            if backend.name() == NAME:
+                backend.abort()
 
 
 def _create(store: dist.Store, rank: int, size: int, timeout: datetime.timedelta) -> Any:

@@ -6,6 +6,7 @@
 #include <ATen/ops/linear_ops.h>
 
 #include "torch/backend.h"
+#include "torch/schemas.h"
 
 namespace systolic {
 namespace {
@@ -44,6 +45,6 @@ at::Tensor view_if_leaf(const at::Tensor &tensor) {
   return is_plain && c10::GradMode::is_enabled() && tensor.is_leaf() ? at::alias(tensor) : tensor;
 }
 
-void register_linear_autograd() { library(c10::DispatchKey::AutogradPrivateUse1).impl("linear", TORCH_FN(linear)); }
+void register_linear_autograd() { offer(library(c10::DispatchKey::AutogradPrivateUse1), "linear", TORCH_FN(linear)); }
 
 } // namespace systolic

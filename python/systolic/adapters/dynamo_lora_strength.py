@@ -21,10 +21,16 @@ _STRENGTH = re.compile(r"\.scaling\b.*[\])]$|attention_kwargs'\].*'scale'[\])]$"
 _wrap = VariableBuilder.wrap_symfloat
 
 
+def _is_strength(source: str, output: Any) -> bool:
+    if source == "L['scaling']":  # after a graph break, such as DoRA's
+        return bool(output.global_scope.get("__name__", "").startswith("peft."))
+    return bool(_STRENGTH.search(source))
+
+
 @functools.wraps(_wrap)
 def _wrap_strength(builder: VariableBuilder, value: float) -> Any:
     output = builder.tx.output
-    if not _STRENGTH.search(builder.name) or not is_ours(output.compiler_fn, output.local_scope):
+    if not _is_strength(builder.name, output) or not is_ours(output.compiler_fn, output.local_scope):
         return _wrap(builder, value)
     # In training it seldom changes, so there it stays a constant until it has.
     static_at_first = config.assume_static_by_default and torch.is_grad_enabled()

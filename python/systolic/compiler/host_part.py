@@ -122,7 +122,7 @@ class _Splitter:
         on_cpu, on_device = bool(devices(node) - {"tpu"}), "tpu" in devices(node)
         if on_cpu and from_device:
             raise UncapturableError(f"{name(node)} brings a tensor to the CPU")
-        if on_cpu and self._switched:
+        if on_cpu and self._switched and name(node) != "scalar_tensor":  # which is how Dynamo returns a float
             raise UncapturableError(f"{name(node)} works on the CPU after a mode has been switched")
         if on_cpu or (from_host and not from_device and not on_device):
             self._for_host(node)

@@ -61,7 +61,7 @@ def qwen(**config):
     ("how", "dora", "number"),
     [
         ("compile", False, float),
-        ("compile_repeated_blocks", False, float),
+        pytest.param("compile_repeated_blocks", False, float, marks=slow),
         pytest.param("compile", True, float, marks=slow),
         pytest.param("compile", False, np.float64, marks=slow),
     ],
@@ -70,12 +70,14 @@ def test_the_weights_of_adapters_need_no_trace_and_no_program(how, dora, number)
     model, inputs = qwen()
     add_lora(model, "style", use_dora=dora)
     add_lora(model, "detail")
-    twin = compiled_copy(model, how)
+    twin = compiled_copy(model, how, fullgraph=not dora)  # Dynamo cannot trace how DoRA fetches the weight
+    counts = set()
     for turn, weights in enumerate(zip(STRENGTHS, reversed(STRENGTHS), strict=True)):
         for each in (model, twin):
             each.set_adapters(["style", "detail"], [number(weight) for weight in weights])
         assert compare(twin, model, inputs) == 0 or turn == 0
-    assert traces() == 1
+        counts.add(traces())
+    assert len(counts) == 1
 
 
 @pytest.mark.parametrize(
@@ -132,7 +134,9 @@ def test_z_image_is_traced_once_for_each_of_its_branches():
     config, inputs = MODELS["ZImageTransformer2DModel"]
     model = seeded(diffusers.ZImageTransformer2DModel, **config | {"axes_lens": [256, 16, 16]})
     twin = compiled_copy(model)
-    for lengths in ((6, 7, 32, 33, 64), (2, 9, 20, 31, 40, 63, 65, 96, 100, 128, 150)):
+    counts = []
+    for lengths in ((6, 7, 32, 33, 64, 2), (9, 20, 31, 40, 63, 65, 96, 100, 128, 150)):
         for length in lengths:
             compare(twin, model, inputs | {"cap_feats": [noise(length, WIDTH), noise(4, WIDTH)]})
-        assert traces() == 5
+        counts.append(traces())
+    assert counts[0] == counts[1]

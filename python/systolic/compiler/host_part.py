@@ -4,6 +4,7 @@ The host part runs first, on every call. It hands over the tensors that it has u
 from call to call, such as the strengths of LoRAs. The device part takes those numbers as one vector.
 """
 
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +15,10 @@ from systolic.compiler.nodes import devices, example, name, tensors
 
 _UPLOADS = {"to", "tpu", "tensor", "as_tensor", "full", "_to_copy.default", "full.default", "device_put.default"}
 # These take a tensor with no dimensions as they take a number.
-_ARITHMETIC = {
-    form.format(op)
-    for op in ("add", "sub", "mul", "div", "truediv")
-    for form in ("{}", "i{}", "{}_", "{}.Tensor", "{}_.Tensor")
-}
+_OPS = ("add", "sub", "mul", "div", "truediv")
+_ARITHMETIC = {form.format(op) for op in _OPS for form in ("{}", "{}.Tensor")}
+_IN_PLACE = {form.format(op) for op in _OPS for form in ("i{}", "{}_", "{}_.Tensor")}
+_NUMBERS = (torch.SymFloat, torch.SymInt, float, int)
 _COMPUTED_IN_F32 = (torch.float32, torch.bfloat16, torch.float16)
 
 
@@ -29,7 +29,7 @@ class UncapturableError(Exception):
 @dataclass
 class Parts:
     host: GraphModule  # takes the graph's inputs, and gives its uploads, its numbers and its outputs
-    device: GraphModule  # takes the graph's inputs at `inputs`, the uploads and, if there are numbers, their vector
+    device: GraphModule  # takes the graph's inputs at `inputs`, the uploads and any numbers, as a vector or a list
     inputs: list[int]
     outputs: list[int]  # where the host part's outputs go among the graph's
 
@@ -61,11 +61,10 @@ def _may_switch_a_mode(node: Node) -> bool:
 
 def _takes_as_a_number(user: Node, operand: Node) -> bool:
     value = example(operand)
-    if torch.is_tensor(value):
-        is_number = value.dim() == 0 and not value.is_complex()
-    else:
-        is_number = isinstance(value, torch.SymFloat | torch.SymInt | float | int)
-    if not is_number or name(user) not in _ARITHMETIC or len(user.args) != 2 or user.kwargs:
+    is_number = value.dim() == 0 and not value.is_complex() if torch.is_tensor(value) else isinstance(value, _NUMBERS)
+    if not is_number or len(user.args) != 2 or user.kwargs:
+        return False
+    if name(user) not in _ARITHMETIC and (name(user) not in _IN_PLACE or user.args[0] is operand):
         return False
     other = user.args[user.args[0] is operand]
     array = example(other) if isinstance(other, Node) else None
@@ -86,6 +85,8 @@ class _Splitter:
         self._vector.meta["val"] = torch.empty(0, device="meta")
         self._switched = False
         for place, node in enumerate(graph.find_nodes(op="placeholder")):
+            if not tensors(node) and not isinstance(example(node), _NUMBERS):
+                raise UncapturableError(f"its input {node.target} is neither a tensor nor a number")
             self._on_host[node] = self.host.node_copy(node)
             if node in self._sizes or (tensors(node) and devices(node) <= {"tpu"}):
                 self.inputs.append(place)
@@ -113,7 +114,7 @@ class _Splitter:
             kind = "a tensor on the CPU" if tensors(operand) else "a number that changes"
             raise UncapturableError(f"{name(user)} is given {kind}")
         self.numbers.append(self.host.call_function(float, (self._on_host[operand],)))
-        return self.device.call_method("select", (self._vector, 0, len(self.numbers) - 1))
+        return self.device.call_function(operator.getitem, (self._vector, len(self.numbers) - 1))
 
     def _place(self, node: Node) -> None:
         operands = node.all_input_nodes

@@ -18,7 +18,7 @@ from systolic.adapters.torch_private import DisableTorchFunctionSubclass, is_for
 from systolic.adapters.torch_tracing import plain_forward
 from systolic.compiler import host_part
 from systolic.compiler.host_part import UncapturableError
-from systolic.compiler.nodes import devices, example
+from systolic.compiler.nodes import devices, example, name
 
 # For each graph. Between these two counts, the device's bound on a cache's bytes decides how many are kept.
 MIN_SPECIALISATIONS, MAX_SPECIALISATIONS = 4, 128
@@ -50,10 +50,9 @@ def _check_visible(node: Node) -> None:
         raise UncapturableError(f"it calls {user.target}, which holds code of its own")
     if "as_strided" in str(node.target):
         raise UncapturableError("it calls as_strided")
-    if is_op(node.target):
-        namespace = getattr(node.target, "namespace", None) or str(node.target).partition(".")[0]
-        if namespace not in {"aten", "prims"}:
-            raise UncapturableError(f"it calls the custom op {node.target}")
+    op = node.args[0] if name(node) == "out_dtype" else node.target  # that one only runs the op that it is given
+    if is_op(op) and (getattr(op, "namespace", None) or str(op).partition(".")[0]) not in {"aten", "prims"}:
+        raise UncapturableError(f"it calls the custom op {op}")
 
 
 def _run_deferred(forward: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
@@ -153,14 +152,14 @@ class _Captures:
         return key, [*copies.items(), *packed]
 
     def _find(self, key: bytes, inputs: tuple[Any, ...], tensors: list[torch.Tensor]) -> _Specialisation | str:
-        name = (key, *(inputs[place] for place in self._number_places))
+        entry = (key, *(inputs[place] for place in self._number_places))
         with self._lock:
-            if name in self._kept:
-                self._kept.move_to_end(name)
-                return self._kept[name]
+            if entry in self._kept:
+                self._kept.move_to_end(entry)
+                return self._kept[entry]
         made = self._record(list(inputs), tensors)
         with self._lock:
-            self._kept[name] = made
+            self._kept[entry] = made
             while len(self._kept) > MAX_SPECIALISATIONS or (
                 len(self._kept) > MIN_SPECIALISATIONS
                 and sum(kept.cache_share for kept in self._kept.values() if not isinstance(kept, str)) > 1
@@ -218,13 +217,12 @@ class Runner:
         if self._obstacle or is_forward_ad_on():  # a launch would carry no tangents
             return self._run_uncaptured(self._forward, inputs, self._obstacle or "forward-mode autograd is on")
         if not (self._parts and self._host):
-            return self._run_on_device(inputs)
+            return self._run_on_device(inputs, [])
         if _is_being_recorded():
             return _run_deferred(self._forward, inputs)
         with DisableTorchFunctionSubclass():
             uploads, numbers, of_host = self._host(*inputs)
-        vector = [self._upload(numbers)] if numbers else []
-        outputs = list(self._run_on_device((*(inputs[place] for place in self._parts.inputs), *uploads, *vector)))
+        outputs = list(self._run_on_device((*(inputs[place] for place in self._parts.inputs), *uploads), numbers))
         for place, output in zip(self._parts.outputs, of_host, strict=True):
             outputs.insert(place, output)
         return outputs
@@ -235,9 +233,12 @@ class Runner:
             uploaded = self._uploaded = packed.tobytes(), torch.frombuffer(packed, dtype=torch.float32).to("tpu")
         return uploaded[1]
 
-    def _run_on_device(self, inputs: tuple[Any, ...]) -> Any:
-        outputs = self._captures.run(inputs)
-        return self._run_uncaptured(self._captures.forward, inputs, outputs) if isinstance(outputs, str) else outputs
+    def _run_on_device(self, inputs: tuple[Any, ...], numbers: list[float]) -> Any:
+        outputs = self._captures.run((*inputs, self._upload(numbers)) if numbers else inputs)
+        if not isinstance(outputs, str):
+            return outputs
+        # Deferred ops take the numbers as they are, where each entry of a vector would cost a launch.
+        return self._run_uncaptured(self._captures.forward, (*inputs, numbers) if numbers else inputs, outputs)
 
     def _run_uncaptured(self, forward: Callable[..., Any], inputs: tuple[Any, ...], reason: str) -> Any:
         outputs = _run_deferred(forward, inputs)

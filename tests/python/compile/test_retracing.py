@@ -112,7 +112,9 @@ def test_training_traces_again_only_for_the_second_strength():
             given = tree_map_only(torch.Tensor, lambda x, device=each.device: x.to(device), inputs)
             with torch.enable_grad():
                 loss = each(**given).sample.square().sum()
-            gradients.append(torch.autograd.grad(loss, [weight for weight in each.parameters() if weight.requires_grad]))
+            gradients.append(
+                torch.autograd.grad(loss, [weight for weight in each.parameters() if weight.requires_grad])
+            )
         assert_same(*gradients)
     assert traces() == 2
 

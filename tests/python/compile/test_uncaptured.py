@@ -4,6 +4,7 @@ import warnings
 
 import pytest
 import torch
+import torch._higher_order_ops.out_dtype
 
 from ops.compare import cases, counting, noise
 
@@ -43,6 +44,32 @@ def written_between_uses(x, table):
 def test_work_on_the_cpu_comes_before_one_launch(function, other):
     grown, said = run_thrice(function, noise(4, 3), other, dynamic=True)
     assert (grown["launches"], grown["programs"], grown["uncaptured_calls"], said) == (2, 0, 0, [])
+
+
+def added_to_the_number(x, number):
+    number += x
+    return number
+
+
+@cases(
+    only_an_upload=lambda x, s: (torch.arange(3.0) * s).to(x.device),
+    nothing_from_the_device=lambda x, s: (x.neg_().neg_() is x, torch.ones(2) * s),
+    in_place_on_the_number=added_to_the_number,
+    integers=lambda x, s: x.int() * s,
+    no_dimensions=lambda x, s: x.sum().bfloat16() * s,
+    under_vmap=lambda x, s: torch.vmap(lambda row, k: row * k * s)(x, torch.arange(4.0).to(x.device)),
+    capture_fails=lambda x, s: (x * s)[x > 0] + s,
+)
+def test_awkward_mixes_of_the_cpu_and_the_device(function):
+    run_thrice(function, noise(4, 3), lambda step: step + 0.25, dynamic=True)
+
+
+def test_a_product_with_a_wider_result_is_captured():
+    def product(a, _):
+        return torch.ops.higher_order.out_dtype(torch.ops.aten.mm.default, torch.int32, a, a)
+
+    grown, _ = run_thrice(product, noise(32, 32, dtype=torch.int8), lambda _: None)
+    assert (grown["launches"], grown["uncaptured_calls"]) == (2, 0)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])

@@ -10,18 +10,18 @@ def row(name: str) -> str:
     from torch.utils._pytree import tree_map_only
 
     from bench.workloads import WORKLOADS
-    from systolic import _C, device
+    from systolic import _C, tpu
     from systolic.cli.estimate.tally import Tally
 
     model, inputs = WORKLOADS[name](torch.bfloat16)
     model.to("tpu")
-    device.empty_cache()
-    weights, reserved = device.memory_allocated(), device.memory_reserved()
-    device.reset_peak_memory_stats()
+    tpu.empty_cache()
+    weights, reserved = tpu.memory_allocated(), tpu.memory_reserved()
+    tpu.reset_peak_memory_stats()
     with torch.inference_mode():
         model(**tree_map_only(torch.Tensor, lambda x: x.to("tpu"), inputs))
-    device.synchronize()
-    used = device.max_memory_allocated() - weights, device.max_memory_reserved() - reserved
+    tpu.synchronize()
+    used = tpu.max_memory_allocated() - weights, tpu.max_memory_reserved() - reserved
 
     tally = Tally(model.to("meta"), _C.chips()[0])
     inputs = tree_map_only(torch.Tensor, lambda x: x.to("meta"), inputs)

@@ -53,7 +53,7 @@ def register(*, defer_to_gpu: bool = False) -> None:
     from systolic.adapters import torch_private
 
     taken_by = torch_private.added_device_name()
-    if taken_by == NAME and sys.modules.get(f"torch.{NAME}") is sys.modules.get("systolic.device", False):
+    if taken_by == NAME and sys.modules.get(f"torch.{NAME}") is sys.modules.get("systolic.tpu", False):
         return
     if _failure:
         raise ImportError(_failure)
@@ -63,7 +63,7 @@ def register(*, defer_to_gpu: bool = False) -> None:
 
     from torch.utils import backend_registration
 
-    from systolic import _C, adapters, device, modes, schemas
+    from systolic import _C, adapters, modes, schemas, tpu
 
     host = binding.native_folder() / "libsystolic_host.so"
     _C.configure([os.fsencode(entry) for entry in sys.path if entry], os.fsencode(host))
@@ -78,7 +78,7 @@ def register(*, defer_to_gpu: bool = False) -> None:
         _failure = f"Systolic could not register its kernels with PyTorch {torch.__version__}: {error}"
         raise ImportError(_failure) from error
     atexit.register(_LastAtExit())
-    torch_private.register_device_module(NAME, device)
+    torch_private.register_device_module(NAME, tpu)
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     adapters.install()
     modes.choose_from_environment()

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "ir/ir.h"
 #include "runtime/tracing.h"
+#include "runtime/wait.h"
 
 // Up to this size the plugin copies the elements aside and the caller goes on. Beyond it, the plugin reads them where
 // they are and the caller waits.
@@ -185,8 +186,14 @@ sy_error *sy_buffer_start_copy(const sy_buffer *buffer, void *elements, PJRT_Eve
   return NULL;
 }
 
+static sy_error *(*_Atomic download_check)(void);
+
+void sy_set_download_check(sy_error *(*check)(void)) { download_check = check; }
+
 sy_error *sy_buffer_download(const sy_buffer *buffer, void *elements, sy_transfer **out) {
   SY_TRY(sy_device_check(buffer->device));
+  sy_error *(*check)(void) = download_check;
+  if (check) SY_TRY(check());
   sy_transfer *transfer = malloc(sizeof *transfer);
   if (!transfer) return sy_out_of_memory();
   *transfer = (sy_transfer){.device = buffer->device,

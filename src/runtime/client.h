@@ -20,6 +20,7 @@ struct sy_device {
   _Atomic int64_t plugin_peak_at_reset; // PJRT cannot reset its own peak, so that counts only once it has passed this
   _Atomic int64_t uploaded;             // bytes since the last launch, which the next one may keep alive
   _Atomic int64_t allocated_at_trim;
+  _Atomic int64_t cap;       // on `allocated` and a launch's scratch, or 0 for none
   bool overcommits;          // its memory is the host's, and its plugin takes that without asking whether there is any
   _Atomic int64_t allowance; // what such a device may take until the system is asked again
   pthread_mutex_t programs_lock;

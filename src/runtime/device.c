@@ -22,6 +22,13 @@ enum { COMPILER_ADDRESSES = 160 << 20 };
 // The results of queued work may not have been written yet, so the system's figure does not count them.
 sy_error *sy_device_admit(sy_device *device, int64_t bytes) {
   enum { STEP = 8 << 20 };
+  int64_t cap = device->cap;
+  if (cap && bytes && bytes > cap - device->allocated) {
+    return sy_errorf(SY_EXHAUSTED,
+                     "out of memory: cannot allocate %" PRId64 " bytes, with %" PRId64
+                     " in use under this process's own limit of %" PRId64,
+                     bytes, (int64_t)device->allocated, cap);
+  }
   if (!device->overcommits || atomic_fetch_sub(&device->allowance, bytes) >= bytes) return NULL;
   int64_t queued = device->queue.bytes, available = sy_system_memory_available();
   int64_t left = available - queued - SY_MEMORY_RESERVE - bytes;
@@ -76,6 +83,8 @@ void sy_device_reset_peaks(sy_device *device) {
   device->peak_reserved = now.reserved;
   device->peak_allocated = device->allocated;
 }
+
+void sy_device_cap_memory(sy_device *device, int64_t bytes) { device->cap = bytes; }
 
 bool sy_device_recover(sy_device *device, sy_error *error) {
   if (!error || sy_error_code(error) != SY_EXHAUSTED) return false;

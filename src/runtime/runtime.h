@@ -36,6 +36,7 @@ typedef struct sy_memory {
 
 void sy_device_memory(sy_device *device, sy_memory *out);
 void sy_device_reset_peaks(sy_device *device);
+void sy_device_cap_memory(sy_device *device, int64_t bytes); // uploads and launches fail beyond it; 0 lifts the cap
 
 // An immutable array on one device. While it has more than one user it is not donated.
 typedef struct sy_buffer {

@@ -10,6 +10,9 @@ void sy_set_interrupt_check(bool (*check)(void));
 bool sy_is_interrupted(void);    // asks that, for other waits and long work, which then fail with SY_CANCELLED
 void sy_ignore_interrupts(void); // for a thread of our own, which is never interrupted from then on
 
+// Sets what is asked before each download, which makes its caller wait. An error from it fails the download.
+void sy_set_download_check(sy_error *(*check)(void));
+
 // Compiling cannot be interrupted, and XLA crashes if the process exits under it. So an exit waits while this is true.
 bool sy_is_compiling(void);
 void sy_count_compiling(int change); // 1 before a plugin compiles or loads a program, and -1 afterwards

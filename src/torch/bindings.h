@@ -6,6 +6,7 @@
 namespace systolic {
 
 void bind_backward(py::module_ &module);
+void bind_checks(py::module_ &module);
 void bind_chips(py::module_ &module);
 void bind_engines(py::module_ &module);
 void bind_process_group(py::module_ &module);

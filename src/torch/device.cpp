@@ -1,4 +1,5 @@
 // The allocators and hooks that make "tpu" a device and PyTorch's accelerator.
+#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
@@ -68,7 +69,7 @@ struct CellAllocator final : c10::DeviceAllocator {
 };
 
 // PJRT stages transfers itself, so pinned memory is ordinary memory that remembers having been asked for.
-class PinnedAllocator final : public c10::Allocator {
+class PinnedAllocator final : public at::HostAllocator {
  public:
   static PinnedAllocator &instance() {
     static auto *const pinned = new PinnedAllocator;
@@ -84,6 +85,13 @@ class PinnedAllocator final : public c10::Allocator {
   }
 
   void copy_data(void *to, const void *from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+
+  // Nothing is cached, and no copy outlasts its call.
+  bool record_event(void *, void *, c10::Stream) override { return true; }
+  void empty_cache() override {}
+  at::HostStats get_stats() override { return {}; }
+  void reset_accumulated_stats() override {}
+  void reset_peak_stats() override {}
 
   bool holds(const void *data) {
     const auto *address = static_cast<const char *>(data);
@@ -139,6 +147,7 @@ c10::Allocator *allocator() {
 
 void register_device() {
   c10::SetAllocator(kTpu, allocator());
+  at::setHostAllocator(kTpu, &PinnedAllocator::instance());
   static auto *const hooks = new Hooks; // PyTorch uses it until the process ends
   at::RegisterPrivateUse1HooksInterface(hooks);
   register_guard();

@@ -130,6 +130,7 @@ PYBIND11_MODULE(_C, module) { // NOLINT(bugprone-reserved-identifier)
       },
       WithoutGil());
   bind_backward(module);
+  bind_checks(module);
   bind_chips(module);
   bind_graphs(module);
   bind_engines(module);

@@ -86,6 +86,13 @@ static sy_node *scatter(sy_node *x, sy_node *vectors, sy_node *updates, sy_ints 
                     body);
 }
 
+sy_node *sy_unfused(sy_node *x) {
+  sy_node *flat = sy_reshape(x, SY_INTS(sy_type_count(&x->type)));
+  flat = scatter(sy_like(flat, 0), sy_splat_int(x->func, SY_I32, SY_INTS(1), 0), flat, SY_INTS(0), SY_NO_INTS,
+                 sy_combiner(x->func->module, SY_OP_PARAMETER, x->type.dtype), NULL);
+  return sy_reshape(flat, sy_dims(x));
+}
+
 static sy_node *rewrite_slice_update(const copy *copies, const sy_node *node, sy_node *x, sy_node *update,
                                      const sy_func *body) {
   sy_node *starts[SY_MAX_RANK];
@@ -166,10 +173,8 @@ static void order_read(copy *copies, const sy_node *node) {
   const sy_node *update = copies[copies[node->args[0]->id].array->id].update;
   if (!update || update->id < node->id || read->sink == update) return;
   sy_node **value = read->bits ? &read->bits : &read->plain;
+  *value = sy_unfused(*value);
   sy_node *flat = sy_reshape(*value, SY_INTS(sy_type_count(&node->type)));
-  flat = scatter(sy_like(flat, 0), sy_splat_int(flat->func, SY_I32, SY_INTS(1), 0), flat, SY_INTS(0), SY_NO_INTS,
-                 sy_combiner(flat->func->module, SY_OP_PARAMETER, flat->type.dtype), NULL);
-  *value = sy_reshape(flat, sy_dims(node));
   sy_node *first = sy_reshape(sy_slice(flat, SY_INTS(0), SY_INTS(1), SY_NO_INTS), SY_NO_INTS);
   sy_node *done = sy_compare(SY_EQ, first, sy_like(first, 0)), **awaited = &copies[update->id].awaited;
   *awaited = *awaited ? sy_binary(SY_OP_OR, *awaited, done) : done;

@@ -6,3 +6,6 @@
 // Builds in `into`, an empty function of the same module, what `func` computes. A parameter or result of bf16 or fp8
 // may become one of unsigned integers with the same bits, which that plugin takes the same buffers for.
 void sy_update_in_place(const sy_func *func, sy_func *into);
+
+// The value of x, which is not empty, in a form that the plugin must store, and cannot fuse into its users.
+sy_node *sy_unfused(sy_node *x);

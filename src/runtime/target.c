@@ -14,6 +14,7 @@
 #include "ir/placement.h"
 #include "ir/text.h"
 #include "runtime/in_place.h"
+#include "runtime/overfusion.h"
 
 typedef enum scope {
   MAIN,
@@ -159,9 +160,12 @@ static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind,
   sy_node **results = (sy_node **)scratch(into, func->nresults, sizeof(sy_node *));
   if (!r.constant || !r.copies || !live || !results) return into;
   sy_func_mark_live(func, live);
+  bool unfuses = target == CPU && kind <= CONTROL_FLOW && !sy_module_placement(into->module)->devices;
+  const bool *overfused = unfuses ? sy_find_overfused(func, into->module) : NULL;
   for (int i = 0; i < func->nparams; i++) sy_parameter(into, &func->params[i]->type);
   for (int id = 0; id < func->nnodes && !sy_module_failed(into->module); id++) {
     if (live[id]) rewrite_node(&r, func->nodes[id]);
+    if (overfused && overfused[id] && !sy_module_failed(into->module)) r.copies[id] = sy_unfused(r.copies[id]);
   }
   if (sy_module_failed(into->module)) return into;
   for (int i = 0; i < func->nresults; i++) results[i] = r.copies[func->results[i]->id];

@@ -1,23 +1,33 @@
-// The text that is written for a plugin which is not at hand, run on the host plugin.
+// The text that is written for each of XLA's plugins.
 #include <stdlib.h>
 
 #include "ir/text.h"
 #include "runtime/target.h"
 #include "support.h"
 
-enum { COUNT = 4096, DIVISOR = 41 };
+enum { COUNT = 4096, DIVISOR = 41, STEPS = 100 };
 
-static char *division_for(const char *platform) {
+static sy_node *new_vector(void) {
   sy_module *module = NULL;
+  if (!CHECK_OK(sy_module_create(&module))) exit(1);
+  return sy_parameter(sy_module_main(module), &(sy_type){.dtype = SY_F32, .rank = 1, .dims = {COUNT}});
+}
+
+// Destroys the result's module.
+static char *text_for(const char *platform, sy_node *result) {
+  sy_module *module = result->func->module;
   char *text = NULL;
   size_t length = 0;
-  if (!CHECK_OK(sy_module_create(&module))) exit(1);
-  sy_node *x = sy_parameter(sy_module_main(module), &(sy_type){.dtype = SY_F32, .rank = 1, .dims = {COUNT}});
-  sy_func_return(x->func, 1, (sy_node *[]){sy_div(x, sy_like(x, DIVISOR))});
+  sy_func_return(result->func, 1, &result);
   sy_device device = {.nproperties = 1, .properties = &(sy_property){"platform", platform}};
   if (!CHECK_OK(sy_print_for(&device, module, &text, &length))) exit(1);
   sy_module_destroy(module);
   return text;
+}
+
+static char *division_for(const char *platform) {
+  sy_node *x = new_vector();
+  return text_for(platform, sy_div(x, sy_like(x, DIVISOR)));
 }
 
 static void only_a_gpu_divides_in_f64(void) {
@@ -51,8 +61,25 @@ static void a_gpus_quotients_are_those_of_f32(void) {
   free(text);
 }
 
+// How many values of a recurrence are stored for XLA's CPU plugin, if its last `kept` steps are returned.
+static int stored_steps(int kept) {
+  sy_node *x = new_vector(), *steps[STEPS];
+  for (int i = 0; i < STEPS; i++) steps[i] = sy_add(sy_unary(SY_OP_ABS, i ? steps[i - 1] : x), x);
+  char *text = text_for("cpu", sy_concatenate(kept, steps + STEPS - kept, 0));
+  int count = 0;
+  for (const char *at = text; (at = strstr(at, "stablehlo.scatter\"")); at++) count++;
+  free(text);
+  return count;
+}
+
+static void a_recurrence_is_cut_only_if_many_steps_are_kept(void) {
+  CHECK(stored_steps(2) == 0);
+  CHECK(stored_steps(STEPS) >= STEPS / 5 && stored_steps(STEPS) <= STEPS / 4);
+}
+
 int main(void) {
   RUN(only_a_gpu_divides_in_f64);
   RUN(a_gpus_quotients_are_those_of_f32);
+  RUN(a_recurrence_is_cut_only_if_many_steps_are_kept);
   return check_summary();
 }

@@ -67,3 +67,16 @@ def test_a_cache_is_written_in_place(function, autograd):
         assert compiled(*ours, weight).item() == decode(*inputs, 1).item()
         assert torch.equal(ours[0].cpu(), inputs[0])
         assert added_memory(lambda: compiled(*ours, weight)) < 6 * MIB
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.complex64])
+def test_every_step_of_a_recurrence_is_kept(dtype):
+    def alternating_sums(x):
+        steps = [x[0]]
+        for row in x[1:]:
+            steps.append(row - steps[-1])
+        return torch.stack(steps)
+
+    x = torch.randint(-9, 9, (20, 3)).to(dtype)
+    compiled = torch.compile(alternating_sums, backend="tpu", fullgraph=True)
+    assert torch.equal(compiled(x.to("tpu")).cpu(), alternating_sums(x))

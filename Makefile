@@ -86,7 +86,7 @@ HEADERS = $(addprefix build/headers/,$(RELEASES))
 wheel: $(VENV)/requirements.txt $(HEADERS) ## Build a manylinux wheel in dist/, with a binding for each of RELEASES
 	@$(call requirements,$(call extra,wheel)) | $(PIP) -r /dev/stdin
 	rm -rf build/wheel$(SUFFIX)/plain
-	$(BIN)/python -m build --wheel --no-isolation --outdir build/wheel$(SUFFIX)/plain -Cbuild-dir=build/wheel$(SUFFIX)/cmake \
+	$(BIN)/python -m build --wheel --no-isolation --outdir build/wheel$(SUFFIX)/plain -Cbuild-dir=build/wheel$(SUFFIX) \
 		-Ccmake.define.SYSTOLIC_WERROR=$(WERROR) '-Ccmake.define.SYSTOLIC_TORCH=$(subst $() ,;,$(HEADERS:%=$(CURDIR)/%/torch))'
 	$(BIN)/auditwheel repair --exclude 'libtorch*.so' --exclude libc10.so --wheel-dir dist build/wheel$(SUFFIX)/plain/*.whl
 

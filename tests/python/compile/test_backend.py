@@ -328,7 +328,8 @@ def test_backward_graphs_compile(dynamic):
 
 
 def test_forward_mode_tangents_pass_through():
-    fast, x, tangent = compiled(lambda x: x.sin() * x), noise(5), noise(5)
+    """From PyTorch 2.14, Dynamo leaves a dual input to eager mode."""
+    fast, x, tangent = compiled(lambda x: x.sin() * x, fullgraph=False), noise(5), noise(5)
     with forward_ad.dual_level():
         got = forward_ad.unpack_dual(fast(forward_ad.make_dual(x.to("tpu"), tangent.to("tpu")))).tangent
     torch.testing.assert_close(got.cpu(), (x.cos() * x + x.sin()) * tangent)

@@ -98,3 +98,17 @@ def test_it_refuses_what_the_cpu_refuses(function):
         with pytest.raises((RuntimeError, IndexError)) as raised:
             function(torch.ones(4, device=device))
         assert "SYSTOLIC_FALLBACK" not in str(raised.value)
+
+
+@cases(
+    plain=lambda attend, mask: attend(),
+    causal=lambda attend, mask: attend(is_causal=True, scale=0.3),
+    masked=lambda attend, mask: attend(attn_mask=mask),
+)
+def test_the_cpus_attention_op_gives_its_logsumexp(function):
+    def call(query, key, value, mask):
+        op = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        return function(lambda **options: op(query, key, value, **options), mask)
+
+    mask = noise(1, 1, 3, 6).index_fill(2, torch.tensor(1), -torch.inf)
+    agree(call, noise(2, 4, 3, 8), noise(2, 2, 6, 8), noise(2, 2, 6, 8), mask)

@@ -50,6 +50,12 @@ def hide_from_dynamo(function: Callable[..., Any]) -> None:
     eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
 
 
+def constant_for_dynamo(function: Callable[[], int]) -> Callable[[], int]:
+    """Dynamo will call it once and keep the result. `torch.compiler.assume_constant_result` would import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
 def is_op(target: Any) -> bool:
     return isinstance(target, OperatorBase | OpOverloadPacket)
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from systolic import _C
+from systolic.adapters import torch_private
 
 __all__ = [
     "can_device_access_peer",
@@ -66,6 +67,7 @@ def device_count() -> int:
     return 1
 
 
+@torch_private.constant_for_dynamo
 def current_device() -> int:
     """The index that every tensor reports: `LOCAL_RANK`, or 0."""
     return _C.device_index()
@@ -160,4 +162,5 @@ def is_tf32_supported() -> bool:
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
-    return [torch.bfloat16, torch.float16]
+    """As on CUDA, an autocast to f32 widens the operands of products."""
+    return [torch.bfloat16, torch.float16, torch.float32]

@@ -16,7 +16,8 @@ _NAMES_BY_REASON = {
     """,
     "it is for compiling CUDA's source code": "get_gencode_flags jiterator",
     "the plugin allocates the memory, and neither lists its blocks nor gives their addresses; see memory_summary": """
-        CUDAPluggableAllocator MemPool use_mem_pool change_current_allocator memory_snapshot
+        CUDAPluggableAllocator MemPool use_mem_pool change_current_allocator
+        memory_snapshot _snapshot _dump_snapshot _record_memory_history
         caching_allocator_alloc caching_allocator_delete caching_allocator_disabled caching_allocator_enable
     """,
     "pinned memory is ordinary memory here, with no cache to report on": """

@@ -1,12 +1,13 @@
 """Streams and events. Every stream is a name for the device's one queue."""
 
+import contextlib
 from typing import Any, Self
 
 import torch
 
 from systolic import _C
 from systolic.tpu import cuda_only
-from systolic.tpu.chip import Device
+from systolic.tpu.chip import Device, check
 
 __all__ = [
     "Event",
@@ -63,7 +64,8 @@ class Event(metaclass=_OfThisDevice):
 
 
 def synchronize(device: Device = None) -> None:
-    torch.accelerator.synchronize(device)
+    check(device)
+    torch.accelerator.synchronize()
 
 
 def set_sync_debug_mode(debug_mode: int | str) -> None:
@@ -80,7 +82,8 @@ def get_sync_debug_mode() -> int:
 
 
 def current_stream(device: Device = None) -> torch.Stream:
-    return torch.accelerator.current_stream(device)
+    check(device)
+    return torch.accelerator.current_stream("tpu")
 
 
 def default_stream(device: Device = None) -> torch.Stream:
@@ -93,23 +96,16 @@ def set_stream(stream: torch.Stream | None) -> None:
         torch.accelerator.set_stream(stream)
 
 
-class StreamContext:
+def stream(stream: torch.Stream | None) -> contextlib.AbstractContextManager[object]:
     """Makes the stream the current one inside a `with` block. None changes nothing."""
-
-    def __init__(self, stream: torch.Stream | None) -> None:
-        self.stream = stream
-
-    def __enter__(self) -> None:
-        if self.stream is not None:
-            self.stream.__enter__()
-
-    def __exit__(self, *exception: Any) -> None:
-        if self.stream is not None:
-            self.stream.__exit__(*exception)
+    return contextlib.nullcontext() if stream is None else stream
 
 
-def stream(stream: torch.Stream | None) -> StreamContext:
-    return StreamContext(stream)
+class StreamContext:
+    """Makes what `stream` does. Dynamo traces a `with` of a stream, but not a class of ours around one."""
+
+    def __new__(cls, stream: torch.Stream | None) -> Any:
+        return contextlib.nullcontext() if stream is None else stream
 
 
 def is_current_stream_capturing() -> bool:

@@ -39,7 +39,7 @@ def test_each_of_cudas_names_is_there_or_says_why_not(module):
         if name in REASONS:
             with pytest.raises(AttributeError, match=f"there is no torch.*tpu.*{name}: "):
                 getattr(ours, name)
-        elif inspect.isfunction(getattr(ours, name)) or name in ("GradScaler", "device", "device_of", "StreamContext"):
+        elif inspect.isfunction(getattr(ours, name)) or name in ("GradScaler", "device", "device_of"):
             assert parameters(getattr(ours, name)) == parameters(getattr(theirs, name)), name
 
 
@@ -101,9 +101,20 @@ def test_a_function_chooses_its_precision():
     assert y.dtype == torch.float32 and seen == [False]
 
 
+def test_an_autocast_to_f32_widens():
+    x = torch.eye(2, device="tpu")
+    with autocast(), autocast(dtype=torch.float32):
+        assert (x.half() @ x).dtype == torch.float32
+
+
+@pytest.mark.filterwarnings("ignore:A compiled graph runs its Python")
 def test_the_spellings_compile_whole():
+    side = torch.tpu.Stream()
+
     def f(x):
-        with autocast(dtype=torch.bfloat16):
+        torch.tpu.synchronize()
+        torch.tpu.current_stream().wait_stream(side)
+        with torch.tpu.device(x.device), torch.tpu.stream(side), autocast(dtype=torch.bfloat16):
             return x @ x + (x.is_tpu and torch.tpu.is_available() and torch.tpu.get_device_capability()[0])
 
     y = torch.compile(f, backend="tpu", fullgraph=True)(torch.eye(2).tpu())

@@ -54,7 +54,6 @@ class _Callback:
 _callbacks: weakref.WeakValueDictionary[int, _Callback] = weakref.WeakValueDictionary()
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int64, _Addresses, _Addresses, ctypes.c_void_p, ctypes.c_size_t)
 def _answer(number: int, operands: Any, results: Any, error: int, size: int) -> None:
     """The plugin's `sy_callback_fn`."""
     message = b""
@@ -67,7 +66,8 @@ def _answer(number: int, operands: Any, results: Any, error: int, size: int) -> 
     ctypes.memmove(error, message + b"\0", len(message) + 1)
 
 
-ADDRESS = ctypes.cast(_answer, ctypes.c_void_p).value
+_entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, _Addresses, _Addresses, ctypes.c_void_p, ctypes.c_size_t)(_answer)
+ADDRESS = ctypes.cast(_entry, ctypes.c_void_p).value
 
 
 @functools.wraps(_emit_python_callback)

@@ -110,8 +110,8 @@ def _rebuild_tensor(
 
 def _reduce_tensor(tensor: torch.Tensor) -> Any:
     if tensor.device.type != "tpu" or not tensor.is_leaf:  # PyTorch refuses one with a history, and says why
-        return reductions.reduce_tensor(tensor)  # type: ignore[no-untyped-call]
-    torch.utils.hooks.warn_if_has_hooks(tensor)  # type: ignore[no-untyped-call]
+        return reductions.reduce_tensor(tensor)
+    torch.utils.hooks.warn_if_has_hooks(tensor)
     storage = tensor.untyped_storage()
     place = _Place(int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
     values = _view(storage, tensor.dtype, place.without_repeats())
@@ -124,7 +124,7 @@ def _reduce_tensor(tensor: torch.Tensor) -> Any:
 
 def _reduce_storage(storage: torch.UntypedStorage) -> Any:
     if storage.device.type != "tpu":
-        return reductions.reduce_storage(storage)  # type: ignore[no-untyped-call]
+        return reductions.reduce_storage(storage)
     return torch.Tensor.untyped_storage, (_view(storage, torch.uint8, _Place(0, (storage.nbytes(),), (1,))),)
 
 

@@ -140,12 +140,13 @@ void sy_lower(sy_compiler *c, const sy_func *func, const sy_view *params, const 
     if (!fact->live || fact->absorbed || sy_is_empty(node)) continue;
     c->node = node;
     lower_node(c, node, params);
-    for (int i = first_result[id]; i && fact->value.expr; i = next_result[i - 1]) settle(c, node, &results[i - 1]);
+    if (!fact->value.expr) continue; // it has several results, or only a side effect
+    for (int i = first_result[id]; i; i = next_result[i - 1]) settle(c, node, &results[i - 1]);
     if (fact->shared && fact->value.expr->kind == SY_EXPR_CALL && !fact->value.expr->uniform) {
       sy_view view =
           fact->order ? sy_ordered_temporary(c, node) : sy_temporary_as_read(c, &fact->value, node->type.dtype);
       settle(c, node, &view);
     }
-    if (fact->value.expr) sy_limit_size(c, &fact->value, SY_LARGEST_EXPRESSION);
+    sy_limit_size(c, &fact->value, SY_LARGEST_EXPRESSION);
   }
 }

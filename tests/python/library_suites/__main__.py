@@ -1,5 +1,5 @@
-"""Runs the tests in checkouts of Diffusers, PEFT and Transformers on the device, against the installed releases. A run
-goes on from the results that are on disk. It fails if a test fails only on the device and known.toml does not say why."""
+"""Runs the tests in checkouts of Diffusers, PEFT and Transformers on the device, against the installed releases.
+A run goes on from the results on disk. It fails if a test fails only on the device and known.toml does not say why."""
 
 import argparse
 import os

@@ -15,6 +15,8 @@ from library_suites.results import Record, Result
 from library_suites.suites import SUITES
 
 FALLBACK = re.compile(r"(\S+) runs on the CPU, with a copy each way")
+# Diffusers skips these tests on any device that it does not know, though they need nothing of CUDA's.
+ANY_ACCELERATOR = re.compile(r"^(float16|half-precision).* (accelerator|XPU)$|^Test requires a CUDA or XPU device")
 NO_DOWNLOAD = {"OfflineModeIsEnabled", "LocalEntryNotFoundError", "RepositoryNotFoundError", "GatedRepoError"}
 
 
@@ -76,6 +78,9 @@ class Recorder:
         wanted = set(self.request["tests"] or filter(re.compile(self.request["match"]).search, collected["tests"]))
         wanted -= self.record.results().keys()
         items[:] = sorted((item for item in ours if item.nodeid in wanted), key=_place)
+        for item in items:
+            marks = item.own_markers
+            marks[:] = [mark for mark in marks if not ANY_ACCELERATOR.search(mark.kwargs.get("reason", ""))]
         # Many tests call gc.collect() twice, which would otherwise walk through everything that has been imported.
         gc.collect()
         gc.freeze()
@@ -123,6 +128,8 @@ def main(folder):
         sys.modules["torch_tpu"] = None  # Transformers imports it where it can, which would load the device
     import torch
 
+    if on_device:
+        torch.tpu.init()  # PEFT chooses the device only once it is in use
     torch.set_warn_always(True)  # so that every fallback names its op, and not only the first
     # A checkout's conftest.py puts its own src first on the path, but it is the installed release that users have.
     importlib.import_module(SUITES[request["suite"]].library)

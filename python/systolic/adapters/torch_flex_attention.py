@@ -21,7 +21,7 @@ from systolic.attention import BACKWARD, FORWARD, flex
 
 AFTER = "torch.nn.attention.flex_attention"
 
-_AUTOCAST = torch._C.DispatchKeySet(DispatchKey.AutocastPrivateUse1)
+_AUTOCAST = DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
 _validate_device = library._validate_device
 _flex_attention = library.flex_attention
 _create_block_mask = library.create_block_mask
@@ -96,8 +96,8 @@ def _tiles(
 
 
 def _log_unit(options: dict[str, Any]) -> float:
-    """PyTorch takes the statistics to be in base 2, except from the kernel that it calls FLASH."""
-    return 1 if options.get("BACKEND") == "FLASH" else math.log(2)
+    """PyTorch takes the statistics to be in base 2, except that from 2.13 on those of the kernel FLASH are natural."""
+    return 1 if options.get("BACKEND") == "FLASH" and torch.__version__ >= "2.13" else math.log(2)
 
 
 def _forward(
@@ -158,9 +158,8 @@ def _backward(
     of_mask: Sequence[Any] = (),
 ) -> tuple[Any, ...]:
     logsumexp, dy = logsumexp * _log_unit(options), torch.zeros_like(y) if dy is None else dy
-    gradients: Sequence[Any]
     if not q.numel() or not k.numel():
-        gradients = [torch.zeros_like(x) if torch.is_tensor(x) else None for x in (q, k, v, *of_score)]
+        gradients: Any = [torch.zeros_like(x) if torch.is_tensor(x) else None for x in (q, k, v, *of_score)]
     elif to_logsumexp is None and not of_score and _can_fuse(q, k, v, score_mod) and _is_plain(q, k, block_mask):
         unused = None, None, 0, 0, 0, False, None, None
         gradients = BACKWARD(dy, q, k, v, None, [True, True, True, False], y, logsumexp, *unused, scale=scale)[:3]
@@ -176,12 +175,13 @@ def _backward(
 
 def _forward_under_autocast(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Any:
     narrow = torch.get_autocast_dtype("tpu")
-    with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
-        return flex_attention_forward(*(x if x.dtype == torch.float64 else x.to(narrow) for x in (q, k, v)), *rest)
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_AUTOCAST)):
+        q, k, v = (x if x.dtype == torch.float64 else x.to(narrow) for x in (q, k, v))
+        return flex_attention_forward(q, k, v, *rest)
 
 
 def _backward_under_autocast(*args: Any) -> Any:
-    with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_AUTOCAST)):
         return flex_attention_backward(*args)
 
 
@@ -241,7 +241,7 @@ def create_block_mask(
             return create(mask_mod, Q_LEN, KV_LEN, size)
         rows = flex.Axis.cut(Q_LEN, flex.STRIP_ELEMENTS // (batch * heads * KV_LEN), size[0])
 
-        def summarise(strip: int | Tensor) -> Tensor:
+        def summarise(strip: Any, *_: Any) -> Tensor:
             return _summarise(mask_mod, batch, heads, rows, KV_LEN, size, strip)
 
         with _indexing():
@@ -258,9 +258,9 @@ def create_block_mask(
 
 
 flex_attention_forward.py_impl(DispatchKey.PrivateUse1)(_as_one_program(_forward))
-flex_attention_forward.py_impl(DispatchKey.AutocastPrivateUse1)(_forward_under_autocast)
+flex_attention_forward.py_impl(_AUTOCAST)(_forward_under_autocast)
 flex_attention_backward.py_impl(DispatchKey.PrivateUse1)(_as_one_program(_backward))
-flex_attention_backward.py_impl(DispatchKey.AutocastPrivateUse1)(_backward_under_autocast)
+flex_attention_backward.py_impl(_AUTOCAST)(_backward_under_autocast)
 replace(library, "_validate_device", _accept_device)
 replace(library, "flex_attention", flex_attention)
 replace(library, "create_block_mask", create_block_mask)

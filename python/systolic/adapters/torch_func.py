@@ -16,7 +16,7 @@ from systolic.composed import COMPOSED, attention_backward
 
 AFTER = "first use"
 
-_library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("aten", "IMPL")
 _BATCHED = torch._C.DispatchKeySet(torch._C.DispatchKey.FuncTorchBatched)
 
 

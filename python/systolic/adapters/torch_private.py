@@ -30,7 +30,7 @@ __all__ = [
     "tree_map_only",
 ]
 
-check = torch._check
+check: Callable[[Any, Callable[[], str]], None] = torch._check
 assert_async = torch._assert_async
 parse_to = torch._C._nn._parse_to  # reads the arguments of `Tensor.to`
 set_grad_enabled = _set_grad_enabled  # what a graph calls for `torch.no_grad`

@@ -1,7 +1,7 @@
 """PyTorch's transformer layers take their fast path on any added device, whose ops then need more than a decomposition.
 
 `TransformerEncoder` makes a nested tensor of a padded batch, and PyTorch has kernels for those only on its own devices.
-The layers also mean to leave that path under autocast, but ask only about CUDA's.
+The layers also mean to leave that path under autocast, but before PyTorch 2.14 they ask only about CUDA's.
 """
 
 import functools
@@ -15,7 +15,7 @@ from systolic.composed import COMPOSED
 AFTER = "first use"
 
 aten = torch.ops.aten
-_library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("aten", "IMPL")
 
 # PyTorch's kernels for these touch no elements: they describe the members, or hand the buffer to another op.
 _OF_ANY_DEVICE = (

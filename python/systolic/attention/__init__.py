@@ -10,7 +10,7 @@ BACKWARD = find_op("_scaled_dot_product_fused_attention_overrideable_backward")
 
 
 def widen(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x if x.dtype == torch.float64 else x.float()
 
 
 def without_repeats(x: Tensor) -> Tensor:

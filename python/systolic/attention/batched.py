@@ -3,7 +3,7 @@
 Each tensor has the mapped dimension in front, with `count` entries or with one that they all share.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -56,4 +56,4 @@ def _backward(
     return *to_operands, to_bias
 
 
-RULES = {FORWARD: _forward, BACKWARD: _backward}
+RULES: dict[Any, Callable[..., Any]] = {FORWARD: _forward, BACKWARD: _backward}

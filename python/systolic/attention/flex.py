@@ -4,6 +4,7 @@ All tiles of a call have one shape, and their place is an input, so they share t
 and passes by those in which the block mask lists nothing.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -34,17 +35,14 @@ class Blocks:
     mask_mod: MaskMod
 
 
-def block_kinds(lists: Sequence[Tensor | None], columns: int) -> Tensor:
-    """From a `BlockMask`'s counts and indices of partial blocks, and those of full ones."""
-    kinds = None
-    for kind, counts, indices in ((PARTIAL, *lists[:2]), (FULL, *lists[2:])):
-        if counts is None or indices is None:
-            continue
-        if kinds is None:
-            kinds = indices.new_zeros(*counts.shape, columns + 1, dtype=torch.int32)
-        listed = count_to(indices.size(-1)) < counts[..., None]
-        kinds = kinds.scatter(-1, indices.where(listed, columns).clamp(max=columns).long(), kind)
-    assert kinds is not None
+def block_kinds(lists: Sequence[Any], columns: int) -> Tensor:
+    """From a `BlockMask`'s counts and indices of partial blocks, and those of full ones if it has any."""
+    counts, indices, full_counts, full_indices = lists
+    kinds: Tensor = indices.new_zeros(*counts.shape, columns + 1, dtype=torch.int32)
+    for kind, count, blocks in ((PARTIAL, counts, indices), (FULL, full_counts, full_indices)):
+        if blocks is not None:
+            listed = count_to(blocks.size(-1)) < count[..., None]
+            kinds = kinds.scatter(-1, blocks.where(listed, columns).clamp(max=columns).long(), kind)
     return kinds[..., :columns].reshape(*[1] * (4 - kinds.dim()), *kinds.shape[:-1], columns).to(torch.int8)
 
 
@@ -125,6 +123,8 @@ class Tiles:
         return launched(function, *args, apart=self._many)
 
     def _tiles_of(self, row: int) -> Iterator[Tile]:
+        if row:
+            torch.accelerator.synchronize()  # or the queue could hold a partial sum for every tile
         columns = range(self.columns.count)
         listed, full = [True for _ in columns], [self.blocks is None for _ in columns]
         if self.blocks and self._kinds is not None:
@@ -240,8 +240,9 @@ class Tiles:
         expected, base, *zeros = self._run(begin)
         dq, dk, dv = [zeros[0]] * self.rows.count, [zeros[1]] * self.columns.count, [zeros[2]] * self.columns.count
         captured: list[Tensor | None] = []
-        tiles = [tile for row in range(self.rows.count) for tile in self._tiles_of(row)]
-        for tile in tiles or [Tile(0, 0, clear=False)]:  # one at least, which finds out what has a gradient
+        tiles = (tile for row in range(self.rows.count) for tile in self._tiles_of(row))
+        first = next(tiles, Tile(0, 0, clear=False))  # one at least, which finds out what has a gradient
+        for tile in itertools.chain([first], tiles):
             sums = dq[tile.row], dk[tile.column], dv[tile.column], *captured
             dq[tile.row], dk[tile.column], dv[tile.column], *captured = self._run(add_tile, tile, *sums)
         return self.rows.join(dq), self.columns.join(dk), self.columns.join(dv), *captured

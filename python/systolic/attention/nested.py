@@ -18,11 +18,12 @@ aten = torch.ops.aten
 
 
 def _nest(padded: Tensor, lengths: Tensor) -> Tensor:
+    """The batch must fill a storage of its own."""
     batch, tokens, width = padded.shape
     sizes = torch.stack([lengths, torch.full_like(lengths, width)], 1)
     strides = lengths.new_tensor([width, 1]).repeat(batch, 1)
     offsets = torch.arange(batch, device="cpu") * (tokens * width)
-    nested: Tensor = aten._nested_view_from_buffer(padded.flatten().clone(), sizes, strides, offsets)
+    nested: Tensor = aten._nested_view_from_buffer(padded.flatten(), sizes, strides, offsets)
     return nested
 
 
@@ -100,7 +101,7 @@ def _is_left_aligned(padded: Tensor, mask: Tensor) -> bool:
 def _from_mask(padded: Tensor, mask: Tensor, mask_check: bool = True) -> Tensor:
     mask = _read_mask(padded, mask)
     check(not mask_check or _is_left_aligned(padded, mask), lambda: "the mask must be left-aligned without gaps")
-    return _nest(padded, mask.cumprod(1).sum(1))
+    return _nest(padded.clone(), mask.cumprod(1).sum(1))
 
 
 def _each_token(op: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -165,4 +166,5 @@ OF_NESTED: Kernels = {
     aten.add.Tensor: _add,
     aten.native_layer_norm.default: _layer_norm,
     aten.to_padded_tensor.default: _to_padded,
-} | {op: functools.partial(_each_token, op) for op in (aten.gelu.default, aten.linear.default, aten.relu.default)}
+    **{op: functools.partial(_each_token, op) for op in (aten.gelu.default, aten.linear.default, aten.relu.default)},
+}

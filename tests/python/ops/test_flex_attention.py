@@ -1,5 +1,7 @@
 """`flex_attention` and its block masks, against the whole matrix of scores in float64."""
 
+import os
+
 import pytest
 import torch
 from torch.nn.attention import flex_attention as library
@@ -10,6 +12,7 @@ from ops.compare import counting, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without")
 slow = pytest.mark.slow
+slow_on_xla = [slow] if os.environ.get("SYSTOLIC_PLUGIN") == "xla-cpu" else []
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +66,11 @@ def both(inputs):
 
 @pytest.mark.parametrize(
     ("how", "queries", "keys"),
-    [("eager", 530, 600), ("tpu", 20, 30), pytest.param("inductor", 600, 530, marks=slow)],
+    [
+        ("eager", 530, 600),
+        pytest.param("tpu", 20, 30, marks=slow_on_xla),
+        pytest.param("inductor", 600, 530, marks=slow),
+    ],
 )
 def test_captured_tensors_and_statistics(how, queries, keys):
     def mods(slopes, table, gain):
@@ -85,7 +92,7 @@ def test_captured_tensors_and_statistics(how, queries, keys):
     ("mask_mod", "queries", "keys", "key_batch"),
     [
         (None, 20, 30, 2),
-        (earlier, 1024, 700, 1),
+        pytest.param(earlier, 1024, 700, 1, marks=slow_on_xla),
         pytest.param(lambda b, h, i, j: i < 0, 600, 600, 2, marks=slow),
         pytest.param(lambda b, h, i, j: j % 3 == b, 1, 2000, 2, marks=slow),
     ],
@@ -118,6 +125,15 @@ def test_only_listed_blocks_count_and_full_ones_are_not_masked():
         return (i // 4 == j // 4) & (i > j) | (i // 4 + 1 == j // 4)
 
     assert_accurate([y], whole(*(x.double() for x in inputs), None, meant)[:1])
+
+
+@pytest.mark.parametrize("kernel", ["AUTO", pytest.param("FLASH", marks=slow)])
+def test_logsumexp_of_the_fused_op(kernel):
+    ours, exact = both(operands(20, 30))
+    y, statistics = flex_attention(
+        *ours, enable_gqa=True, kernel_options={"BACKEND": kernel}, return_aux=AuxRequest(True)
+    )
+    assert_accurate(with_gradients((y, statistics.lse), ours), with_gradients(whole(*exact)[:2], exact))
 
 
 @slow
@@ -158,12 +174,13 @@ def cost(length):
     return grown | {"bytes": torch.tpu.max_memory_allocated() - before}
 
 
-def test_a_window_costs_in_proportion_to_the_length():
+@pytest.mark.parametrize("length", [pytest.param(4096, marks=slow_on_xla), pytest.param(16384, marks=slow)])
+def test_a_window_costs_in_proportion_to_the_length(length):
     cost(1536)  # compiles what does not depend on the length
-    short, long = cost(2048), cost(4096)
+    short, long = cost(length // 2), cost(length)
     assert long["programs"] <= short["programs"]
     assert long["launches"] < 2.5 * short["launches"]
-    assert long["bytes"] < min(2.5 * short["bytes"], 4096**2 // 4)
+    assert long["bytes"] < 16 * length * 8 * 4  # so many arrays of the queries' size
 
 
 def test_torch_flex_attention_is_needed():

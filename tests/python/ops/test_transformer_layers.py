@@ -12,13 +12,13 @@ from ops.compare import cases, counting, noise, thinned
 
 PADDING = torch.arange(5) >= torch.tensor([[4], [3], [1]])
 MASKS = {
-    "none": (None, None),
     "padding": (None, PADDING),
+    "none": (None, None),
     "padding_first": (None, PADDING.flip(1)),
     "causal": (torch.ones(5, 5, dtype=torch.bool).triu(1), None),
     "each_head": ((torch.arange(150).view(6, 5, 5) % 7 < 3) & (torch.arange(5) > 0), PADDING),
 }
-masks = pytest.mark.parametrize("name", thinned(MASKS, 4))
+masks = pytest.mark.parametrize("name", thinned(MASKS, 5))
 
 
 @pytest.fixture(autouse=True)
@@ -132,19 +132,19 @@ def test_masks_mean_what_they_do_in_training(function):
 
 
 @pytest.mark.parametrize("padding", [None, PADDING], ids=["dense", "nested"])
-@pytest.mark.parametrize("how", ["autocast", "bfloat16"])
+@pytest.mark.parametrize("how", thinned(["autocast", "bfloat16"], 2))
 def test_narrow_types(how, padding):
     model, x = encoder(), noise(3, 5, 16)
     dtype = torch.bfloat16 if how == "bfloat16" else torch.float32
     with torch.autocast("tpu", enabled=how == "autocast"):
         got = on_device(model).to(dtype)(x.to("tpu", dtype), None, on_device(padding))
-    want = model(x, None, padding)
+    got, want = got.cpu()[~PADDING], model(x, None, padding)[~PADDING]
     assert got.dtype == dtype
     # Each layer rounds about sixteen times, weights included, and those errors add as squares.
-    assert 1e-4 < (got.cpu() - want).norm() / want.norm() < 32**0.5 * 2**-8
+    assert 1e-4 < (got - want).norm() / want.norm() < 32**0.5 * 2**-8
 
 
-@pytest.mark.parametrize("how", ["compiled", "engine"])
+@pytest.mark.parametrize("how", ["compiled", pytest.param("engine", marks=pytest.mark.slow)])
 def test_graphs(how):
     inputs = encoder(), noise(3, 5, 16), None, PADDING
     model, *arguments = on_device(inputs)

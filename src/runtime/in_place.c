@@ -25,10 +25,6 @@ typedef struct copy {
   sy_node *awaited;      // of an update: a bool that depends on the reads which must come first
 } copy;
 
-static bool is_widened(sy_dtype dtype) { return sy_compute_dtype(dtype) != dtype && dtype != SY_F16; }
-
-static sy_dtype bits_dtype(sy_dtype dtype) { return sy_dtype_bytes(dtype) == 1 ? SY_U8 : SY_U16; }
-
 static bool replaces(const sy_node *update) {
   return !update->body || update->body->results[0] == update->body->params[1];
 }
@@ -52,7 +48,7 @@ static sy_node *plain_of(const copy *copies, const sy_node *x) {
 }
 
 static sy_node *bits_of(const copy *copies, const sy_node *x) {
-  return copies[x->id].bits ? copies[x->id].bits : sy_bitcast(copies[x->id].plain, bits_dtype(x->type.dtype));
+  return copies[x->id].bits ? copies[x->id].bits : sy_bitcast(copies[x->id].plain, sy_bits_dtype(x->type.dtype));
 }
 
 // Adds a first dimension that has x and then `filler`.
@@ -127,7 +123,7 @@ static sy_node *rewrite_scatter(const copy *copies, const sy_node *node, sy_node
 }
 
 static void rewrite_update(copy *copies, const sy_node *node) {
-  bool scatters = node->op == SY_OP_SCATTER, as_bits = is_widened(node->type.dtype) && replaces(node);
+  bool scatters = node->op == SY_OP_SCATTER, as_bits = sy_cpu_widens(node->type.dtype) && replaces(node);
   sy_node *(*read)(const copy *, const sy_node *) = as_bits ? bits_of : plain_of;
   sy_node *x = read(copies, node->args[0]), *part = read(copies, node->args[scatters ? 2 : 1]);
   const sy_func *body = replaces(node) ? sy_combiner(x->func->module, SY_OP_PARAMETER, x->type.dtype) : node->body;
@@ -189,8 +185,8 @@ static void declare_parameters(copy *copies, const sy_func *func, sy_func *into)
   for (int i = 0; i < func->nparams; i++) {
     copy *parameter = &copies[func->params[i]->id];
     sy_type type = func->params[i]->type;
-    bool as_bits = parameter->updated && is_widened(type.dtype);
-    if (as_bits) type.dtype = bits_dtype(type.dtype);
+    bool as_bits = parameter->updated && sy_cpu_widens(type.dtype);
+    if (as_bits) type.dtype = sy_bits_dtype(type.dtype);
     *(as_bits ? &parameter->bits : &parameter->plain) = sy_parameter(into, &type);
   }
 }

@@ -14,6 +14,7 @@
 #include "ir/placement.h"
 #include "ir/text.h"
 #include "runtime/in_place.h"
+#include "runtime/narrow_loops.h"
 #include "runtime/overfusion.h"
 
 typedef enum scope {
@@ -138,19 +139,9 @@ static void rewrite_node(rewriter *r, const sy_node *node) {
   if (node->nregions) key.regions = regions;
   if (node->body) key.body = rewrite_body(r, node, node->body);
   r->constant[node->id] = constant;
-  r->copies[node->id] = accurate_form(r, node, &key);
-}
-
-// XLA's CPU plugin widens a whole array of bf16 or fp8 to take a slice of it. That fuses and costs only the slice,
-// unless the array is invariant in a loop: then it is widened once, before the loop. So such an array must seem to
-// change.
-static void keep_narrow(sy_func *body, int count, sy_node **results) {
-  for (int i = 0; i < count && count == body->nparams; i++) {
-    sy_dtype dtype = results[i]->type.dtype;
-    if (results[i] == body->params[i] && sy_compute_dtype(dtype) != dtype) {
-      results[i] = sy_unary(SY_OP_OPTIMIZATION_BARRIER, results[i]);
-    }
-  }
+  sy_node *copy =
+      node->op == SY_OP_WHILE && r->processor == CPU ? sy_narrow_loop(r->into, &key) : accurate_form(r, node, &key);
+  r->copies[node->id] = node->op == SY_OP_RESULT ? sy_bitcast(copy, node->type.dtype) : copy; // it may come as bits
 }
 
 static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind, processor target) {
@@ -169,7 +160,6 @@ static sy_func *rewrite_function(const sy_func *func, sy_func *into, scope kind,
   }
   if (sy_module_failed(into->module)) return into;
   for (int i = 0; i < func->nresults; i++) results[i] = r.copies[func->results[i]->id];
-  if (target == CPU && kind == CONTROL_FLOW) keep_narrow(into, func->nresults, results);
   sy_func_return(into, func->nresults, results);
   for (int i = 0; i < func->nparams; i++) {
     if (func->aliases[i] >= 0) sy_func_donate(into->params[i], func->aliases[i]);

@@ -130,6 +130,24 @@ static sy_node *spherical_j0(const sy_operands *o) {
   return sy_select(sy_is(sy_abs(x), SY_EQ, INFINITY), sy_like(x, 0), y);
 }
 
+// I0(beta sqrt(1 - t^2)) / I0(beta), for t from -1 to 1. A periodic window leaves out the last point.
+// The variant says how many of the length, `periodic` and beta the overload has.
+static void lower_kaiser_window(sy_lowering *l, const sy_arg *a) {
+  int given = sy_current_op(l)->variant;
+  int64_t count = a[0].integer, span = count - (given > 1 && !sy_flag(&a[1]));
+  sy_dtype dtype = sy_dtype_or(&a[given], sy_default_float(l)), wide = sy_compute_dtype(dtype);
+  SY_EXPECT(l, count >= 0, "window_length must not be negative, but is %" PRId64, count);
+  SY_EXPECT(l, sy_is_float(dtype), "expected a floating point dtype");
+  if (count <= 1) {
+    sy_yield(l, sy_splat(sy_main(l), dtype, SY_INTS(count), 1));
+    return;
+  }
+  sy_node *index = sy_convert(sy_iota(sy_main(l), sy_index_dtype(count), SY_INTS(count), 0), wide);
+  sy_node *beta = sy_splat(index->func, wide, SY_NO_INTS, given > 2 ? sy_fixed_or(&a[2], 0) : 12);
+  sy_node *x = sy_mul(sy_over(sy_sqrt(sy_mul(index, sy_from((double)span, index))), (double)span / 2), beta);
+  sy_yield(l, sy_cast(sy_div(bessel_i(&(sy_operands){.x = {x}}), bessel_i(&(sy_operands){.x = {beta}})), dtype));
+}
+
 const sy_aten_op sy_bessel_ops[] = {
     {"i0 special_modified_bessel_i0", sy_pointwise_to_float, "x", 0, .formula = bessel_i},
     {"special_i1 special_modified_bessel_i1", sy_pointwise_to_float, "x", 1, .formula = bessel_i},
@@ -144,5 +162,8 @@ const sy_aten_op sy_bessel_ops[] = {
     {"special_bessel_y0", sy_pointwise_to_float, "x", 0, .formula = bessel_y},
     {"special_bessel_y1", sy_pointwise_to_float, "x", 1, .formula = bessel_y},
     {"special_spherical_bessel_j0", sy_pointwise_to_float, "x", .formula = spherical_j0},
+    {"kaiser_window", lower_kaiser_window, .variant = 1},
+    {"kaiser_window.periodic", lower_kaiser_window, .variant = 2},
+    {"kaiser_window.beta", lower_kaiser_window, .variant = 3},
     {0},
 };

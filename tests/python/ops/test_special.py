@@ -122,3 +122,10 @@ def test_divisors(dtype):
         pell.append(2 * pell[-1] + pell[-2])
     x = torch.tensor([0, 1, 12, 18, -12, pell[-2], pell[-1], pell[-1] - pell[-2]]).to(dtype)
     agree(lambda x, y: (x.gcd(y), x[:4].lcm(y[:4])), x, x[:, None])
+
+
+@pytest.mark.parametrize("dtype", thinned([torch.float32, torch.bfloat16, torch.float64], 3))
+def test_kaiser_window(dtype):
+    for options in [(12,), (7, False), (9, False, 4.5), (1,), (0,)]:
+        got = torch.kaiser_window(*options, dtype=dtype, device="tpu")
+        torch.testing.assert_close(got.cpu(), torch.kaiser_window(*options, dtype=torch.float64).to(dtype))

@@ -141,6 +141,8 @@ class Translator:
         if scope.autocast and has_kernel(op, scope.autocast):
             (args, kwargs), examples = self._autocast(node, (args, kwargs), examples)
         arguments = _in_schema_order(op, args, kwargs)
+        if name == "transformers::grouped_mm_fallback":  # what its experts call in an export made on the CPU
+            name, arguments = "_grouped_mm", [*arguments, None, None]
         if op.overloadpacket is aten.to and node.meta["val"].device != examples[0][0].device:
             # An engine has one device, where this would be the tensor itself. `copy` is the last argument but one.
             arguments[-2] = True

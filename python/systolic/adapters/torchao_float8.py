@@ -8,7 +8,7 @@ import functools
 from typing import Any
 
 from torch import Tensor
-from torchao.quantization import quant_api
+from torchao.quantization import quant_api  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
 from systolic.adapters import replace
 

@@ -101,12 +101,15 @@ static sy_node *multiply_blocks(const scaled_factor x[2], sy_precision precision
   return sy_loop_result(&loop, sums);
 }
 
-static void read_fp8_factors(sy_lowering *l, const sy_arg *a, scaled_factor x[2]) {
-  SY_EXPECT(l, sy_is_fp8(sy_dtype_of(&a[0])) && sy_is_fp8(sy_dtype_of(&a[1])),
-            "expected both operands to be Float8, but got %s and %s", sy_dtype_name(sy_dtype_of(&a[0])),
+static bool read_fp8_factors(sy_lowering *l, const sy_arg *a, scaled_factor x[2]) {
+  if (!sy_is_fp8(sy_dtype_of(&a[0])) || !sy_is_fp8(sy_dtype_of(&a[1]))) {
+    sy_fail(l, SY_INVALID, "expected both operands to be Float8, but got %s and %s", sy_dtype_name(sy_dtype_of(&a[0])),
             sy_dtype_name(sy_dtype_of(&a[1])));
+  }
   check_matrices(l, a, 0);
-  for (int side = 0; side < 2 && !sy_failed(l); side++) x[side].values = read_factor(l, &a[side], 1 - side);
+  if (sy_failed(l)) return false;
+  for (int side = 0; side < 2; side++) x[side].values = read_factor(l, &a[side], 1 - side);
+  return true;
 }
 
 // Gives x these scales if they have the sizes that `kind` needs. Those of square blocks may have a padded inner size.
@@ -166,8 +169,8 @@ static void lower_scaled_mm(sy_lowering *l, const sy_arg *a) {
                                         {SY_SQUARE_BLOCKS, SY_ROW_BLOCKS}, {SY_ROW_BLOCKS, SY_SQUARE_BLOCKS},
                                         {SY_ROW_BLOCKS, SY_ROW_BLOCKS}};
   scaled_factor x[2];
-  read_fp8_factors(l, a, x);
-  for (int i = 0; i < SY_COUNT(pairs) && !sy_failed(l); i++) {
+  if (!read_fp8_factors(l, a, x)) return;
+  for (int i = 0; i < SY_COUNT(pairs); i++) {
     if (take_scales(l, &x[0], &a[2], pairs[i][0], false) && take_scales(l, &x[1], &a[3], pairs[i][1], true)) {
       yield_scaled(l, x, &a[4], &a[5], &a[6]);
       return;
@@ -197,8 +200,7 @@ void sy_check_contraction(sy_lowering *l, const sy_arg *dims) {
 
 static void lower_scaled_mm_v2(sy_lowering *l, const sy_arg *a) {
   scaled_factor x[2];
-  read_fp8_factors(l, a, x);
-  if (sy_failed(l)) return;
+  if (!read_fp8_factors(l, a, x)) return;
   sy_check_contraction(l, &a[10]);
   const sy_arg *lists[] = {&a[2], &a[5]};
   bool fit = true;

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from ops.compare import MODES, cases, copy_to, counting, in_mode, noise, thinned
+from peak import added_memory, slow_on_xla
 
 FORMS = ["rows", "columns", "inner", "batch"]
 
@@ -57,11 +58,19 @@ def test_every_routing_is_served_by_one_program(form):
 
 
 @pytest.mark.parametrize("dtype", thinned([torch.bfloat16, torch.float16], 2))
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", thinned(FORMS, 2))
 def test_transposed_halves_are_rounded_once(form, dtype):
     a, b = (x.mT.contiguous().mT for x in operands(form, 13, 3, dtype))
     offs = offsets(5, 5, 12)
     close(in_mode("eager", grouped, a, b, offs), looped(a, b, offs), dtype)
+
+
+@slow_on_xla
+def test_the_weights_are_not_copied():
+    x, offs = noise(64, 512).bfloat16().to("tpu"), torch.arange(1, 65, dtype=torch.int32).to("tpu")
+    weights = torch.ones(64, 1024, 512, dtype=torch.bfloat16, device="tpu")
+    grouped(x, weights.mT, offs)
+    assert added_memory(lambda: grouped(x, weights.mT, offs)) < weights.nbytes / 2
 
 
 def test_groups_stored_innermost_and_a_wide_result():
@@ -70,7 +79,7 @@ def test_groups_stored_innermost_and_a_wide_result():
     close(got, looped(a, b, offs))
 
 
-@pytest.mark.parametrize("form", FORMS[:3])
+@pytest.mark.parametrize("form", thinned(FORMS[:3], 2))
 def test_a_nan_stays_in_its_group(form):
     a, b = operands(form, 13, 3)
     ragged = {"rows": [a], "columns": [b.mT], "inner": [a.mT, b]}[form]
@@ -102,7 +111,7 @@ def test_fp8_with_a_scale_for_each_row_and_column(form):
         close(got, want, torch.bfloat16)
 
 
-@pytest.mark.parametrize("mode", thinned(MODES[::-1], 3))
+@pytest.mark.parametrize("mode", thinned(MODES, 3))
 @pytest.mark.parametrize("form", thinned(FORMS, 4))
 def test_gradients(form, mode):
     inputs, offs = [x.requires_grad_() for x in operands(form, 11, 4)], offsets(3, 3, 4, 9)

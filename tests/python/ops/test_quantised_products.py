@@ -87,7 +87,9 @@ def test_int4_weights(case):
     words = torch._convert_weight_to_int4pack(pairs.to("tpu"), inner_tiles).cpu()
     assert torch.equal(words, packed_as_on_cuda(codes, inner_tiles))
     scale, zero = scales.double().repeat_interleave(group, 0).permute(2, 1, 0)
-    got = in_mode("eager", lambda x, words, scales: torch._weight_int4pack_mm(x, words, group, scales), x, words, scales)
+    got = in_mode(
+        "eager", lambda x, words, scales: torch._weight_int4pack_mm(x, words, group, scales), x, words, scales
+    )
     close(got, x.double() @ ((codes - 8) * scale + zero).T, dtype)
 
 

@@ -23,6 +23,15 @@ def _distance(a: torch.Tensor, b: torch.Tensor) -> float:
     return (a - b).square().mean().sqrt().item()
 
 
+def _noise_suits_both_types() -> bool:
+    """Whether a seed gives the same noise in bf16 as in f32, which on PyTorch 2.11 it does not."""
+    wide, narrow = (
+        torch.randn(64, dtype=dtype, generator=torch.Generator().manual_seed(1))
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    return torch.equal(wide.bfloat16(), narrow)
+
+
 def _paint(name: str, way: str) -> str:
     try:
         check_extras()
@@ -37,6 +46,8 @@ def _paint(name: str, way: str) -> str:
         pipe.to("tpu")
     if way == "compiled":
         pipe.transformer.compile(backend="tpu", fullgraph=True, dynamic=False)
+    if way != "f32" and not _noise_suits_both_types():
+        return within(_distance(small.paint(name, pipe), _on_cpu(name, torch.bfloat16)), 2**-5)
     exact = _on_cpu(name, torch.float32)
     # A TPU rounds the operands of bf16 products no more than the CPU does, but at other places.
     bound = 1e-3 if way == "f32" else 2 * _distance(_on_cpu(name, torch.bfloat16), exact)

@@ -9,6 +9,7 @@ import importlib.util
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -88,7 +89,8 @@ def _torch_requirements(settings: Settings) -> list[str]:
     dependencies = tomllib.loads(Path("pyproject.toml").read_text())["project"]["dependencies"]
     [wanted] = (requirement for requirement in map(Requirement, dependencies) if requirement.name == "torch")
     if (installed := _installed_torch()) is None:
-        return [str(wanted)]
+        named = [word for word in _installer("cmdline") if re.match(r"torch\s*[<>=!~]=?\s*\d", word)]
+        return [str(wanted), *named]  # as in `pip install . torch==2.13.0`
     if not wanted.specifier.contains(Version(installed[1]), prereleases=True):
         raise SystemExit(
             f"Systolic needs {wanted}, and installing it would replace your PyTorch {installed[1]}. "

@@ -33,9 +33,9 @@ def hooks(tmp_path, site):
     for name in ("scikit_build_core", "packaging", "pathspec"):
         (requirements / name).symlink_to(Path(__import__(name).__file__).parent)
 
-    def run(**variables):
+    def run(*arguments, **variables):
         variables["BUILD_PATH"] = os.pathsep.join([str(ROOT / "cmake"), str(requirements)])
-        command = [tmp_path / "venv/bin/python", "-c", INSTALLER, HOOKS]
+        command = [tmp_path / "venv/bin/python", "-c", INSTALLER, HOOKS, *arguments]
         done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True, check=False)
         return done.stderr if done.returncode else json.loads(done.stdout)
 
@@ -52,6 +52,7 @@ def put_torch(folder, version):
 def test_pytorch_is_required_only_where_there_is_none(hooks, site):
     [[requirement], settings] = hooks()
     assert requirement.startswith("torch") and ">=2.11" in requirement and settings is None
+    assert hooks(".", "torch==2.13.0", "torchvision==1") == [[requirement, "torch==2.13.0"], None]
     want = put_torch(site, "2.12.1+cu130")
     assert hooks() == want
 

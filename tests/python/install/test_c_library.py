@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
-import sysconfig
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,7 +30,9 @@ def test_pkg_config(tmp_path):
 
 
 def test_cmake(tmp_path):
-    cmake = Path(sysconfig.get_path("scripts")) / "cmake"
-    subprocess.run([cmake, "-S", EXAMPLES, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={native_folder().parent}"], check=True)
-    subprocess.run([cmake, "--build", tmp_path], check=True)
+    cmake = [sys.executable, "-m", "cmake"]
+    subprocess.run(
+        [*cmake, "-S", EXAMPLES, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={native_folder().parent}"], check=True
+    )
+    subprocess.run([*cmake, "--build", tmp_path], check=True)
     check_program(tmp_path / "flux")

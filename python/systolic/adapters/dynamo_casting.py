@@ -31,6 +31,7 @@ AFTER = "systolic.compiler"
 # Each of the second holds every value of the first.
 _NARROW = (torch.float8_e4m3fn, torch.float8_e5m2)
 _WIDE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_IS_2_11 = torch.__version__.startswith("2.11.")
 _call_method = UserMethodVariable.call_function
 _share_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
 
@@ -153,7 +154,8 @@ class _Casts:
     def _forget_sources(self) -> None:
         """Dynamo would fetch a value such as `weight.data` or `weight.T` anew after the graph, in the stored type."""
         sources = {variable.source for variable in self._histories}
-        for each in self._output.root_tracer.tracked_proxyable_vt:
+        tracer = self._output.root_tracer
+        for each in tracer.tracked_tensor_or_symint_vt if _IS_2_11 else tracer.tracked_proxyable_vt:
             source = each.source
             while isinstance(source, AttrSource) and source not in sources:
                 source = source.base
@@ -170,6 +172,8 @@ def _cast_variable(context: ComptimeContext) -> None:
     )
     if not is_input or not tx.output.is_root_tracer():
         context.graph_break("Module.to is traced only for a module from outside the graph, and outside any checkpoint")
+    if _IS_2_11 and variable.requires_grad and torch.is_grad_enabled():  # it cannot make a gradient sink an input
+        context.graph_break("Module.to is traced with gradients only from PyTorch 2.12 on")
     if not isinstance(tx.output.compile_subgraph, _Casts):
         tx.output.compile_subgraph = _Casts(tx.output)
     tx.output.compile_subgraph.cast(tx, variable, dtype)

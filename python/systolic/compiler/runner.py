@@ -52,7 +52,7 @@ def _check_visible(node: Node) -> None:
         raise UncapturableError("it calls as_strided")
     op = node.args[0] if name(node) == "out_dtype" else node.target  # that one only runs the op that it is given
     if is_op(op) and (getattr(op, "namespace", None) or str(op).partition(".")[0]) not in {"aten", "prims"}:
-        raise UncapturableError(f"it calls the custom op {op}")
+        raise UncapturableError(f"it calls {op}, which is a custom op or a collective")
 
 
 def _run_deferred(forward: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:

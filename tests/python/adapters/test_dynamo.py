@@ -46,6 +46,7 @@ def test_dynamo_casting_is_needed():
         traces(lambda layer: layer.to(dtype=torch.bfloat16).weight * 2, [(torch.nn.Linear(2, 2, device="tpu"),)])
 
 
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="Dynamo has no description to replace")
 def test_dynamo_interface_is_needed():
     assert device_interface.get_interface_for_device("tpu").is_dtype_supported(torch.float64)
     assert not device_interface.TpuInterface.is_dtype_supported(torch.float64)

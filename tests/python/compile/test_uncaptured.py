@@ -106,7 +106,7 @@ doubled.register_fake(torch.empty_like)
     ("function", "reason"),
     [
         (lambda x, _: x[x > 0] + 1, "its capture failed: "),
-        (lambda x, _: doubled(x) + 1, "the custom op systolic_tests.doubled"),
+        (lambda x, _: doubled(x) + 1, "it calls systolic_tests.doubled"),
         (lambda x, _: x.cpu().sin().to(x.device), "cpu brings a tensor to the CPU"),
         (lambda x, _: x.as_strided((2, 2), (1, 2)) + 1, "as_strided"),
         (lambda x, s: x.clamp(min=s), "clamp is given a number that changes"),
@@ -118,11 +118,9 @@ def test_a_graph_that_runs_its_python_is_counted_and_says_why_once(function, rea
     assert grown["uncaptured_calls"] == 2 and len(said) == 1 and reason in said[0]
 
 
-@cases(
-    on_the_cpu=lambda: compiled(lambda x: x.sin() + 1)(torch.ones(3)),
-    at_fault=lambda: pytest.raises(RuntimeError, compiled(lambda x: x @ x), torch.ones(2, 2, device="tpu").bool()),
-)
-def test_other_graphs_are_not_counted(function):
+def test_graphs_on_the_cpu_and_those_that_raise_are_not_counted():
     with counting() as grown, warnings.catch_warnings(action="error", category=UserWarning):
-        function()
+        compiled(lambda x: x.sin() + 1)(torch.ones(3))
+        with pytest.raises(RuntimeError, match="Bool"):
+            compiled(lambda x: x @ x)(torch.ones(2, 2, device="tpu").bool())
     assert grown["uncaptured_calls"] == 0

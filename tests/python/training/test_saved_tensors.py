@@ -1,4 +1,4 @@
-"""What a layer saves for its backward pass: whatever may happen to its tensors on the CPU in between may happen here."""
+"""Whatever may happen to the tensors of a layer before its backward pass on the CPU may happen here too."""
 
 import copy
 

@@ -65,7 +65,7 @@ def schema(op: OpOverload) -> torch.FunctionSchema:
 
 
 def has_kernel(op: OpOverload, dispatch_key: str) -> bool:
-    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), dispatch_key)  # type: ignore[arg-type]
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), dispatch_key)
 
 
 def implicit_composite(op: OpOverload) -> Callable[..., Any] | None:
@@ -103,7 +103,7 @@ def is_forward_ad_on() -> bool:
 
 def storage_id(tensor: torch.Tensor) -> int:
     """Tells storages apart even where they have no address, as empty ones do."""
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def has_other_holders(tensor: torch.Tensor) -> bool:
@@ -118,7 +118,7 @@ def export_guards(exported: "torch.export.ExportedProgram") -> list[str]:
 
 
 def gloo_options(timeout: Any, threads: int, device: Any) -> Any:
-    options = torch.distributed.ProcessGroupGloo._Options()
+    options = torch.distributed.ProcessGroupGloo._Options()  # type: ignore[attr-defined]
     options._timeout, options._threads, options._devices = timeout, threads, [device]
     return options
 

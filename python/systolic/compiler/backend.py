@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from systolic._autoload import register
@@ -83,6 +83,32 @@ def _compile_functional(module: GraphModule, inputs: Sequence[Any]) -> Callable[
     return boxed
 
 
+def _as_tensor(number: Any) -> Any:
+    """The same arithmetic on the f64 tensors in which Dynamo passes floats, or None if there is more to it."""
+    if not isinstance(number, Node):
+        return number
+    if not isinstance(example(number), torch.SymFloat):
+        return None
+    if number.target == "item":
+        (source,) = number.all_input_nodes
+        return source if source.op == "placeholder" and example(source).dtype == torch.float64 else None
+    if number.target not in (operator.add, operator.sub, operator.mul, operator.truediv):
+        return None
+    operands = tuple(map(_as_tensor, number.args))
+    return None if None in operands else number.graph.call_function(number.target, operands)
+
+
+def _return_floats_as_tensors(module: GraphModule) -> None:
+    """AOTAutograd would guard on the value of each float that is returned, such as a LoRA's strength after scaling."""
+    for node in module.graph.find_nodes(op="call_function", target=torch.scalar_tensor):
+        if node.kwargs == {"dtype": torch.float64}:
+            with module.graph.inserting_before(node):
+                tensor = _as_tensor(node.args[0])
+            if isinstance(tensor, Node):
+                node.target, node.args, node.kwargs = torch.clone, (tensor,), {}
+    module.recompile()
+
+
 class TpuBackend:
     """`torch.compile(model, backend=TpuBackend())` is the same as `backend="tpu"`."""
 
@@ -96,6 +122,7 @@ class TpuBackend:
         register()
         if not _needs_autograd(module, inputs):
             return Runner(module)
+        _return_floats_as_tensors(module)
         compile_both = aot_autograd(
             fw_compiler=_compile_functional,
             partition_fn=_partition,

@@ -68,7 +68,7 @@ def _takes_as_a_number(user: Node, operand: Node) -> bool:
         return False
     other = user.args[user.args[0] is operand]
     array = example(other) if isinstance(other, Node) else None
-    return torch.is_tensor(array) and array.is_tpu and array.dim() > 0 and array.dtype in _COMPUTED_IN_F32
+    return torch.is_tensor(array) and array.device.type == "tpu" and array.dim() > 0 and array.dtype in _COMPUTED_IN_F32
 
 
 class _Splitter:
@@ -85,7 +85,8 @@ class _Splitter:
         self._vector.meta["val"] = torch.empty(0, device="meta")
         self._switched = False
         for place, node in enumerate(graph.find_nodes(op="placeholder")):
-            if not tensors(node) and not isinstance(example(node), _NUMBERS):
+            is_used = any(user.op != "output" for user in node.users)  # a DTensor's mesh only passes through
+            if is_used and not tensors(node) and not isinstance(example(node), _NUMBERS):
                 raise UncapturableError(f"its input {node.target} is neither a tensor nor a number")
             self._on_host[node] = self.host.node_copy(node)
             if node in self._sizes or (tensors(node) and devices(node) <= {"tpu"}):

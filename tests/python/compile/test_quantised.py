@@ -1,11 +1,14 @@
 """GGUF and fp8 weights stay in their stored form, and a compiled graph makes no widened copy of them."""
 
+import contextlib
+
 import diffusers
 import gguf
 import pytest
 import torch
 from diffusers.hooks import apply_layerwise_casting
 from diffusers.quantizers.gguf.utils import SUPPORTED_GGUF_QUANT_TYPES, GGUFLinear, GGUFParameter
+from torch.autograd import forward_ad
 
 from ops.compare import counting
 from pipelines import quantised
@@ -49,12 +52,13 @@ def test_no_widened_copy_is_made(kind):
     else:
         layer = gguf_layer(kind, rows, columns, torch.bfloat16)
     run = compiled(layer.to("tpu"))
-    whole = torch.randn(9, columns, dtype=torch.bfloat16).to("tpu")
-    for x in (whole[:1].clone(), whole[1:]):  # with a part of a tensor, the graph runs its Python
+    for tokens, mode in ((1, contextlib.nullcontext), (8, forward_ad.dual_level)):  # the second runs its Python
+        x = torch.randn(tokens, columns, dtype=torch.bfloat16).to("tpu")
         torch.tpu.synchronize()
         torch.tpu.empty_cache()
         before = torch.tpu.memory_reserved()  # unlike what is allocated, this counts scratch, which stays cached
-        got = run(x).cpu()
+        with mode():
+            got = run(x).cpu()
         assert torch.tpu.memory_reserved() - before < rows * columns * 2 / 4
         assert type(got) is torch.Tensor
         assert error(got, layer(x).cpu()) < 2**-7

@@ -96,8 +96,26 @@ def test_the_scale_of_a_call_needs_no_trace(name, keyword):
     wanted = [small.paint(name, pipe, steps=1, **{keyword: {"scale": scale}}) for scale in scales]
     getattr(pipe.to("tpu"), part).compile(**RECIPE)
     for scale, want in zip(scales, wanted, strict=True):
-        assert (small.paint(name, pipe, steps=1, **{keyword: {"scale": scale}}) - want).abs().max() < 1e-3
-    assert traces() == 1 and (wanted[0] - wanted[1]).abs().max() > 1e-2
+        assert (small.paint(name, pipe, steps=1, **{keyword: {"scale": scale}}) - want).abs().max() < 1e-4
+    assert traces() == 1 and (wanted[0] - wanted[1]).abs().max() > 1e-3
+
+
+class Tagged(torch.nn.Parameter):
+    """A subclass, as quantised weights are, takes a graph through AOTAutograd."""
+
+
+@slow
+def test_weights_and_a_scale_together_need_no_trace_under_aotautograd():
+    model, inputs = qwen()
+    add_lora(model, "style")
+    twin = compiled_copy(model)
+    twin.img_in.weight = Tagged(twin.img_in.weight.data, requires_grad=False)
+    for strength in STRENGTHS:
+        for each in (model, twin):
+            each.set_adapters(["style"], [strength])
+        compare(twin, model, inputs | {"attention_kwargs": {"scale": strength / 3 + 0.4}})
+        assert twin.transformer_blocks[0].attn.to_q.scaling == model.transformer_blocks[0].attn.to_q.scaling
+    assert traces() == 1
 
 
 @slow

@@ -11,7 +11,7 @@ from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_map_only
 
 from models.denoisers import MODELS, WIDTH, noise
-from models.support import assert_same, seeded
+from models.support import SLOW_ON_XLA, assert_same, seeded
 from ops.compare import counting
 from systolic.selftest import small
 
@@ -83,7 +83,7 @@ def test_the_weights_of_adapters_need_no_trace_and_no_program(how, dora, number)
 @pytest.mark.parametrize(
     ("name", "keyword"),
     [
-        ("flux", "joint_attention_kwargs"),
+        pytest.param("flux", "joint_attention_kwargs", marks=SLOW_ON_XLA),
         pytest.param("flux2", "attention_kwargs", marks=slow),
         pytest.param("sd", "cross_attention_kwargs", marks=slow),
     ],
@@ -137,7 +137,9 @@ def test_training_traces_again_only_for_the_second_strength():
     assert traces() == 2
 
 
-@pytest.mark.parametrize("how", ["compile", pytest.param("compile_repeated_blocks", marks=slow)])
+@pytest.mark.parametrize(
+    "how", [pytest.param("compile", marks=SLOW_ON_XLA), pytest.param("compile_repeated_blocks", marks=slow)]
+)
 def test_qwen_image_is_traced_again_only_for_the_second_length(how):
     model, inputs = qwen()
     twin = compiled_copy(model, how)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from systolic.adapters.torch_private import check
 from systolic.attention import BACKWARD, FORWARD, layers, widen
+from systolic.schemas import find_op
 
 aten = torch.ops.aten
 Gradients = tuple[Tensor | None, ...]
@@ -101,11 +102,12 @@ def rms_norm_backward(
     )
 
 
-COMPOSED: dict[Any, Callable[..., Any]] = {
-    aten._fused_rms_norm_backward.default: rms_norm_backward,
-    aten._native_multi_head_attention.default: layers.multi_head_attention,
-    aten._transformer_encoder_layer_fwd.default: layers.encoder_layer,
+_COMPOSED: dict[Any, Callable[..., Any]] = {
+    find_op("_fused_rms_norm_backward"): rms_norm_backward,
+    find_op("_native_multi_head_attention"): layers.multi_head_attention,
+    find_op("_transformer_encoder_layer_fwd"): layers.encoder_layer,
     FORWARD: attention,
     BACKWARD: attention_backward,
-    aten.linear_backward.default: linear_backward,
+    find_op("linear_backward"): linear_backward,
 }
+COMPOSED = {op: function for op, function in _COMPOSED.items() if op}

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from systolic import composed
 from systolic.adapters.torch_private import assert_async, check, decomposition_table
 from systolic.attention import layers
 from systolic.schemas import find_op
@@ -68,29 +69,19 @@ def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> Any:
 
 
 def _cpu_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    attn_mask: Tensor | None = None,
-    scale: float | None = None,
+    q: Tensor, k: Tensor, v: Tensor, *options: Any, attn_mask: Tensor | None = None, scale: float | None = None
 ) -> tuple[Tensor, Tensor]:
     """Programs that were exported on the CPU hold this op. Its decomposition gives the weights for the logsumexp."""
-    check(query.is_floating_point() and query.dim() == key.dim() == value.dim() == 4, lambda: "expected 4-D floats")
-    check(dropout_p == 0, lambda: f"dropout probability must be zero, got {dropout_p}")
-    wide = torch.promote_types(query.dtype, torch.float32)
-    key, value = (x.to(wide).repeat_interleave(query.size(1) // x.size(1), 1) for x in (key, value))
-    scores = query.to(wide) @ key.mT * (query.size(-1) ** -0.5 if scale is None else scale)
-    if attn_mask is not None:
-        scores = scores + attn_mask
-    if is_causal:
-        scores = scores.where(scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril(), -math.inf)
-    logsumexp = scores.logsumexp(-1, keepdim=True)
-    logsumexp = logsumexp.where(logsumexp != -math.inf, 0)  # a row that is masked whole gives zeros
-    output = torch.empty_like(query).copy_((scores - logsumexp).exp() @ value)
-    return output, logsumexp.squeeze(-1).mT.contiguous().mT
+    check(q.is_floating_point() and q.dim() == k.dim() == v.dim() == 4, lambda: "expected 4-D floats")
+    output, logsumexp, *_ = composed.attention(q, k, v, attn_mask, *options, scale=scale)
+    logsumexp = logsumexp.where(logsumexp != -math.inf, 0)  # as the CPU gives for a row that is masked whole
+    return torch.empty_like(q).copy_(output), logsumexp.mT.contiguous().mT
+
+
+def _cpu_attention_backward(*args: Any, attn_mask: Tensor | None = None, scale: float | None = None) -> Any:
+    *operands, _, _, _, causal = args
+    wanted = (True, True, True, False)
+    return composed.attention_backward(*operands, attn_mask, wanted, causal, None, None, scale=scale)[:3]
 
 
 _RULES: dict[str, Rule | None] = {
@@ -100,6 +91,7 @@ _RULES: dict[str, Rule | None] = {
     "_native_multi_head_attention.default": layers.multi_head_attention,
     "_transformer_encoder_layer_fwd.default": layers.encoder_layer,
     "_scaled_dot_product_flash_attention_for_cpu.default": _cpu_attention,
+    "_scaled_dot_product_flash_attention_for_cpu_backward.default": _cpu_attention_backward,
     "bucketize.Scalar": _bucketize,
     "bucketize.Tensor": _bucketize,
     "geometric.default": _geometric,

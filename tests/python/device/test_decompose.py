@@ -105,10 +105,12 @@ def test_it_refuses_what_the_cpu_refuses(function):
     causal=lambda attend, mask: attend(is_causal=True, scale=0.3),
     masked=lambda attend, mask: attend(attn_mask=mask),
 )
-def test_the_cpus_attention_op_gives_its_logsumexp(function):
+def test_the_cpus_attention_op_gives_its_logsumexp_and_gradients(function):
     def call(query, key, value, mask):
         op = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-        return function(lambda **options: op(query, key, value, **options), mask)
+        operands = [x.detach().requires_grad_() for x in (query, key, value)]
+        output, logsumexp = function(lambda **options: op(*operands, **options), mask)
+        return output.detach(), logsumexp, *(x.contiguous() for x in torch.autograd.grad(output, operands, query))
 
     mask = noise(1, 1, 3, 6).index_fill(2, torch.tensor(1), -torch.inf)
     agree(call, noise(2, 4, 3, 8), noise(2, 2, 6, 8), noise(2, 2, 6, 8), mask)

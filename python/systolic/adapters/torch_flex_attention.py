@@ -11,10 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, _functorch
+from torch._functorch.autograd_function import custom_function_call
 from torch._higher_order_ops.flex_attention import _permute_strides, flex_attention_backward
 from torch._higher_order_ops.flex_attention import flex_attention as flex_attention_forward
 from torch._higher_order_ops.map import map as map_over
 from torch.nn.attention import flex_attention as library
+from torch.overrides import TorchFunctionMode
 
 from systolic.adapters import replace
 from systolic.attention import BACKWARD, FORWARD, flex
@@ -41,8 +43,28 @@ def _indexing() -> Any:
     return TransformGetItemToIndex()
 
 
+class _Broadcasting(TorchFunctionMode):
+    """Inductor's kernels ignore the index of a dimension of size 1, which T5 relies on to share a bias over a batch."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        name = str(getattr(func, "overloadpacket", func))
+        if func is custom_function_call and args[0].__name__ == "ModIndex":
+            sizes, place = args[1].shape, 2
+        elif name == "aten.index":
+            sizes, place = args[0].shape, 1
+        elif name == "flex_lib.zeros_and_scatter":
+            sizes, place = args[0], 1
+        else:
+            return func(*args, **kwargs or {})
+        indices = [
+            torch.zeros_like(index) if size == 1 and index is not None else index
+            for index, size in zip(args[place], sizes, strict=False)
+        ]
+        return func(*args[:place], indices, *args[place + 1 :], **kwargs or {})
+
+
 def _call(mod: Callable[..., Any], *args: Any) -> Any:
-    with _indexing():
+    with _Broadcasting(), _indexing():
         return mod(*args)
 
 

@@ -187,3 +187,19 @@ def test_torch_flex_attention_is_needed():
     q = noise(1, 1, 4, 8).to("tpu")
     with without("torch_flex_attention"), pytest.raises(ValueError, match="only supported on"):
         library.flex_attention(q, q, q)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_dimension_of_size_one_takes_any_index(compiled):
+    def attend(q, bias):
+        return flex_attention(q, q, q, score_mod=lambda score, b, h, i, j: score + bias[b, h, i, j])
+
+    def with_gradients(function, device):
+        leaves = [x.to(device).requires_grad_() for x in (q.clone(), bias.clone())]
+        y = function(*leaves)
+        return [x.cpu() for x in (y, *torch.autograd.grad(y.square().sum(), leaves))]
+
+    q, bias = torch.randn(3, 2, 8, 16), torch.randn(1, 2, 1, 8)
+    want = with_gradients(lambda q, bias: (q @ q.mT / 4 + bias).softmax(-1) @ q, "cpu")
+    got = with_gradients(torch.compile(attend, backend="tpu", fullgraph=True) if compiled else attend, "tpu")
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)

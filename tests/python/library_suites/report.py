@@ -76,7 +76,7 @@ class Run:
 
 def _table(heads, rows):
     """Columns of numbers are set to the right."""
-    rules = ["---" if isinstance(cell, str) and not cell.endswith("%") else "--:" for cell in rows[0]]
+    rules = ["---" if isinstance(cell, str) and not cell.endswith("%") else "--:" for cell in rows[-1]]
     lines = [heads, rules, *([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows)]
     return ["| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines]
 
@@ -86,16 +86,18 @@ def _totals(label, outcomes):
     passed, *others = (counts[verdict] for verdict in Verdict)
     on_device = sum(outcome.verdict == Verdict.PASSED and outcome.result.used_device for outcome in outcomes)
     judged = passed + counts[Verdict.OURS]
-    share = f"{1000 * passed // judged / 10:.1f}%" if judged else "-%"
+    share = f"{1000 * passed // judged / 10:.1f}%" if judged else "none"
     return label, len(outcomes), share, passed, on_device, *others
 
 
 def totals(outcomes):
     """Takes the outcomes of each suite."""
-    rows = [_totals(f"{suite.library}: {suite.name}", some) for suite, some in outcomes.items()]
+    rows = [_totals(f"{suite.library}: {suite.name}", some) for suite, some in outcomes.items() if some]
     rows.append(_totals("**all**", [outcome for some in outcomes.values() for outcome in some]))
     passed, *others = (verdict.value for verdict in Verdict)
-    return _table(["Suite", "Tests", "Share", passed, "Of those, on the device", *others], rows)
+    lines = _table(["Suite", "Tests", "Share", passed, "Of those, on the device", *others], rows)
+    unstarted = ", ".join(f"`{suite.name}`" for suite, some in outcomes.items() if not some)
+    return [*lines, "", f"Not started: {unstarted}."] if unstarted else lines
 
 
 def _gist(message):

@@ -59,6 +59,8 @@ class Recorder:
         saved = dict(attributes)
         yield
         attributes.update(saved)
+        if self.device:
+            self.device.synchronize()  # An error that only data shows would otherwise be blamed on the next test.
 
     def pytest_exception_interact(self, node, call):
         if call.when == "collect":

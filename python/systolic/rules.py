@@ -52,8 +52,8 @@ def _rrelu(
 
 
 def _softshrink(x: Tensor, lambd: float = 0.5) -> Any:
-    """The CPU compares a narrow float with the number itself, which the decomposition would round first."""
-    wide = x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+    """Before PyTorch 2.14 the CPU compares a narrow float with the number itself, which the decomposition rounds."""
+    wide = x.float() if x.dtype in (torch.float16, torch.bfloat16) and torch.__version__ < "2.14" else x
     return decomposition_table[aten.softshrink.default](wide, lambd).to(x.dtype)
 
 

@@ -101,8 +101,9 @@ def totals(outcomes):
 
 
 def _gist(message):
-    """Its first line, without the numbers in which like failures differ."""
-    return "`" + re.sub(r"\b\d[\d.e+-]*", "N", message.partition("\n")[0].replace("`", "'"))[:110].strip() + "`"
+    """Its first line, without paths or the numbers in which like failures differ."""
+    line = re.sub(r" \(/\S+\.py\)", "", message.partition("\n")[0].replace("`", "'"))
+    return "`" + re.sub(r"\b\d[\d.e+-]*", "N", line)[:110].strip() + "`"
 
 
 def _cause(outcome):

@@ -46,6 +46,8 @@ class Recorder:
     def __init__(self, record, request, device):
         self.record, self.request, self.device = record, request, device  # the last is torch.tpu, or None
         self.suite = SUITES[request["suite"]]
+        # A checkout's conftest.py puts its own src first on the path, but it is the installed release that users have.
+        self.library = importlib.import_module(self.suite.library)
         self.result = None
         self.uncollected = []
 
@@ -70,9 +72,10 @@ class Recorder:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items):
+        sys.modules[self.suite.library] = self.library  # Transformers' tests load the checkout's __init__.py over it
         ours = [item for item in items if re.search(self.suite.tests, item.nodeid)]
         collected = {
-            "version": sys.modules[self.suite.library].__version__,
+            "version": self.library.__version__,
             "tests": [item.nodeid for item in ours] + self.uncollected,
         }
         if not self.request["tests"]:  # else only the files of those were collected
@@ -133,8 +136,6 @@ def main(folder):
     if on_device:
         torch.tpu.init()  # PEFT chooses the device only once it is in use
     torch.set_warn_always(True)  # so that every fallback names its op, and not only the first
-    # A checkout's conftest.py puts its own src first on the path, but it is the installed release that users have.
-    importlib.import_module(SUITES[request["suite"]].library)
     recorder = Recorder(record, request, torch.tpu if on_device else None)
     settings = {"addopts": "", "faulthandler_timeout": request["timeout"], "faulthandler_exit_on_timeout": "true"}
     options = ["-q", "--tb=native", "--show-capture=no", "--no-summary", "--continue-on-collection-errors"]

@@ -1,6 +1,7 @@
 // Scaled dot-product attention and softmax. PyTorch's attention tensors are [B, H, L, D]; the composite's [B, L, H, D].
 #include <math.h>
 
+#include "aten/layout.h"
 #include "aten/nodes.h"
 #include "aten/ops/fused.h"
 #include "aten/ops/tables.h"
@@ -41,13 +42,19 @@ static void read_inputs(sy_lowering *l, const sy_arg *a, const sy_arg *dropout, 
   }
 }
 
+// Yields a result of the composite in the layout of `like`, as the CPU does and as PyTorch's tracing assumes.
+static void yield_like(sy_lowering *l, sy_node *result, const sy_arg *like) {
+  sy_list order = sy_pointwise_order(sy_sizes_of(like), 1, (const sy_tensor *[]){&like->tensor});
+  sy_yield_ordered(l, result ? sy_permute(result, SWAP_HEADS) : NULL, SY_VIEW(order));
+}
+
 static void lower_attention(sy_lowering *l, const sy_arg *a) {
   sy_attention_inputs inputs = {0};
   read_inputs(l, a, &a[4], &a[5], &a[7], &inputs);
   if (sy_failed(l)) return;
   sy_node *fused = sy_fused_attention(&inputs);
   if (sy_failed(l)) return;
-  sy_yield_ordered(l, sy_permute(fused->results[0], SWAP_HEADS), SWAP_HEADS);
+  yield_like(l, fused->results[0], &a[0]);
   sy_yield(l, fused->results[1]);
 }
 
@@ -78,9 +85,7 @@ static void lower_attention_backward(sy_lowering *l, const sy_arg *a) {
   sy_node *logs = sy_read_as(l, logsumexp, sy_compute_dtype(dtype));
   sy_node *fused = sy_fused_attention_backward(&in, output, logs, sy_permute(sy_read_as(l, dy, dtype), SWAP_HEADS));
   if (sy_failed(l)) return;
-  for (int i = 0; i < 3; i++) {
-    sy_yield_ordered(l, wanted.v[i] ? sy_permute(fused->results[i], SWAP_HEADS) : NULL, SWAP_HEADS);
-  }
+  for (int i = 0; i < 3; i++) yield_like(l, wanted.v[i] ? fused->results[i] : NULL, &a[1 + i]);
   sy_yield(l,
            in.bias && wanted.v[3] ? sy_convert(sum_to(fused->results[3], sy_sizes_of(bias)), sy_dtype_of(bias)) : NULL);
 }

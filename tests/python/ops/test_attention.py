@@ -26,6 +26,14 @@ def gradients(function, *inputs):
     return [x for x in torch.autograd.grad(y, leaves, dy, allow_unused=True) if x is not None]
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (2, 0, 1, 3)])
+def test_the_result_and_gradients_are_laid_out_like_the_operands(order):
+    x = torch.empty_permuted((2, 3, 5, 8), order).normal_()
+    agree(lambda x: attention(x, x, x), x)
+    ours = x.to("tpu")
+    assert [gradient.stride() for gradient in gradients(attention, ours, ours, ours)] == [x.stride()] * 3
+
+
 def assert_accurate(function, reference, inputs):
     """On the way to a gradient the output and the gradient itself are rounded."""
     dtype = inputs[0].dtype

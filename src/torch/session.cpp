@@ -72,7 +72,8 @@ void raise(sy_error *error, const char *op) {
   case SY_CANCELLED: raise_interrupt();
   case SY_OUT_OF_RANGE: C10_THROW_ERROR(IndexError, message);
   case SY_UNIMPLEMENTED: C10_THROW_ERROR(NotImplementedError, message);
-  case SY_EXHAUSTED: C10_THROW_ERROR(OutOfMemoryError, message);
+  // Libraries know this error by CUDA's first sentence.
+  case SY_EXHAUSTED: C10_THROW_ERROR(OutOfMemoryError, "TPU out of memory. " + message);
   default: C10_THROW_ERROR(Error, message);
   }
 }

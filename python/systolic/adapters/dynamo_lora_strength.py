@@ -1,4 +1,4 @@
-"""Has Dynamo make the strength of a LoRA an input of a graph on this device, even with `dynamic=False`.
+"""Has Dynamo make the strength of a LoRA or a ControlNet an input of a graph on this device, even with `dynamic=False`.
 
 It is a Python float, which Dynamo would take for a constant, and so trace the whole model again for each new value.
 """
@@ -17,7 +17,7 @@ from systolic.adapters._frames import is_ours
 AFTER = "systolic.compiler"
 
 # PEFT's layers keep one for each adapter, and Diffusers' models take one for a call.
-_STRENGTH = re.compile(r"\.scaling\b.*[\])]$|attention_kwargs'\].*'scale'[\])]$")
+_STRENGTH = re.compile(r"\.scaling\b.*[\])]$|attention_kwargs'\].*'scale'[\])]$|'conditioning_scale'\](\[\d+\])?$")
 _wrap = VariableBuilder.wrap_symfloat
 
 

@@ -68,6 +68,11 @@ def test_dynamo_lora_strength_is_needed(device):
         assert traces(scale, calls) == 2
 
 
+def test_a_controlnets_strength_is_traced_once():
+    calls = [(torch.ones(2, device="tpu"), strength) for strength in (0.5, 0.7)]
+    assert traces(lambda x, conditioning_scale: x * conditioning_scale, calls) == 1
+
+
 def test_dynamo_prompt_length_is_needed():
     model = diffusers.QwenImageTransformer2DModel(**MODELS["QwenImageTransformer2DModel"][0]).to("tpu")
     calls = [(model, torch.ones(1, length, 32, device="tpu")) for length in (2, 3, 4)]

@@ -136,6 +136,32 @@ def test_transformers_pipeline_is_needed():
         assert generator(llama().to("tpu")).model.device.type == "cpu"
 
 
+def generate(device, **options):
+    return llama().to(device).generate(IDS.to(device), max_new_tokens=3, do_sample=False, **options).cpu()
+
+
+@pytest.mark.parametrize("cache", ["offloaded", "offloaded_static"])
+def test_generating_with_an_offloaded_cache(cache):
+    assert torch.equal(generate("tpu", cache_implementation=cache, disable_compile=True), generate("cpu"))
+
+
+def test_transformers_offloaded_cache_is_needed():
+    with (
+        without("transformers_offloaded_cache"),
+        pytest.raises((AssertionError, RuntimeError, ValueError), match=r"(?i)cuda|NVIDIA"),
+    ):
+        generate("tpu", cache_implementation="offloaded")
+
+
+def test_accelerate_knows_that_memory_ran_out():
+    @accelerate.find_executable_batch_size(starting_batch_size=10)
+    def train(batch_size):
+        torch.ones(2**45 if batch_size == 10 else 1, device="tpu").cpu()
+        return batch_size
+
+    assert train() < 10
+
+
 def test_transformers_flex_attention_is_needed():
     assert llama(attn_implementation="flex_attention").config._attn_implementation == "flex_attention"
     with without("transformers_flex_attention"):

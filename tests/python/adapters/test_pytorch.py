@@ -1,5 +1,6 @@
 """PyTorch still needs its adapters. What they make work is tested with the feature that they serve."""
 
+import importlib
 import os
 from pathlib import Path
 from unittest import mock
@@ -7,6 +8,8 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
+from torch.utils.flop_counter import FlopCounterMode, flop_registry
 
 from adapters.unadapted import without
 
@@ -20,6 +23,23 @@ def test_torch_dlpack_is_needed():
     x = torch.ones(2, device="tpu")
     with without("torch_dlpack"), pytest.raises(ValueError, match="Unknown device type"):
         x.__dlpack_device__()
+
+
+def flops(device):
+    x, weight = (torch.ones(sizes, device=device, requires_grad=True) for sizes in ((2, 3, 5, 8), (4, 8)))
+    with FlopCounterMode(display=False) as counter:
+        y = F.linear(x, weight)
+        F.scaled_dot_product_attention(y, y, y).sum().backward()
+    return counter.get_total_flops()
+
+
+def test_torch_flop_counter_is_needed():
+    linear, scores = 2 * 30 * 8 * 4, 2 * 6 * 5 * 5 * 4
+    assert flops("tpu") == 3 * linear + (2 + 5) * scores  # the backward pass works the scores out again
+    with mock.patch.dict(flop_registry):
+        for op in importlib.import_module("systolic.adapters.torch_flop_counter").FORMULAS:
+            del flop_registry[op]
+        assert flops("tpu") == linear
 
 
 def test_torch_inductor_is_needed():

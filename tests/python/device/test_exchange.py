@@ -72,13 +72,17 @@ def test_a_copy_is_equal_and_apart(state, how):
 
 @pytest.mark.parametrize("how", COPIES)
 def test_a_copied_model_and_optimizer_go_on_training(how):
+    """Every sum is exact, since XLA may add in another order for a weight that was loaded as bytes."""
+
     def step(model, optimizer):
-        model(torch.ones(4, device="tpu")).square().sum().backward()
+        model(torch.ones(4, device="tpu")).sum().backward()
         optimizer.step()
 
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)).to("tpu")
     model[1].weight = model[0].weight
-    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    for parameter in model.parameters():
+        parameter.detach().mul_(16).round_()
+    optimizer = torch.optim.SGD(model.parameters(), 1 / 8, momentum=0.5)
     step(model, optimizer)
     optimizer.zero_grad()
     twin, twin_optimizer = COPIES[how]((model, optimizer))

@@ -15,15 +15,9 @@ static int64_t group_size(const sy_node *wide, sy_dtype dtype) {
   return sy_dtype_bytes(wide->type.dtype) / sy_dtype_bytes(dtype);
 }
 
-// The narrow elements are moved as integers, which keeps every bit.
-static sy_dtype bits_dtype(sy_dtype dtype) {
-  int bytes = sy_dtype_bytes(dtype);
-  return bytes == 1 ? SY_U8 : bytes == 2 ? SY_U16 : SY_U32;
-}
-
-// The wide elements with these indices, as one row of narrow ones each.
+// The wide elements with these indices, as one row of narrow ones each. Those are integers, to keep every bit.
 static sy_node *take_groups(sy_node *wide, sy_node *indices, sy_dtype dtype) {
-  return sy_bitcast(sy_take(wide, 0, indices), bits_dtype(dtype));
+  return sy_bitcast(sy_take(wide, 0, indices), sy_bits_dtype(dtype));
 }
 
 sy_node *sy_take_narrow(sy_node *wide, sy_node *positions, sy_dtype dtype) {
@@ -40,7 +34,7 @@ sy_node *sy_put_narrow(sy_node *wide, sy_runs runs) {
   sy_node *positions = sy_flatten(sy_add(sy_max(starts, sy_like_int(starts, 0)), sy_places(starts, 1)));
   sy_node *size = sy_like_int(positions, group_size(wide, dtype)), *indices = sy_div(positions, size);
   sy_node *places = sy_binary(SY_OP_REMAINDER, positions, size);
-  sy_node *elements = sy_reinterpret(runs.elements, bits_dtype(dtype));
+  sy_node *elements = sy_reinterpret(runs.elements, sy_bits_dtype(dtype));
   for (int place = 0; place < group_size(wide, dtype); place++) {
     sy_node *groups = take_groups(wide, indices, dtype);
     groups = sy_select(sy_is(sy_places(groups, 1), SY_EQ, place), sy_spread(elements, sy_dims(groups), 0), groups);

@@ -16,6 +16,11 @@ sy_node *sy_compare(sy_direction direction, sy_node *a, sy_node *b);
 sy_node *sy_select(sy_node *condition, sy_node *yes, sy_node *no);
 sy_node *sy_convert(sy_node *x, sy_dtype dtype);
 sy_node *sy_bitcast(sy_node *x, sy_dtype dtype);
+// The unsigned integers to which a real type can be bitcast.
+static inline sy_dtype sy_bits_dtype(sy_dtype dtype) {
+  int bytes = sy_dtype_bytes(dtype);
+  return bytes == 1 ? SY_U8 : bytes == 2 ? SY_U16 : bytes == 4 ? SY_U32 : SY_U64;
+}
 sy_node *sy_reduce_precision(sy_node *x, int exponent_bits, int mantissa_bits);
 sy_node *sy_complex(sy_node *real, sy_node *imaginary);
 sy_node *sy_real(sy_node *x); // these two take any type

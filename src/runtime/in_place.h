@@ -10,6 +10,5 @@ void sy_update_in_place(const sy_func *func, sy_func *into);
 // The value of x, which is not empty, in a form that the plugin must store, and cannot fuse into its users.
 sy_node *sy_unfused(sy_node *x);
 
-// Whether the plugin widens an array of this type even to move its elements, and the integers that can stand for it.
+// Whether the plugin widens an array of this type even to move its elements.
 static inline bool sy_cpu_widens(sy_dtype dtype) { return sy_compute_dtype(dtype) != dtype && dtype != SY_F16; }
-static inline sy_dtype sy_bits_dtype(sy_dtype dtype) { return sy_dtype_bytes(dtype) == 1 ? SY_U8 : SY_U16; }

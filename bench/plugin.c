@@ -5,8 +5,8 @@
 #include <time.h>
 
 #include "host/pjrt/api.h"
-#include "ir/build.h"
-#include "ir/text.h"
+#include "ir/core/build.h"
+#include "ir/print/text.h"
 
 enum { MOST_ARGUMENTS = 4, ROUNDS = 7 };
 

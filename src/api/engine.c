@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "api/client.h"
-#include "aten/dense.h"
+#include "aten/call/dense.h"
 
 _Static_assert((int)SYSTOLIC_MAX_RANK == (int)SY_MAX_TENSOR_RANK, "every tensor of an engine can be described");
 

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "api/client.h"
-#include "ir/placement.h"
-#include "ir/text.h"
-#include "runtime/replication.h"
-#include "runtime/wait.h"
+#include "ir/print/text.h"
+#include "ir/sharding/placement.h"
+#include "runtime/client/wait.h"
+#include "runtime/replicas/replication.h"
 
 struct systolic_replicated {
   sy_device *device;

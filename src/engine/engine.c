@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "aten/cell.h"
-#include "aten/dense.h"
-#include "aten/lowering.h"
-#include "engine/private.h"
+#include "aten/call/dense.h"
+#include "aten/program/lowering.h"
+#include "aten/tensor/cell.h"
+#include "engine/file/private.h"
 #include "engine/state.h"
 
 sy_lender *sy_lender_create(void (*release)(void *owner), void *owner) {

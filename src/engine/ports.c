@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "aten/lowering.h"
-#include "engine/graph.h"
+#include "aten/program/lowering.h"
+#include "engine/file/graph.h"
 
 // It saturates, since a dimension may have no bound.
 static int64_t size_at(const sy_extent *extent, int64_t value) {

@@ -1,8 +1,8 @@
 #include "engine/replay.h"
 
-#include "aten/dense.h"
+#include "aten/call/dense.h"
 #include "base/map.h"
-#include "engine/player.h"
+#include "engine/ops/player.h"
 
 // Gives the graph's first values, and makes the capture.
 static sy_error *begin(sy_player *p, const sy_rehearsal *r, sy_term *values) {

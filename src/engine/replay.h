@@ -1,8 +1,8 @@
 // Replays a graph for inputs of one shape.
 #pragma once
 
-#include "aten/capture.h"
-#include "engine/graph.h"
+#include "aten/record/capture.h"
+#include "engine/file/graph.h"
 
 typedef struct sy_rehearsal {
   sy_context *context;

@@ -1,7 +1,7 @@
 // The program of each shape: finding it, making it and running it.
 #include <stdlib.h>
 
-#include "aten/dense.h"
+#include "aten/call/dense.h"
 #include "engine/replay.h"
 #include "engine/state.h"
 

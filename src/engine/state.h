@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "engine/graph.h"
+#include "engine/file/graph.h"
 
 // The owner of some memory on the host, with a count of those who read it.
 typedef struct sy_lender {

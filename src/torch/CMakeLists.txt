@@ -10,7 +10,7 @@ set_target_properties(systolic_core PROPERTIES LINKER_LANGUAGE C)
 install(TARGETS systolic_core LIBRARY DESTINATION systolic)
 
 # python/systolic/binding/build.py compiles a binding in the same way, without CMake.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 function(systolic_binding torch)
   execute_process(COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/python/systolic/binding/release.py ${torch}
                   OUTPUT_VARIABLE release OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)

@@ -5,14 +5,14 @@
 
 #include <map>
 
-#include "torch/autograd.h"
-#include "torch/backend.h"
 #include "torch/bindings.h"
-#include "torch/foreach.h"
-#include "torch/graph.h"
-#include "torch/mode.h"
-#include "torch/schemas.h"
-#include "torch/threads.h"
+#include "torch/device/backend.h"
+#include "torch/device/mode.h"
+#include "torch/device/threads.h"
+#include "torch/graphs/graph.h"
+#include "torch/ops/autograd.h"
+#include "torch/ops/foreach.h"
+#include "torch/ops/schemas.h"
 
 namespace systolic {
 namespace {

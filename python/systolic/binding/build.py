@@ -55,7 +55,8 @@ def _unpack(folder: Path) -> Path:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Python has it from 3.11.4
         archive.extractall(folder)
     unit = folder / "binding.cpp"
-    unit.write_text("".join(f'#include "torch/{source.name}"\n' for source in sorted(folder.glob("torch/*.cpp"))))
+    sources = sorted(source.relative_to(folder) for source in folder.glob("torch/**/*.cpp"))
+    unit.write_text("".join(f'#include "{source}"\n' for source in sources))
     return unit
 
 

@@ -4,7 +4,7 @@
 #include "host/compiler/lower.h"
 #include "host/compiler/weight.h"
 #include "host/compiler/windows.h"
-#include "ir/composites.h"
+#include "ir/core/composites.h"
 
 static bool narrows(const sy_node *node) {
   return node->op == SY_OP_CONVERT && sy_dtype_bytes(node->type.dtype) < sy_dtype_bytes(node->args[0]->type.dtype);

@@ -1,6 +1,6 @@
 #include "host/compiler/byte_dot.h"
 
-#include "ir/build.h"
+#include "ir/core/build.h"
 
 enum { LONGEST_INNER = 1 << 17 }; // each part is a step of the plan, so their number is bounded
 

@@ -4,7 +4,7 @@
 // byte, and f32 every sum up to 2^24, so the result is exact if the inner dimension is cut into short enough parts.
 #pragma once
 
-#include "ir/ir.h"
+#include "ir/core/ir.h"
 
 bool sy_is_byte_dot(const sy_node *node);
 sy_node *sy_expand_byte_dot(const sy_node *dot, sy_node *const *operands); // in the operands' function

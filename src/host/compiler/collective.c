@@ -2,10 +2,10 @@
 //
 // The pieces go from and to the arrays themselves. Every device combines them in the order of its group, so all get
 // the same bits.
-#include "ir/collective.h"
+#include "ir/core/collective.h"
 #include "host/compiler/lower.h"
 #include "host/compiler/peers.h"
-#include "ir/placement.h"
+#include "ir/sharding/placement.h"
 
 // Up to this size a second round trip costs an all-reduce more than sending everything to everyone does.
 enum { ONE_ROUND_BYTES = 32 << 10 };

@@ -1,5 +1,6 @@
-// The composites that have a kernel. One whose signature is not that of ir/composites.h is left to its decomposition.
-#include "ir/composites.h"
+// The composites that have a kernel. One whose signature is not that of ir/core/composites.h is left to its
+// decomposition.
+#include "ir/core/composites.h"
 
 #include <math.h>
 #include <stdatomic.h>

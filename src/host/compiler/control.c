@@ -3,7 +3,7 @@
 // A carried value lies in the home of its result, and is offered to the region as a donated argument is. If the region
 // cannot update it in place, it writes to a spare array, and the two change roles. Other operands are read where and
 // as they lie.
-#include "ir/control.h"
+#include "ir/core/control.h"
 #include "host/compiler/lower.h"
 
 // The carried values are followed by their spares, the other results, and the operands that are only read.

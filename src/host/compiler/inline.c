@@ -2,8 +2,8 @@
 // cores are apart already. Wishes for shardings are dropped, and products of bytes become products of floats.
 #include "host/compiler/byte_dot.h"
 #include "host/compiler/lower.h"
-#include "ir/build.h"
-#include "ir/manual.h"
+#include "ir/core/build.h"
+#include "ir/core/manual.h"
 
 enum { DEEPEST = 64, MOST_NODES = 1 << 22 };
 

@@ -5,7 +5,7 @@
 // has size 1 and no two neighbours could be merged, so equal mappings have equal layouts. Empty arrays have none.
 #pragma once
 
-#include "ir/ir.h"
+#include "ir/core/ir.h"
 
 typedef struct sy_layout {
   int n;

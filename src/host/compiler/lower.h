@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/compiler/compiler.h"
-#include "ir/control.h"
+#include "ir/core/control.h"
 
 // A select of three of the largest expressions has fewer than SY_MAX_OPERANDS leaves.
 enum { SY_MOST_CONSUMERS = 2, SY_LARGEST_EXPRESSION = 240 };

@@ -1,6 +1,6 @@
 // A manual computation, as shard_map and pmap make: within a program that runs once on whole arrays, one step in which
 // each core runs the body on its own parts.
-#include "ir/manual.h"
+#include "ir/core/manual.h"
 #include "host/compiler/crew.h"
 #include "host/compiler/lower.h"
 

@@ -1,7 +1,7 @@
 // Complex arithmetic as real arithmetic on the two parts.
 #pragma once
 
-#include "ir/build.h"
+#include "ir/core/build.h"
 
 typedef struct sy_parts {
   sy_node *re, *im; // `im` is NULL for a real value

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "ir/composites.h"
+#include "ir/core/composites.h"
 
 enum { LONGEST_SEARCH = 256 };
 

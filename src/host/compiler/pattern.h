@@ -4,7 +4,7 @@
 #pragma once
 
 #include "host/compiler/lower.h"
-#include "ir/build.h"
+#include "ir/core/build.h"
 
 // The root's dimensions are the axes from 0. Those from SY_INNER_AXIS are for dimensions that were summed over.
 enum { SY_NO_AXIS = -1, SY_INNER_AXIS = SY_MAX_RANK, SY_AXES = SY_INNER_AXIS + 2 };

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "host/compiler/pattern.h"
-#include "ir/composites.h"
+#include "ir/core/composites.h"
 
 enum { KEYS = SY_INNER_AXIS, DEPTH };
 enum { MOST_PARTS = 4, DEEPEST = 8 };

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "host/compiler/pattern.h"
-#include "ir/composites.h"
+#include "ir/core/composites.h"
 
 static bool is_power(sy_term t, sy_term x, int exponent) {
   if (exponent == 1) return sy_term_same(t, x);

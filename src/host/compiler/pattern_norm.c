@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "host/compiler/pattern.h"
-#include "ir/composites.h"
+#include "ir/core/composites.h"
 
 typedef struct norm {
   const sy_rewriter *r;

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "host/compiler/lower.h"
-#include "ir/collective.h"
-#include "ir/placement.h"
+#include "ir/core/collective.h"
+#include "ir/sharding/placement.h"
 
 sy_view sy_slot_view(sy_compiler *c, int slot, const sy_type *type) {
   sy_region *region = SY_NEW(c, sy_region, 1);

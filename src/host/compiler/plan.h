@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/kernels/kernels.h"
-#include "ir/ir.h"
+#include "ir/core/ir.h"
 
 typedef struct sy_plan {
   int nparams, nresults;

@@ -1,7 +1,7 @@
 // Pointwise ops and scalar regions, as expressions.
 #include "host/compiler/compiler.h"
 #include "host/compiler/lower.h"
-#include "ir/composites.h"
+#include "ir/core/composites.h"
 
 enum { LARGEST_REGION = 400, DEEPEST_REGION = 16 };
 

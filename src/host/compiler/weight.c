@@ -5,7 +5,7 @@
 #include "host/compiler/epilogue.h"
 #include "host/compiler/lower.h"
 #include "host/kernels/produced.h"
-#include "ir/text.h"
+#include "ir/print/text.h"
 
 enum { SMALLEST_WEIGHT = 1 << 16 }; // a copy of fewer elements stays in the cache anyway
 

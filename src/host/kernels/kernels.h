@@ -9,7 +9,7 @@
 
 #include "base/pool.h"
 #include "base/type.h"
-#include "ir/ops.h"
+#include "ir/core/ops.h"
 
 typedef struct sy_kernels sy_kernels; // the table of one instruction set
 
@@ -131,7 +131,7 @@ void sy_conv_run(const sy_machine *machine, const sy_conv *conv, void *out, cons
 void sy_conv_run_into(const sy_machine *machine, const sy_conv *conv, const sy_epilogue *epilogue, const void *in,
                       const void *weight, const void *bias, void *scratch);
 
-// SY_COMPOSITE_ATTENTION of ir/composites.h, with strides in its order of dimensions. Both outputs are contiguous.
+// SY_COMPOSITE_ATTENTION of ir/core/composites.h, with strides in its order of dimensions. Both outputs are contiguous.
 typedef struct sy_attention {
   sy_dtype dtype, bias_dtype;
   int64_t batch, queries, keys, heads, key_heads, depth, value_depth;

@@ -5,7 +5,7 @@
 
 #include "host/pjrt/loan.h"
 #include "host/pjrt/spread.h"
-#include "ir/bytecode.h"
+#include "ir/read/bytecode.h"
 
 #define REFUSED_CALLS(X)                                  \
   X(PJRT_AsyncHostToDeviceTransferManager_AddMetadata)    \

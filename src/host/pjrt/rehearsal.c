@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "ir/build.h"
-#include "ir/placement.h"
+#include "ir/core/build.h"
+#include "ir/sharding/placement.h"
 
 int64_t sy_rehearsed_bytes(const PJRT_Device *device, const sy_type *type) {
   const sy_chip *chip = device->client->settings.chip;

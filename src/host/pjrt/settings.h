@@ -4,7 +4,7 @@
 #include "base/chip.h"
 #include "base/wire.h"
 #include "host/kernels/kernels.h"
-#include "ir/ir.h"
+#include "ir/core/ir.h"
 
 typedef struct sy_settings {
   const sy_kernels *kernels;

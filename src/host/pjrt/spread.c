@@ -4,8 +4,8 @@
 #include <inttypes.h>
 
 #include "base/wire.h"
-#include "ir/collective.h"
-#include "ir/propagate.h"
+#include "ir/core/collective.h"
+#include "ir/sharding/propagate.h"
 
 static bool may_choose_shardings(const char *options, size_t bytes) {
   enum { BUILD_OPTIONS = 3, PROPAGATES_TO_OUTPUT = 12 }; // one flag for each result, or for all

@@ -3,7 +3,7 @@
 
 #include "base/pjrt_link.h"
 #include "host/pjrt/objects.h"
-#include "ir/placement.h"
+#include "ir/sharding/placement.h"
 
 // It lasts as long as the client, since executables point to it. Only the stream's thread uses the transport.
 typedef struct sy_link {

@@ -1,7 +1,7 @@
 // Ops on whole arrays that have no node of their own, or forms that their node lacks.
-#include "ir/attrs.h"
+#include "ir/core/attrs.h"
+#include "ir/core/shape.h"
 #include "ir/import/import.h"
-#include "ir/shape.h"
 
 // ---- Regions
 

@@ -1,10 +1,10 @@
 // Functions, calls, composites, loops and branches, callbacks, and the ops that only bundle or order values.
-#include "ir/control.h"
+#include "ir/core/control.h"
 
+#include "ir/core/module.h"
+#include "ir/core/narrow.h"
+#include "ir/core/shape.h"
 #include "ir/import/import.h"
-#include "ir/module.h"
-#include "ir/narrow.h"
-#include "ir/shape.h"
 
 enum { LONGEST_SYMBOL = 4096 };
 

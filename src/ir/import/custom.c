@@ -1,7 +1,7 @@
 // The custom calls that JAX makes on a platform for which it has no library of its own.
-#include "ir/control.h"
+#include "ir/core/control.h"
+#include "ir/core/shape.h"
 #include "ir/import/import.h"
-#include "ir/shape.h"
 
 // ---- The largest elements
 

@@ -1,9 +1,9 @@
 // Walks the ops of a region and finds the handler of each.
 #include "ir/import/import.h"
 
-#include "ir/attrs.h"
-#include "ir/module.h"
-#include "ir/narrow.h"
+#include "ir/core/attrs.h"
+#include "ir/core/module.h"
+#include "ir/core/narrow.h"
 
 bool sy_import_charge(sy_importer *im, int64_t work) {
   im->work += work;

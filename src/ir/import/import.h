@@ -5,9 +5,9 @@
 #pragma once
 
 #include "base/map.h"
-#include "ir/build.h"
-#include "ir/placement.h"
-#include "ir/source.h"
+#include "ir/core/build.h"
+#include "ir/import/source.h"
+#include "ir/sharding/placement.h"
 
 typedef struct sy_values {
   int count;

@@ -1,5 +1,5 @@
 // Reads an op's attributes: one by name, or all of them as the table in ops.c describes them.
-#include "ir/attrs.h"
+#include "ir/core/attrs.h"
 #include "ir/import/import.h"
 
 // Attributes that do not change the result, or that a handler has dealt with.

@@ -1,8 +1,8 @@
 // Pointwise ops that have no node of their own, or that need care on narrow types.
 #include <math.h>
 
+#include "ir/core/narrow.h"
 #include "ir/import/import.h"
-#include "ir/narrow.h"
 
 static const sy_narrow *narrow_operand(const sy_site *site) { return site->op->args[0]->type->narrow; }
 

@@ -2,7 +2,7 @@
 // counters and results are laid out as XLA lays them out on a CPU, so the bits are the same.
 #include <math.h>
 
-#include "ir/composites.h"
+#include "ir/core/composites.h"
 #include "ir/import/import.h"
 
 typedef struct generator {

@@ -1,9 +1,9 @@
 // What the source's values stand for, and how those from outside a region get into it.
-#include "ir/composites.h"
-#include "ir/control.h"
+#include "ir/core/composites.h"
+#include "ir/core/control.h"
+#include "ir/core/module.h"
 #include "ir/import/import.h"
-#include "ir/module.h"
-#include "ir/text.h"
+#include "ir/print/text.h"
 
 enum { LONGEST_COPY = 32 }; // a chain of ops on constants that a region repeats
 

@@ -1,7 +1,7 @@
 // Shardy's meshes and shardings, as cuts, and its two ops that have them.
+#include "ir/core/manual.h"
+#include "ir/core/module.h"
 #include "ir/import/import.h"
-#include "ir/manual.h"
-#include "ir/module.h"
 
 enum { MOST_AXES = 64 }; // of a mesh, or in one list
 

@@ -1,8 +1,8 @@
 // What concerns several devices: collectives, shardings, and the attributes of main's parameters and results.
-#include "ir/collective.h"
+#include "ir/core/collective.h"
+#include "ir/core/module.h"
 #include "ir/import/import.h"
-#include "ir/module.h"
-#include "ir/placement_text.h"
+#include "ir/sharding/placement_text.h"
 
 // With a channel and no global ids, a group has every core of its replicas, and only the sizes say how many those are.
 static void name_devices(const sy_site *site, sy_node *key) {

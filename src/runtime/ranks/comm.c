@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "runtime/client.h"
+#include "runtime/client/client.h"
+#include "runtime/client/wait.h"
 #include "runtime/ranks/state.h"
-#include "runtime/wait.h"
 
 enum { CHECK_INTERVAL = 50 * SY_MILLISECOND };
 

@@ -6,8 +6,8 @@
 // the communicator do both, whatever the callers do meanwhile.
 #pragma once
 
+#include "runtime/client/runtime.h"
 #include "runtime/ranks/carrier.h"
-#include "runtime/runtime.h"
 
 typedef struct sy_comm sy_comm;
 

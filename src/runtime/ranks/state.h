@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 #include "base/map.h"
-#include "ir/placement.h"
+#include "ir/sharding/placement.h"
 #include "runtime/ranks/comm.h"
 
 // The time of a logical clock. No two are equal, as each process has a random number to break ties.

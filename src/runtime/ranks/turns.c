@@ -9,8 +9,8 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "runtime/client/wait.h"
 #include "runtime/ranks/state.h"
-#include "runtime/wait.h"
 
 typedef struct call {
   int rank;

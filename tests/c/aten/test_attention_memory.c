@@ -1,10 +1,10 @@
 // What XLA's CPU plugin says that attention needs beyond its operands and results. Nothing is run.
 #include <stdlib.h>
 
-#include "aten/nodes.h"
-#include "aten/ops/fused.h"
+#include "aten/ops/layers/fused.h"
+#include "aten/program/nodes.h"
 #include "check.h"
-#include "runtime/program.h"
+#include "runtime/client/program.h"
 
 enum { HEADS = 24, CHANNELS = 128, FLUX_TOKENS = 4608 };
 

@@ -3,10 +3,10 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "aten/capture.h"
+#include "aten/record/capture.h"
 #include "base/util.h"
 #include "check.h"
-#include "runtime/trace.h"
+#include "runtime/trace/trace.h"
 
 // A product of this size goes through the plugin's queue and its pool.
 enum { SIDE = 192, COUNT = SIDE * SIDE, ROUNDS = 12 };

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "aten/dense.h"
-#include "engine/file.h"
+#include "aten/call/dense.h"
+#include "engine/file/file.h"
 
 sy_client *client;
 sy_context *context;

@@ -7,9 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "aten/dense.h"
-#include "engine/checksum.h"
-#include "engine/graph.h"
+#include "aten/call/dense.h"
+#include "engine/file/checksum.h"
+#include "engine/file/graph.h"
 #include "support.h"
 
 static sample_weights first, second;

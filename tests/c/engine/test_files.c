@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "runtime/store.h"
+#include "runtime/cache/store.h"
 #include "support.h"
 
 static sample_weights first, second;

@@ -1,6 +1,6 @@
 #include "regions.h"
 
-#include "ir/control.h"
+#include "ir/core/control.h"
 
 sy_node *scalar_parameter(sy_func *body, sy_dtype dtype) { return sy_parameter(body, &(sy_type){.dtype = dtype}); }
 

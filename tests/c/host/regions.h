@@ -1,7 +1,7 @@
 // Regions that are more than one operator.
 #pragma once
 
-#include "ir/build.h"
+#include "ir/core/build.h"
 
 sy_node *scalar_parameter(sy_func *body, sy_dtype dtype);
 // (value, index) pairs: the greater value wins, and among equals the lower index.

@@ -8,8 +8,8 @@
 
 #include "check.h"
 #include "host/pjrt/api.h"
-#include "ir/build.h"
-#include "ir/text.h"
+#include "ir/core/build.h"
+#include "ir/print/text.h"
 
 // A LARGE program goes through the queue, and a SMALL one runs at once if the queue is empty.
 enum { SMALL = 16, LARGE = 1 << 21 };

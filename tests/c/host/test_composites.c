@@ -1,6 +1,6 @@
 // Composites: a kernel gives what XLA makes of the decomposition, and anything else is inlined.
 #include "check.h"
-#include "ir/composites.h"
+#include "ir/core/composites.h"
 #include "trial.h"
 
 static trial t;

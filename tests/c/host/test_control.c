@@ -4,7 +4,7 @@
 
 #include "check.h"
 
-#include "ir/control.h"
+#include "ir/core/control.h"
 #include "regions.h"
 #include "trial.h"
 

@@ -3,8 +3,8 @@
 
 #include "check.h"
 #include "host/compiler/crew.h"
-#include "ir/collective.h"
-#include "ir/manual.h"
+#include "ir/core/collective.h"
+#include "ir/core/manual.h"
 #include "trial.h"
 
 enum { DEVICES = 4, MOST_ELEMENTS = 8 };

@@ -1,6 +1,6 @@
 // The passes over whole graphs: what they leave of the steps and the scratch, with the values checked against XLA.
 #include "check.h"
-#include "ir/composites.h"
+#include "ir/core/composites.h"
 #include "trial.h"
 
 static trial t;

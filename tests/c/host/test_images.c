@@ -1,6 +1,6 @@
 // What the compiler makes of an image model's graph, with the values checked against XLA.
 #include "check.h"
-#include "ir/composites.h"
+#include "ir/core/composites.h"
 #include "trial.h"
 
 static trial t;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "ir/control.h"
+#include "ir/core/control.h"
 #include "regions.h"
 #include "trial.h"
 

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "runtime/options.h"
-#include "runtime/program.h"
+#include "runtime/client/options.h"
+#include "runtime/client/program.h"
 
 // XLA's compiler leaks a little.
 __attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) { return "leak:xla_cpu_pjrt.so"; }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/compiler/plan.h"
-#include "ir/build.h"
+#include "ir/core/build.h"
 
 enum { TRIAL_ARRAYS = 512 };
 

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "ir/collective.h"
-#include "ir/control.h"
+#include "ir/core/collective.h"
+#include "ir/core/control.h"
 
 sy_func *new_main(void) {
   sy_module *module = NULL;

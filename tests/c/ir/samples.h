@@ -1,7 +1,7 @@
 // Programs that between them use every op, attribute and element type, and shorthand for building more.
 #pragma once
 
-#include "ir/build.h"
+#include "ir/core/build.h"
 
 int sample_count(void);
 const char *sample_name(int index);

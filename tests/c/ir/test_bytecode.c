@@ -1,5 +1,5 @@
-#include "ir/bytecode.h"
-#include "ir/text.h"
+#include "ir/print/text.h"
+#include "ir/read/bytecode.h"
 #include "programs.h"
 
 // What the program prints as, if `text` is not NULL. The caller frees that.

@@ -2,8 +2,8 @@
 // read again; then it is compiled, and run if it is small.
 #include "host/pjrt/api.h"
 #include "host/pjrt/objects.h"
-#include "ir/bytecode.h"
-#include "ir/text.h"
+#include "ir/print/text.h"
+#include "ir/read/bytecode.h"
 #include "programs.h"
 #include "samples.h"
 

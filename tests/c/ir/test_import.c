@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "ir/control.h"
-#include "ir/source.h"
-#include "ir/text.h"
+#include "ir/core/control.h"
+#include "ir/import/source.h"
+#include "ir/print/text.h"
 
 #define F "tensor<f32>"
 #define BINARY(result, op, a, b) result " = \"stablehlo." op "\"(" a ", " b ") : (" F ", " F ") -> " F "\n"

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "ir/text.h"
+#include "ir/print/text.h"
 #include "samples.h"
 
 // Consumes the module.

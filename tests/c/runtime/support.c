@@ -5,7 +5,7 @@
 #include <glob.h>
 #include <stdlib.h>
 
-#include "runtime/files.h"
+#include "runtime/discovery/files.h"
 
 #define MUST(call) (CHECK_OK(call) ? (void)0 : abort())
 

@@ -4,7 +4,7 @@
 #include "base/pjrt.h"
 #include "check.h"
 #include "ir/samples.h"
-#include "runtime/wait.h"
+#include "runtime/client/wait.h"
 
 sy_error *try_client(const char *plugin, sy_client **out); // with SYSTOLIC_PLUGIN set to this
 sy_client *open_client(const char *plugin);

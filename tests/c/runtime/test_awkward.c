@@ -2,13 +2,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "ir/collective.h"
-#include "ir/placement.h"
+#include "ir/core/collective.h"
+#include "ir/sharding/placement.h"
 #include "machine.h"
-#include "runtime/group.h"
-#include "runtime/rendezvous.h"
-#include "runtime/replicas.h"
-#include "runtime/replication.h"
+#include "runtime/discovery/rendezvous.h"
+#include "runtime/ranks/group.h"
+#include "runtime/replicas/replicas.h"
+#include "runtime/replicas/replication.h"
 
 static sy_client *client;
 static char said[8192];

@@ -1,7 +1,7 @@
 // Plugins that are slow, short of memory, failing or too old: the host plugin with some of its functions replaced.
 #include "base/clock.h"
-#include "runtime/api.h"
-#include "runtime/queue.h"
+#include "runtime/client/api.h"
+#include "runtime/client/queue.h"
 #include "support.h"
 
 static const PJRT_Api *host;

@@ -7,9 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/files.h"
-#include "runtime/ledger.h"
-#include "runtime/store.h"
+#include "runtime/cache/ledger.h"
+#include "runtime/cache/store.h"
+#include "runtime/discovery/files.h"
 #include "support.h"
 
 enum { BLOCK = SY_STORE_BLOCK_BYTES, SMALL = 40 };

@@ -1,8 +1,8 @@
 // The text that is written for each of XLA's plugins.
 #include <stdlib.h>
 
-#include "ir/text.h"
-#include "runtime/target.h"
+#include "ir/print/text.h"
+#include "runtime/target/target.h"
 #include "support.h"
 
 enum { COUNT = 4096, DIVISOR = 41, STEPS = 100 };

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "machine.h"
-#include "runtime/rendezvous.h"
-#include "runtime/tpu_rank.h"
+#include "runtime/discovery/rendezvous.h"
+#include "runtime/discovery/tpu_rank.h"
 
 #define V3 "0x0027"
 #define V4 "0x005e"

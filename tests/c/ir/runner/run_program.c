@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/options.h"
+#include "runtime/client/options.h"
 
 enum { MOST_DEVICES = 16, MOST_RESULTS = 256, MOST_BYTES = 1 << 26 };
 

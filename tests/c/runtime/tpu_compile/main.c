@@ -12,9 +12,9 @@
 #include <stdlib.h>
 
 #include "base/chip.h"
-#include "ir/text.h"
-#include "runtime/files.h"
-#include "runtime/options.h"
+#include "ir/print/text.h"
+#include "runtime/client/options.h"
+#include "runtime/discovery/files.h"
 
 typedef struct slice {
   const PJRT_Api *api;

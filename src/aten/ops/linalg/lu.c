@@ -1,0 +1,225 @@
+// Gaussian elimination with partial pivoting, and what rests on it: solutions, inverses and determinants.
+#include "aten/ops/common/indices.h"
+#include "aten/ops/common/loop.h"
+#include "aten/ops/common/tables.h"
+#include "aten/ops/linalg/matrices.h"
+#include "aten/ops/reductions/order.h"
+#include "aten/program/promote.h"
+
+// In LAPACK's form: row k was exchanged with row pivots[k] - 1.
+typedef struct factors {
+  sy_node *lu, *pivots;
+  sy_node *order; // a column that says which row of the matrix each row of the factors came from
+} factors;
+
+static sy_node *across(sy_node *part, const sy_node *x) { return sy_expand(part, sy_dims(x)); }
+
+// `other` is a 1 x 1 matrix.
+static sy_node *exchange_rows(sy_node *x, sy_node *row, sy_node *other) {
+  int dim = sy_batch(x).n;
+  sy_node *rows = sy_places(x, dim), *own = sy_narrow_at(x, dim, row, 1),
+          *taken = sy_take_along(x, dim, across(other, own));
+  x = sy_select(sy_compare(SY_EQ, rows, across(other, x)), across(own, x), x);
+  return sy_select(sy_against_step(x, dim, SY_EQ, row), across(taken, x), x);
+}
+
+static sy_node *pivot_row(sy_node *column, sy_node *step) {
+  int dim = sy_batch(column).n;
+  sy_node *size = sy_add(sy_abs(sy_real(column)), sy_abs(sy_imag(column)));
+  size = sy_select(sy_against_step(size, dim, SY_GE, step), size, sy_like(size, -1));
+  return sy_unsqueeze(sy_best(SY_OP_MAXIMUM, size, dim).places, dim);
+}
+
+static sy_node *eliminate(sy_node *x, sy_node *step) {
+  int dim = sy_batch(x).n;
+  sy_node *column = sy_narrow_at(x, dim + 1, step, 1), *pivot = across(sy_narrow_at(column, dim, step, 1), column);
+  sy_node *multipliers = across(sy_select(sy_is(pivot, SY_EQ, 0), column, sy_div(column, pivot)), x);
+  sy_node *reduced = sy_sub(x, sy_mul(multipliers, across(sy_narrow_at(x, dim, step, 1), x)));
+  sy_node *changes = sy_and(sy_against_step(x, dim, SY_GT, step), sy_against_step(x, dim + 1, SY_GE, step));
+  return sy_select(changes, sy_select(sy_against_step(x, dim + 1, SY_EQ, step), multipliers, reduced), x);
+}
+
+static sy_node *rows_in_order(const sy_node *x) {
+  sy_list sizes = sy_batch_of(x, SY_INTS(sy_rows(x), 1));
+  return sy_iota(x->func, sy_index_dtype(sy_rows(x)), SY_VIEW(sizes), sy_batch(x).n);
+}
+
+static sy_node *take_rows(sy_node *x, sy_node *order) { return sy_take_along(x, sy_batch(x).n, across(order, x)); }
+
+static factors factor_panel(sy_node *x) {
+  int64_t steps = sy_min64(sy_rows(x), sy_columns(x));
+  sy_list sizes = sy_batch_of(x, SY_INTS(steps));
+  sy_loop loop = sy_loop_repeat(x->func, steps);
+  sy_node *step = sy_from((double)steps - 1, loop.counter), *lu = sy_loop_carry(&loop, x);
+  sy_node *pivots = sy_loop_carry(&loop, sy_splat_int(x->func, SY_I32, SY_VIEW(sizes), 0));
+  sy_node *order = sy_loop_carry(&loop, rows_in_order(x));
+  sy_node *pivot = pivot_row(sy_narrow_at(lu, sizes.n, step, 1), step);
+  sy_loop_set(&loop, lu, eliminate(exchange_rows(lu, step, pivot), step));
+  sy_loop_set(&loop, pivots, sy_record_step(pivots, step, sy_plus(sy_convert(pivot, SY_I32), 1)));
+  sy_loop_set(&loop, order, exchange_rows(order, step, pivot));
+  sy_loop_end(&loop);
+  return (factors){sy_loop_result(&loop, lu), sy_loop_result(&loop, pivots), sy_loop_result(&loop, order)};
+}
+
+static factors factor(sy_lowering *l, sy_node *x) {
+  int64_t rows = sy_rows(x), steps = sy_min64(rows, sy_columns(x));
+  if (sy_type_count(&x->type) == 0 || !sy_may_factor(l, steps)) {
+    sy_list sizes = sy_batch_of(x, SY_INTS(steps));
+    return (factors){x, sy_splat_int(x->func, SY_I32, SY_VIEW(sizes), 1), rows_in_order(x)};
+  }
+  if (steps <= SY_PANEL) return factor_panel(x);
+  factors left = factor_panel(sy_leading(x, rows, SY_PANEL));
+  sy_node *right = take_rows(sy_columns_from(x, SY_PANEL), left.order);
+  sy_node *corner = sy_leading(left.lu, SY_PANEL, SY_PANEL), *lower = sy_rows_from(left.lu, SY_PANEL);
+  sy_node *upper = sy_solve_with(corner, sy_leading(right, SY_PANEL, sy_columns(right)), true,
+                                 (sy_triangle){true, true, SY_NO_TRANSPOSE});
+  factors rest = factor(l, sy_sub(sy_rows_from(right, SY_PANEL), sy_multiply(lower, upper)));
+  return (factors){
+      sy_above(sy_beside(corner, upper), sy_beside(take_rows(lower, rest.order), rest.lu)),
+      sy_beside(left.pivots, sy_plus(rest.pivots, SY_PANEL)),
+      sy_above(sy_leading(left.order, SY_PANEL, 1), take_rows(sy_rows_from(left.order, SY_PANEL), rest.order))};
+}
+
+static factors read_factors(sy_lowering *l, const sy_arg *a) {
+  factors f = {sy_read_matrices(l, &a[0]), .pivots = sy_read(l, &a[1])};
+  sy_list sizes = sy_batch_of(f.lu, SY_INTS(sy_min64(sy_rows(f.lu), sy_columns(f.lu))));
+  if (f.pivots->type.dtype != SY_I32 || !sy_ints_equal(sy_dims(f.pivots), SY_VIEW(sizes))) {
+    sy_fail(l, SY_INVALID, "expected pivots of dtype Int and size %s", sy_show(SY_VIEW(sizes)).text);
+  }
+  sy_fail_if(l, sy_or(sy_is(f.pivots, SY_LT, 1), sy_is(f.pivots, SY_GT, (double)sy_rows(f.lu))), SY_INVALID,
+             "the pivots must be between 1 and the number of rows");
+  return f;
+}
+
+// Factors that the caller gives have only their pivots.
+static sy_node *row_order(sy_lowering *l, factors f) {
+  if (f.order) return f.order;
+  int dim = sy_batch(f.lu).n;
+  sy_node *order = rows_in_order(f.lu);
+  sy_node *rows = sy_convert(sy_plus(sy_unsqueeze(f.pivots, f.pivots->type.rank), -1), order->type.dtype);
+  if (sy_failed(l) || sy_type_count(&rows->type) == 0) return order;
+  sy_loop loop = sy_loop_repeat(order->func, sy_rows(rows));
+  sy_node *step = sy_from((double)sy_rows(rows) - 1, loop.counter);
+  order = sy_loop_carry(&loop, order);
+  sy_loop_set(&loop, order, exchange_rows(order, step, sy_narrow_at(sy_loop_carry(&loop, rows), dim, step, 1)));
+  sy_loop_end(&loop);
+  return sy_loop_result(&loop, order);
+}
+
+static sy_node *solve(sy_lowering *l, factors f, sy_node *b, bool left, bool adjoint) {
+  sy_node *order = row_order(l, f), *lu = f.lu;
+  sy_match_system(l, &lu, &b, left);
+  if (!left) b = sy_adjoint(b); // x a = b is a' x' = b'
+  int dim = sy_batch(b).n;
+  if (adjoint == left) {
+    b = sy_solve_with(lu, b, true, (sy_triangle){.transposition = SY_ADJOINT});
+    b = sy_solve_with(lu, b, true, (sy_triangle){true, true, SY_ADJOINT});
+    b = sy_put_along(b, dim, across(order, b), b, SY_OP_PARAMETER);
+  } else {
+    b = sy_solve_with(lu, take_rows(b, order), true, (sy_triangle){true, true, SY_NO_TRANSPOSE});
+    b = sy_solve_with(lu, b, true, (sy_triangle){0});
+  }
+  return left ? b : sy_adjoint(b);
+}
+
+static void yield_factors(sy_lowering *l, factors f) {
+  sy_yield_matrices(l, f.lu);
+  sy_yield(l, f.pivots);
+}
+
+static void yield_info(sy_lowering *l, factors f, const sy_arg *check) {
+  sy_node *info = sy_first_flagged(sy_is(sy_diagonal(f.lu), SY_EQ, 0));
+  if (sy_flag(check)) sy_fail_if(l, sy_is(info, SY_NE, 0), SY_INVALID, "the input matrix is singular");
+  sy_yield(l, info);
+}
+
+static factors factor_argument(sy_lowering *l, const sy_arg *a) {
+  if (!sy_flag(&a[1])) sy_fail(l, SY_INVALID, "LU without pivoting is not implemented");
+  return factor(l, sy_read_matrices(l, &a[0]));
+}
+
+static void lower_factor(sy_lowering *l, const sy_arg *a) {
+  factors f = factor_argument(l, a);
+  yield_factors(l, f);
+  yield_info(l, f, &a[2]);
+}
+
+// What is not wanted is empty.
+static void yield_unpacked(sy_lowering *l, factors f, bool triangles, bool permutation) {
+  int64_t rows = sy_rows(f.lu), columns = sy_columns(f.lu), steps = sy_min64(rows, columns);
+  sy_node *p = sy_splat_int(sy_main(l), f.lu->type.dtype, SY_INTS(0), 0), *nothing = p;
+  if (permutation) {
+    sy_list sizes = sy_batch_of(f.lu, SY_INTS(rows, rows));
+    sy_node *order = sy_expand(sy_transposed(row_order(l, f)), SY_VIEW(sizes));
+    p = sy_cast(sy_compare(SY_EQ, sy_places(order, sizes.n - 2), order), p->type.dtype);
+  }
+  sy_yield(l, p);
+  sy_yield(l, triangles ? sy_unit_lower(sy_leading(f.lu, rows, steps)) : nothing);
+  sy_yield(l, triangles ? sy_side(sy_leading(f.lu, steps, columns), SY_LE) : nothing);
+}
+
+static void lower_lu(sy_lowering *l, const sy_arg *a) { yield_unpacked(l, factor_argument(l, a), true, true); }
+
+static void lower_unpack(sy_lowering *l, const sy_arg *a) {
+  factors f = sy_flag(&a[3]) ? read_factors(l, a) : (factors){.lu = sy_read_matrices(l, &a[0])};
+  yield_unpacked(l, f, sy_flag(&a[2]), sy_flag(&a[3]));
+}
+
+static void lower_lu_solve(sy_lowering *l, const sy_arg *a) {
+  sy_read_squares(l, &a[0]);
+  sy_yield_matrices(l, solve(l, read_factors(l, a), sy_read_matrices(l, &a[2]), sy_flag(&a[3]), sy_flag(&a[4])));
+}
+
+static void lower_solve(sy_lowering *l, const sy_arg *a) {
+  factors f = factor(l, sy_read_squares(l, &a[0]));
+  sy_ints sizes = sy_sizes_of(&a[1]);
+  bool vectors = sizes.n == 1 || sy_ints_equal(sizes, (sy_ints){f.lu->type.rank - 1, f.lu->type.dims});
+  SY_EXPECT(l, !vectors || sy_flag(&a[2]), "a vector is not supported on the right-hand side with left=False");
+  sy_node *b = vectors ? sy_unsqueeze(sy_read(l, &a[1]), sizes.n) : sy_read_matrices(l, &a[1]);
+  sy_node *x = solve(l, f, b, sy_flag(&a[2]), false);
+  if (sy_failed(l)) return;
+  if (vectors) {
+    sy_yield(l, sy_reshape(x, (sy_ints){x->type.rank - 1, x->type.dims}));
+  } else {
+    sy_yield_matrices(l, x);
+  }
+  yield_factors(l, f);
+  yield_info(l, f, &a[3]);
+}
+
+static void lower_inverse(sy_lowering *l, const sy_arg *a) {
+  factors f = factor(l, sy_read_squares(l, &a[0]));
+  sy_yield_matrices(l, solve(l, f, sy_eye_like(f.lu), true, false));
+  yield_info(l, f, &a[1]);
+}
+
+enum { PRODUCT, SIGN_AND_LOGARITHM };
+
+// Autograd expects the factors of the transpose if the matrix is real and contiguous.
+static void lower_determinant(sy_lowering *l, const sy_arg *a) {
+  sy_node *x = sy_read_squares(l, &a[0]);
+  if (sy_failed(l)) return;
+  factors f = factor(l, sy_is_contiguous(&a[0].tensor) && sy_is_float(x->type.dtype) ? sy_transposed(x) : x);
+  int last = sy_batch(x).n;
+  sy_node *terms = sy_diagonal(f.lu);
+  terms = sy_select(sy_compare(SY_EQ, f.pivots, sy_plus(sy_places(f.pivots, last), 1)), terms, sy_negate(terms));
+  if (sy_current_op(l)->variant == PRODUCT) {
+    sy_yield(l, sy_fold(SY_OP_MULTIPLY, terms, SY_INTS(last)));
+  } else {
+    sy_yield(l, sy_fold(SY_OP_MULTIPLY, sy_unary(SY_OP_SIGN, terms), SY_INTS(last)));
+    sy_yield(l, sy_fold(SY_OP_ADD, sy_log(sy_abs(terms)), SY_INTS(last)));
+  }
+  yield_factors(l, f);
+}
+
+const sy_aten_op sy_lu_ops[] = {
+    {"linalg_lu_factor_ex", .lower = lower_factor},
+    {"linalg_lu", .lower = lower_lu},
+    {"lu_unpack", .lower = lower_unpack},
+    {"linalg_lu_solve", .lower = lower_lu_solve},
+    {"_linalg_solve_ex", .lower = lower_solve},
+    {"linalg_inv_ex", .lower = lower_inverse},
+    {"_linalg_det", lower_determinant, "v", .variant = PRODUCT},
+    {"_linalg_slogdet", lower_determinant, "v", .variant = SIGN_AND_LOGARITHM},
+    {0},
+};

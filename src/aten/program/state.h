@@ -1,0 +1,47 @@
+// The inside of an sy_lowering, for the files that build one and turn it into a recipe. Lowerings do not see it.
+#pragma once
+
+#include "aten/program/lowering.h"
+#include "aten/program/recipe.h"
+
+// A cell as the program sees it. Whoever opens the lowering sets the first two.
+typedef struct sy_base {
+  const sy_type *stored; // the type of its buffer; NULL if it has none
+  bool dropped;          // nobody will look at it afterwards
+  sy_node *parameter;    // once it has been read
+  sy_node *written;      // its new contents
+} sy_base;
+
+typedef struct sy_yielded {
+  sy_node *value;
+  sy_list order;
+} sy_yielded;
+
+struct sy_lowering {
+  sy_recipe *recipe; // its inputs and outputs grow as the lowering goes
+  int input_room, output_room;
+  sy_module *module;
+  int nslots;
+  sy_base *bases;
+  sy_node **values; // of the recipe's outputs
+  bool literal;     // every scalar is a constant of the program
+  bool fused;       // a result may feed another call in the same program
+
+  // The call that is being lowered.
+  const sy_request *request;
+  int first_place;
+  int nyielded;
+  sy_yielded yielded[SY_MAX_RETURNS];
+};
+
+// `offsets` has `nplaces` entries, which are copied. After success, sy_lowering_close must follow.
+sy_error *sy_lowering_open(sy_lowering *l, int nslots, int nplaces, const int64_t *offsets);
+// Each defined result takes a slot of its own, from `first_result` on.
+void sy_lower_call(sy_lowering *l, const sy_request *request, int first_place, int first_result);
+// Compiles for `device`, unless that is NULL.
+sy_error *sy_lowering_close(sy_lowering *l, sy_device *device, const char *label, sy_recipe **out);
+
+// The parameter that `input` feeds, added on first use.
+sy_node *sy_add_input(sy_lowering *l, const sy_input *input, const sy_type *type);
+void sy_add_output(sy_lowering *l, const sy_output *output, sy_node *value);
+sy_node *sy_read_view(sy_lowering *l, const sy_arg *arg);

@@ -1,0 +1,61 @@
+// What an op works with while a graph is replayed for one shape.
+//
+// Failure sticks: after it, calls do nothing and give a tensor of rank 0, so they nest without checks.
+#pragma once
+
+#include <inttypes.h>
+
+#include "aten/program/lowering.h"
+#include "aten/record/capture.h"
+#include "aten/record/space.h"
+#include "base/arena.h"
+#include "base/map.h"
+#include "engine/ops/ops.h"
+
+struct sy_player {
+  sy_context *context;
+  sy_capture *capture;
+  sy_dtype default_float;
+  sy_precisions precisions;
+  const sy_engine_row *row; // of the op that is playing
+  sy_arena arena;
+  int ncells;
+  sy_space cells; // all that were made, which are held until the end
+  sy_map copied;  // those of which a view had to be a copy, by address
+  sy_error *error;
+};
+
+sy_term sy_refuse(sy_player *p, sy_code code, const char *format, ...) SY_PRINTF(3);
+sy_term sy_refuse_for(sy_player *p, sy_error *error); // takes it
+
+#define SY_REQUIRE(p, condition, ...) \
+  if (!(condition)) return sy_refuse(p, SY_INVALID, __VA_ARGS__)
+
+// Checks the arguments against the op's letters, and plays it. Those that are left out are none.
+sy_term sy_play(sy_player *p, sy_form form, int count, const sy_term *args);
+#define SY_PLAY(p, name, ...) \
+  sy_play(p, sy_form_named(name), (int)(sizeof((sy_term[]){__VA_ARGS__}) / sizeof(sy_term)), (sy_term[]){__VA_ARGS__})
+sy_term sy_play_other(sy_player *p, const sy_term *a); // the row's other op, with the same arguments
+sy_term sy_play_lowering(sy_player *p, const sy_engine_op *op, int count, const sy_term *a);
+sy_term sy_item(sy_player *p, sy_term tuple, int64_t index);
+
+void *sy_player_room(sy_player *p, int64_t count, size_t each); // zeroed; NULL on failure
+sy_term sy_player_hold(sy_player *p, const sy_tensor *tensor);  // takes its cell, and copies its sizes and strides
+sy_term sy_unwritten(sy_player *p, sy_dtype dtype, sy_ints sizes, sy_ints order); // a new tensor; order may be empty
+sy_term sy_view_of(sy_player *p, const sy_term *base, sy_ints sizes, sy_ints strides, int64_t offset);
+
+sy_term sy_term_ints(sy_player *p, sy_ints ints);
+sy_list sy_wholes(const sy_term *term); // of a list, one integer or none; a long list is cut, but is still too long
+int sy_dim(sy_player *p, int64_t dim, int rank); // from the end if it is negative; rank 0 has the dimension 0
+sy_list sy_broadcast_together(sy_player *p, sy_ints a, sy_ints b);
+
+static inline sy_ints sy_term_sizes(const sy_term *x) { return sy_sizes(&x->tensor); }
+static inline sy_term sy_reshaped(sy_player *p, sy_term x, sy_ints sizes) {
+  return SY_PLAY(p, "reshape", x, sy_term_ints(p, sizes));
+}
+static inline sy_term sy_expanded(sy_player *p, sy_term x, sy_ints sizes) {
+  return SY_PLAY(p, "broadcast_to", x, sy_term_ints(p, sizes));
+}
+static inline sy_term sy_permuted(sy_player *p, sy_term x, sy_ints order) {
+  return SY_PLAY(p, "permute", x, sy_term_ints(p, order));
+}

@@ -1,0 +1,45 @@
+// The fused ops that travel as stablehlo.composite. Each carries a full decomposition, so a plugin is free to ignore
+// the name. Operands and results are floats; arithmetic is in the compute type of x (f32, or f64 for f64), which is
+// also the type of the statistics. A weight or bias may have any float type. Settings are in braces.
+#pragma once
+
+#include <string.h>
+
+#include "ir/core/ir.h"
+
+// (x) -> y, of the same type. gelu has {tanh}: 1 for the tanh approximation, which with {linear, cubic} is
+// x / 2 * (1 + tanh(linear * x + cubic * x^3)).
+#define SY_COMPOSITE_ERF "systolic.erf"
+#define SY_COMPOSITE_ERFC "systolic.erfc"
+#define SY_COMPOSITE_GELU "systolic.gelu"
+
+// (x) -> y along the last dimension; y may have another float type. {safe}: a row of -inf gives zeros, not NaN.
+#define SY_COMPOSITE_SOFTMAX "systolic.softmax"
+
+// (x[..., N], weight[N]?, bias[N]?) -> y, mean[...], rstd[...]; {epsilon, weight, bias}, where the last two are 1 for
+// an operand that is there. rms_norm has no bias and no mean. y has the type of x and is rounded once.
+#define SY_COMPOSITE_LAYER_NORM "systolic.layer_norm"
+#define SY_COMPOSITE_RMS_NORM "systolic.rms_norm"
+
+// (x, weight[C]?, bias[C]?) -> y, mean[N, G], rstd[N, G]; {epsilon, weight, bias, groups, channels_last}. x and y are
+// [N, C, S], or [N, S, C] with channels_last.
+#define SY_COMPOSITE_GROUP_NORM "systolic.group_norm"
+
+// (q[B, L, H, D], k[B, S, K, D], v[B, S, K, E], bias[B, H, L, S]?) -> y[B, L, H, E], logsumexp[B, H, L];
+// {scale, causal, precision}. y = softmax(scale * q k' + bias) v. Head h uses key head h / (H / K). With causal, query
+// i sees keys 0 .. i. A query that sees no key gives zeros and a logsumexp of -inf. The bias may have any float type.
+#define SY_COMPOSITE_ATTENTION "systolic.attention"
+
+// (q, k, v, bias?, y, logsumexp, dy) -> dq, dk, dv, dbias?, with the same settings. y and logsumexp must be attention's
+// results for those operands. Each gradient has its operand's sizes and type, except that dbias, which is there if the
+// bias is, has the compute type.
+#define SY_COMPOSITE_ATTENTION_BACKWARD "systolic.attention_backward"
+
+// () -> a ui64 scalar, the key of one stablehlo.rng. The host plugin gives another each time that the op runs; the
+// decomposition can only give {index}, which keeps the keys of one program apart. Only the importer makes this one.
+#define SY_COMPOSITE_RANDOM_KEY "systolic.random_key"
+
+static inline bool sy_is_random_key(const sy_node *node) {
+  return node->op == SY_OP_COMPOSITE && !node->nargs && node->nresults == 1 && node->type.dtype == SY_U64 &&
+         !node->type.rank && !strcmp(node->name, SY_COMPOSITE_RANDOM_KEY);
+}

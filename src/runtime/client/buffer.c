@@ -1,0 +1,225 @@
+// Buffers, and copies to and from the host.
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "ir/core/ir.h"
+#include "runtime/client/wait.h"
+#include "runtime/trace/tracing.h"
+
+// Up to this size the plugin copies the elements aside and the caller goes on. Beyond it, the plugin reads them where
+// they are and the caller waits.
+enum { STAGED_BYTES = 64 << 10 };
+
+struct sy_transfer {
+  sy_device *device;
+  PJRT_Event *done;
+  uint64_t suspects;
+  int64_t ticket;       // the work that came before
+  int64_t bytes, start; // for a trace; `start` is 0 without one
+};
+
+sy_buffer *sy_buffer_create(sy_device *device, const sy_type *type, int64_t bytes) {
+  sy_buffer *buffer = malloc(sizeof *buffer);
+  if (!buffer) return NULL;
+  buffer->device = device;
+  buffer->handle = NULL;
+  buffer->bytes = bytes;
+  buffer->type = *type;
+  buffer->users = 1;
+  buffer->donated = buffer->borrowed = false;
+  buffer->suspects = 0;
+  return buffer;
+}
+
+static void destroy_handle(const sy_buffer *buffer) {
+  sy_error_release(SY_DO(buffer->device->api, PJRT_Buffer_Destroy, .buffer = buffer->handle));
+}
+
+sy_buffer *sy_buffer_share(sy_buffer *buffer) {
+  __atomic_add_fetch(&buffer->users, 1, __ATOMIC_RELAXED);
+  return buffer;
+}
+
+void sy_buffer_release(sy_buffer *buffer) {
+  if (!buffer || __atomic_sub_fetch(&buffer->users, 1, __ATOMIC_ACQ_REL) > 0) return;
+  if (buffer->handle && sy_client_alive(buffer->device->client)) {
+    destroy_handle(buffer);
+    if (!buffer->donated && !buffer->borrowed) buffer->device->allocated -= buffer->bytes;
+  }
+  free(buffer);
+}
+
+static sy_error *offer(sy_buffer *buffer, const void *elements, PJRT_HostBufferSemantics semantics, PJRT_Event **done) {
+  const sy_device *device = buffer->device;
+  PJRT_Client_BufferFromHostBuffer_Args args = {
+      .struct_size = PJRT_Client_BufferFromHostBuffer_Args_STRUCT_SIZE,
+      .client = device->client->handle,
+      .data = buffer->bytes ? elements : "",
+      .type = sy_dtype_to_pjrt(buffer->type.dtype),
+      .dims = buffer->type.dims,
+      .num_dims = (size_t)buffer->type.rank,
+      .host_buffer_semantics = semantics,
+      .device = device->handle,
+  };
+  SY_TRY(SY_CALL(device->api, PJRT_Client_BufferFromHostBuffer, &args));
+  buffer->handle = args.buffer;
+  *done = args.done_with_host_buffer;
+  return NULL;
+}
+
+static sy_error *fill(sy_buffer *buffer, const void *elements) {
+  SY_TRY(sy_device_admit(buffer->device, buffer->bytes));
+  PJRT_Event *done = NULL;
+  SY_TRY(offer(buffer, elements,
+               buffer->bytes <= STAGED_BYTES ? PJRT_HostBufferSemantics_kImmutableOnlyDuringCall
+                                             : PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes,
+               &done));
+  sy_error *error = sy_event_finish(buffer->device->api, done);
+  if (error) destroy_handle(buffer);
+  return error;
+}
+
+// Moving a model to the device frees its weights on the host one by one, and glibc keeps what was freed. Where the
+// device's memory is the host's, the model would be held twice. So whenever the device has grown by a good deal, that
+// memory goes back to the system; a steady stream of uploads never pays for it.
+static void return_freed_memory(sy_device *device) {
+  enum { GROWTH = 64 << 20 };
+  int64_t allocated = device->allocated;
+  if (allocated < device->allocated_at_trim - GROWTH) device->allocated_at_trim = allocated + GROWTH;
+  if (allocated < device->allocated_at_trim + GROWTH) return;
+  device->allocated_at_trim = allocated;
+  sy_trim_malloc();
+}
+
+sy_error *sy_buffer_upload(sy_device *device, const sy_type *type, const void *elements, sy_buffer **out) {
+  SY_TRY(sy_device_check(device));
+  SY_TRY(sy_type_check(type));
+  int64_t bytes = sy_type_bytes(type);
+  if (bytes && !elements) return sy_errorf(SY_INVALID, "there are no elements to upload");
+  if (bytes > STAGED_BYTES) return_freed_memory(device);
+  sy_buffer *buffer = sy_buffer_create(device, type, bytes);
+  if (!buffer) return sy_out_of_memory();
+  int64_t start = sy_is_tracing() ? sy_now() : 0;
+  sy_error *error = fill(buffer, elements);
+  if (sy_device_recover(device, error)) error = fill(buffer, elements);
+  if (error) {
+    free(buffer);
+    return error;
+  }
+  sy_device_account(device, bytes);
+  if (bytes > SY_QUEUE_ENTRY_BYTES) device->uploaded += bytes;
+  sy_counter_bump(SY_COUNT_UPLOADS);
+  if (start) sy_trace_copy("upload", bytes, start);
+  *out = buffer;
+  return NULL;
+}
+
+typedef struct lender {
+  void (*release)(void *owner);
+  void *owner;
+} lender;
+
+// A plugin on the CPU never fails this event.
+static void give_back(PJRT_Error *error, void *argument) {
+  (void)error;
+  lender *l = argument;
+  l->release(l->owner);
+  free(l);
+}
+
+// Takes `l` unless it fails.
+static sy_error *borrow(sy_buffer *buffer, const void *elements, lender *l) {
+  const PJRT_Api *api = buffer->device->api;
+  PJRT_Event *done = NULL;
+  SY_TRY(offer(buffer, elements, PJRT_HostBufferSemantics_kImmutableZeroCopy, &done));
+  buffer->borrowed = true;
+  sy_error *error = SY_DO(api, PJRT_Event_OnReady, .event = done, .callback = give_back, .user_arg = l);
+  if (error) destroy_handle(buffer);
+  sy_error_release(error ? sy_event_finish(api, done) : SY_DO(api, PJRT_Event_Destroy, .event = done));
+  return error;
+}
+
+sy_error *sy_buffer_borrow(sy_device *device, const sy_type *type, const void *elements, void (*release)(void *owner),
+                           void *owner, sy_buffer **out) {
+  sy_error *error = sy_device_check(device);
+  if (!error) error = sy_type_check(type);
+  if (error || !(device->client->plugin.kind == SY_PLUGIN_HOST || sy_device_is_cpu(device))) {
+    if (!error) error = sy_buffer_upload(device, type, elements, out);
+    release(owner);
+    return error;
+  }
+  lender *l = malloc(sizeof *l);
+  sy_buffer *buffer = l ? sy_buffer_create(device, type, sy_type_bytes(type)) : NULL;
+  if (l) *l = (lender){release, owner};
+  error = buffer ? borrow(buffer, elements, l) : sy_out_of_memory();
+  if (error) {
+    free(l);
+    free(buffer);
+    release(owner);
+    return error;
+  }
+  *out = buffer;
+  return NULL;
+}
+
+sy_error *sy_buffer_start_copy(const sy_buffer *buffer, void *elements, PJRT_Event **done) {
+  *done = NULL;
+  if (buffer->donated) return sy_errorf(SY_FAILED_PRECONDITION, "the buffer was donated, so it cannot be read");
+  if (!buffer->bytes) return NULL;
+  if (!elements) return sy_errorf(SY_INVALID, "there is no memory to download to");
+  // Without a layout the copy would keep the device's own order.
+  int64_t minor_to_major[SY_MAX_RANK];
+  for (int i = 0; i < buffer->type.rank; i++) minor_to_major[i] = buffer->type.rank - 1 - i;
+  PJRT_Buffer_MemoryLayout row_major = {
+      .struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
+      .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
+                .minor_to_major = minor_to_major,
+                .minor_to_major_size = (size_t)buffer->type.rank},
+      .type = PJRT_Buffer_MemoryLayout_Type_Tiled,
+  };
+  PJRT_Buffer_ToHostBuffer_Args args =
+      SY_ARGS(PJRT_Buffer_ToHostBuffer, .src = buffer->handle, .host_layout = &row_major, .dst = elements,
+              .dst_size = (size_t)buffer->bytes);
+  SY_TRY(SY_CALL(buffer->device->api, PJRT_Buffer_ToHostBuffer, &args));
+  *done = args.event;
+  return NULL;
+}
+
+static sy_error *(*_Atomic download_check)(void);
+
+void sy_set_download_check(sy_error *(*check)(void)) { download_check = check; }
+
+sy_error *sy_buffer_download(const sy_buffer *buffer, void *elements, sy_transfer **out) {
+  SY_TRY(sy_device_check(buffer->device));
+  sy_error *(*check)(void) = download_check;
+  if (check) SY_TRY(check());
+  sy_transfer *transfer = malloc(sizeof *transfer);
+  if (!transfer) return sy_out_of_memory();
+  *transfer = (sy_transfer){.device = buffer->device,
+                            .suspects = buffer->suspects,
+                            .ticket = sy_queue_ticket(&buffer->device->queue),
+                            .bytes = buffer->bytes,
+                            .start = sy_is_tracing() ? sy_now() : 0};
+  sy_error *error = sy_buffer_start_copy(buffer, elements, &transfer->done);
+  if (error) {
+    free(transfer);
+    return error;
+  }
+  sy_counter_bump(SY_COUNT_DOWNLOADS);
+  *out = transfer;
+  return NULL;
+}
+
+sy_error *sy_transfer_finish(sy_transfer *transfer) {
+  sy_transfer copy = *transfer;
+  free(transfer);
+  SY_TRY(sy_device_check(copy.device));
+  sy_error *error = sy_event_finish(copy.device->api, copy.done);
+  if (copy.start) sy_trace_copy("download", copy.bytes, copy.start);
+  sy_queue_wait(&copy.device->queue, copy.ticket);
+  sy_error *earlier = sy_queue_take_failure(&copy.device->queue, copy.suspects);
+  if (!earlier) return error;
+  sy_error_release(error); // most likely a consequence
+  return earlier;
+}

@@ -1,0 +1,16 @@
+// The moment at which a PJRT event became ready. Unlike the event, it can be shared, and waited for with a time limit.
+#pragma once
+
+#include "runtime/client/api.h"
+
+typedef struct sy_stamp sy_stamp;
+
+// The event stays the caller's. A NULL one is ready now.
+sy_error *sy_stamp_create(const PJRT_Api *api, PJRT_Event *event, sy_stamp **out);
+sy_stamp *sy_stamp_retain(sy_stamp *stamp);
+void sy_stamp_release(sy_stamp *stamp);
+
+int64_t sy_stamp_time(sy_stamp *stamp);                   // on sy_now's clock; 0 until it has come
+bool sy_stamp_wait(sy_stamp *stamp, int64_t nanoseconds); // whether it has come
+// Moves one that has come to `earliest`, if it lies before that, and returns its time.
+int64_t sy_stamp_postpone(sy_stamp *stamp, int64_t earliest);

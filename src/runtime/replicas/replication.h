@@ -1,0 +1,23 @@
+// One program on several devices of this process, described by the attributes of TensorFlow's TPUReplicateMetadata.
+#pragma once
+
+#include "runtime/client/runtime.h"
+
+// docs/replicate.md says what each does. Of those that are only ever refused, the length is enough.
+typedef struct sy_replication {
+  int64_t num_replicas, num_cores_per_replica;
+  const void *topology; // a serialized TopologyProto
+  size_t topology_bytes;
+  const int64_t *device_assignment;
+  size_t device_assignment_length;
+  bool use_tpu, use_spmd_for_xla_partitioning;
+  const char *step_marker_location;
+  size_t computation_shape_length, host_compute_core_length, padding_map_length, tpu_compile_options_proto_bytes;
+} sy_replication;
+
+// Checks the attributes, and gives the ids of the devices by replica and then by core: at most one for each device.
+sy_error *sy_replication_devices(const sy_client *client, const sy_replication *replication, int64_t *ids);
+
+// For a program whose module was placed on devices of its client. The arguments and results are whole arrays on the
+// program's own device, those of each replica in turn. They are cut, copied and joined as the placement demands.
+sy_error *sy_program_launch_replicas(sy_program *program, sy_buffer *const *arguments, sy_buffer **results);

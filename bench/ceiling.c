@@ -1,6 +1,6 @@
 #include "ceiling.h"
 
-#include "host/kernels/table.h"
+#include "host/kernels/vector/routines.h"
 
 enum { TASKS_PER_THREAD = 64, ROUNDS = 1 << 15, MIB = 1 << 20 };
 

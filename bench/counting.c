@@ -2,7 +2,7 @@
 // refuse, for integers.py. The linker sends each function's callers here.
 #include <stdatomic.h>
 
-#include "host/kernels/integer_pass.h"
+#include "host/kernels/gemm/guarded.h"
 
 __attribute__((visibility("default"))) _Atomic int64_t integer_products, refused_products;
 
@@ -19,7 +19,7 @@ COUNT(sy_multiply_integers_avx2_vnni)
 COUNT(sy_multiply_integers_avx512_vnni)
 
 __typeof__(sy_integer_multiply) __real_sy_integer_multiply;
-bool __wrap_sy_integer_multiply(const sy_product_plan *plan, const sy_pass *p, int64_t row, const sy_block *strip,
+bool __wrap_sy_integer_multiply(const sy_driver *plan, const sy_pass *p, int64_t row, const sy_block *strip,
                                 float allowance, sy_tiles *tiles, char *scratch) {
   bool taken = __real_sy_integer_multiply(plan, p, row, strip, allowance, tiles, scratch);
   if (!taken) refused_products += strip->rows * strip->columns * p->n.count;

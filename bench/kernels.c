@@ -13,7 +13,7 @@
 #include <time.h>
 
 #include "ceiling.h"
-#include "host/kernels/product.h"
+#include "host/kernels/gemm/driver.h"
 
 enum { ARENA_BYTES = 384 << 20, OUTPUT_BYTES = 64 << 20, SCRATCH_BYTES = 256 << 20, MOST_CALLS = 1000 };
 
@@ -174,8 +174,8 @@ static work enlarging(bench *b, const int64_t *s) {
 
 // an sy_row_op, rows, length
 static work rows(bench *b, const int64_t *s) {
-  const sy_rows r = {(sy_row_op)s[0], b->dtype, b->dtype, b->dtype, b->dtype, 1, {s[1]}, {s[2]}, s[2], 1e-6F};
-  sy_rows_run(&b->machine, &r, &(sy_norm_operands){.out = b->out, .in = b->arena, .weight = b->arena}, b->scratch);
+  const sy_rowwise r = {(sy_row_op)s[0], b->dtype, b->dtype, b->dtype, b->dtype, 1, {s[1]}, {s[2]}, s[2], 1e-6F};
+  sy_rowwise_run(&b->machine, &r, &(sy_norm_operands){.out = b->out, .in = b->arena, .weight = b->arena}, b->scratch);
   return moved(b, 2 * s[1] * s[2]);
 }
 

@@ -140,14 +140,14 @@ static sy_norm_operands as_norm_operands(char *const *operands) {
 
 static void run_rows(const sy_machine *machine, const void *params, char *const *operands) {
   sy_norm_operands named = as_norm_operands(operands);
-  sy_rows_run(machine, params, &named, operands[SCRATCH]);
+  sy_rowwise_run(machine, params, &named, operands[SCRATCH]);
 }
 
 static void lower_rows(sy_compiler *c, const sy_node *node, sy_row_op op) {
   sy_value *x = sy_operand(c, node, 0);
-  sy_rows *rows = SY_NEW(c, sy_rows, 1);
-  *rows = (sy_rows){op, sy_stored_dtype(x), .length = node->type.dims[node->type.rank - 1],
-                    .epsilon = (float)sy_node_setting(node, "epsilon", 0)};
+  sy_rowwise *rows = SY_NEW(c, sy_rowwise, 1);
+  *rows = (sy_rowwise){op, sy_stored_dtype(x), .length = node->type.dims[node->type.rank - 1],
+                       .epsilon = (float)sy_node_setting(node, "epsilon", 0)};
   int64_t count = sy_type_count(&node->type);
   sy_view in = sy_view_of(c, x, rows->dtype);
   sy_layout parts[2];
@@ -166,7 +166,7 @@ static void lower_rows(sy_compiler *c, const sy_node *node, sy_row_op op) {
   sy_set_loaded(c, node->results[0], &out);
   sy_address operands[NORM_OPERANDS] = {[OUT] = out.at, [IN] = in.at};
   norm_operands(c, node, operands, (sy_dtype *[]){&rows->weight_dtype, &rows->bias_dtype});
-  operands[SCRATCH] = sy_scratch(c, sy_rows_scratch(c->machine, rows));
+  operands[SCRATCH] = sy_scratch(c, sy_rowwise_scratch(c->machine, rows));
   emit_norm(c, node, run_rows, rows, sizeof *rows, operands);
 }
 

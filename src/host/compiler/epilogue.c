@@ -63,7 +63,7 @@ static void locate(const folded *f, int64_t offset, int64_t *position) {
 }
 
 // Lines are too short and too far apart for the processor to see the next one coming.
-static void fetch_line(const folded_call *call, const sy_sums *sums, int64_t line) {
+static void fetch_line(const folded_call *call, const sy_accumulators *sums, int64_t line) {
   const folded *f = call->folded;
   int64_t position[MOST_AXES];
   locate(f, sums->offset + line * sums->out_stride, position);
@@ -75,7 +75,7 @@ static void fetch_line(const folded_call *call, const sy_sums *sums, int64_t lin
   }
 }
 
-static void take_sums(const void *context, const sy_sums *sums, int worker) {
+static void take_sums(const void *context, const sy_accumulators *sums, int worker) {
   (void)worker;
   const folded_call *call = context;
   const folded *f = call->folded;

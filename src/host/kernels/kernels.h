@@ -65,18 +65,18 @@ void sy_copy_run(const sy_machine *machine, const sy_copy *copy, void *to, const
 // Finished f32 sums of a matmul or convolution, bias included, while they are still in the cache. values[i * stride +
 // j] belongs at element offset + i * out_stride + j of the output, as its strides lay it out. The taker may change
 // them.
-typedef struct sy_sums {
+typedef struct sy_accumulators {
   float *values;
-  int64_t lines, length, stride; // length is at most SY_LONGEST_SUMS
+  int64_t lines, length, stride; // length is at most SY_LONGEST_ACCUMULATORS
   int64_t offset, out_stride;
-} sy_sums;
+} sy_accumulators;
 
-enum { SY_LONGEST_SUMS = 1024 };
+enum { SY_LONGEST_ACCUMULATORS = 1024 };
 
 // Takes the place of writing the output. Each element is handed over once, in no set order, on the pool's threads;
 // `worker` is as for an sy_task.
 typedef struct sy_epilogue {
-  void (*take)(const void *context, const sy_sums *sums, int worker);
+  void (*take)(const void *context, const sy_accumulators *sums, int worker);
   const void *context;
 } sy_epilogue;
 
@@ -175,13 +175,13 @@ typedef enum sy_row_op { SY_ROW_LAYER_NORM, SY_ROW_RMS_NORM, SY_ROW_SOFTMAX, SY_
 
 // The composites that work along rows. Each row of the input is contiguous, and the rows lie at the given strides; the
 // output, weight and bias are contiguous.
-typedef struct sy_rows {
+typedef struct sy_rowwise {
   sy_row_op op;
   sy_dtype dtype, out_dtype, weight_dtype, bias_dtype;
   int rank;
   int64_t sizes[SY_MAX_RANK], strides[SY_MAX_RANK], length;
   float epsilon;
-} sy_rows;
+} sy_rowwise;
 
 typedef struct sy_norm_operands {
   void *out;
@@ -190,8 +190,8 @@ typedef struct sy_norm_operands {
   const void *weight, *bias; // each may be NULL
 } sy_norm_operands;
 
-size_t sy_rows_scratch(const sy_machine *machine, const sy_rows *rows);
-void sy_rows_run(const sy_machine *machine, const sy_rows *rows, const sy_norm_operands *operands, void *scratch);
+size_t sy_rowwise_scratch(const sy_machine *machine, const sy_rowwise *rows);
+void sy_rowwise_run(const sy_machine *machine, const sy_rowwise *rows, const sy_norm_operands *operands, void *scratch);
 
 // SY_COMPOSITE_GROUP_NORM, on contiguous operands.
 typedef struct sy_group_norm {

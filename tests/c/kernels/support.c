@@ -118,9 +118,9 @@ static bool meets(const expectation *e, const char *name) {
 }
 
 // It spoils the sums, as it may. A second delivery would find its element written, and turns that into an infinity.
-static void store_sums(const void *context, const sy_sums *sums, int worker) {
+static void store_sums(const void *context, const sy_accumulators *sums, int worker) {
   const array *output = context;
-  const bool valid = worker >= 0 && worker < MOST_THREADS && sums->length <= SY_LONGEST_SUMS;
+  const bool valid = worker >= 0 && worker < MOST_THREADS && sums->length <= SY_LONGEST_ACCUMULATORS;
   for (int64_t i = 0; i < sums->lines; i++) {
     for (int64_t j = 0; j < sums->length; j++) {
       char *element = output->data + (sums->offset + i * sums->out_stride + j) * sy_dtype_bytes(output->dtype);

@@ -1,5 +1,5 @@
 // The precision contract of a matmul against float64, on data that breaks methods which share an exponent.
-#include "host/kernels/table.h"
+#include "host/kernels/vector/routines.h"
 #include "support.h"
 
 typedef enum kind {
@@ -234,7 +234,7 @@ static void higher_precision_is_honoured(void) {
 static void swapped_operands_keep_the_bound_on_rows(void) {
   enum { M = 60, N = 50, K = 300 };
   problem p = problem_new(SY_BF16, ONE_BAD_ROW, 1, M, N, K, true);
-  array turned = array_new(SY_F32, 2, (int64_t[]){M, N}, (int[]){1, 0}, DENSE);
+  array transposed = array_new(SY_F32, 2, (int64_t[]){M, N}, (int[]){1, 0}, DENSE);
   const problem swapped = {{{1, 1},
                             N,
                             M,
@@ -245,13 +245,13 @@ static void swapped_operands_keep_the_bound_on_rows(void) {
                             .swapped = true},
                            .a = p.b,
                            .b = p.a,
-                           .c = turned};
+                           .c = transposed};
   for (int t = 0; table(t); t++) {
     run(&swapped, table(t), pool(1));
-    for (int64_t i = 0; i < p.c.count; i++) memcpy(array_at(&p.c, i), array_at(&turned, i), sizeof(float));
+    for (int64_t i = 0; i < p.c.count; i++) memcpy(array_at(&p.c, i), array_at(&transposed, i), sizeof(float));
     CHECK(worst_row(&p) <= 0x1p-10);
   }
-  array_free(&turned);
+  array_free(&transposed);
   problem_free(&p);
 }
 

@@ -1,4 +1,4 @@
-#include "host/kernels/conv.h"
+#include "host/kernels/conv/conv.h"
 #include "support.h"
 
 enum { DIMS = SY_CONV_SPATIAL_DIMS };

@@ -1,4 +1,4 @@
-#include "host/kernels/table.h"
+#include "host/kernels/vector/routines.h"
 #include "support.h"
 
 typedef struct problem {
@@ -22,9 +22,9 @@ static void run(const sy_machine *machine, const void *context, void *scratch) {
   }
 }
 
-static array operand(const sy_gemm *g, sy_matrix *matrix, int64_t rows, int64_t columns, bool turned, layout how) {
+static array operand(const sy_gemm *g, sy_matrix *matrix, int64_t rows, int64_t columns, bool transposed, layout how) {
   array a = array_new(matrix->dtype, 4, (int64_t[]){g->batches[0], g->batches[1], rows, columns},
-                      turned ? (int[]){0, 1, 3, 2} : NULL, how);
+                      transposed ? (int[]){0, 1, 3, 2} : NULL, how);
   *matrix = (sy_matrix){a.dtype, {a.strides[0], a.strides[1]}, a.strides[2], a.strides[3]};
   return a;
 }
@@ -42,10 +42,10 @@ static sy_gemm shape(sy_dtype dtype, int64_t m, int64_t n, int64_t k) {
                    .precision = SY_PRECISION_DEFAULT};
 }
 
-static problem problem_new(sy_gemm g, bool turn_a, bool turn_b, layout how) {
+static problem problem_new(sy_gemm g, bool transpose_a, bool transpose_b, layout how) {
   problem p = {.gemm = g};
-  p.a = operand(&g, &p.gemm.a, g.m, g.k, turn_a, how);
-  p.b = operand(&g, &p.gemm.b, g.k, g.n, turn_b, how);
+  p.a = operand(&g, &p.gemm.a, g.m, g.k, transpose_a, how);
+  p.b = operand(&g, &p.gemm.b, g.k, g.n, transpose_b, how);
   p.bias = operand(&g, &p.gemm.bias, g.m, g.n, random_between(0, 3) == 0, random_between(0, 1) ? REPEATING : DENSE);
   p.c = operand(&g, &p.gemm.c, g.m, g.n, false, how == DENSE ? DENSE : PADDED);
   array_fill(&p.a, 0, sy_is_integer(p.a.dtype) ? 50 : 1);
@@ -77,8 +77,8 @@ static void check_and_free(problem *p) {
   array_free(&p->a), array_free(&p->b), array_free(&p->bias), array_free(&p->c);
 }
 
-static void check(sy_gemm g, bool turn_a, bool turn_b, layout how) {
-  problem p = problem_new(g, turn_a, turn_b, how);
+static void check(sy_gemm g, bool transpose_a, bool transpose_b, layout how) {
+  problem p = problem_new(g, transpose_a, transpose_b, how);
   p.epilogue = sy_compute_dtype(g.a.dtype) == SY_F32;
   check_and_free(&p);
 }

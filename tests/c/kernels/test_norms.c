@@ -3,14 +3,14 @@
 static const float EPSILON = 1e-6F;
 
 typedef struct problem {
-  sy_rows rows;
+  sy_rowwise rows;
   sy_group_norm norm;
   array in, weight, bias, out, mean, rstd;
   sy_norm_operands operands;
 } problem;
 
 static size_t rows_scratch(const sy_machine *machine, const void *p) {
-  return sy_rows_scratch(machine, &((const problem *)p)->rows);
+  return sy_rowwise_scratch(machine, &((const problem *)p)->rows);
 }
 static size_t group_scratch(const sy_machine *machine, const void *p) {
   return sy_group_norm_scratch(machine, &((const problem *)p)->norm);
@@ -18,7 +18,7 @@ static size_t group_scratch(const sy_machine *machine, const void *p) {
 
 static void run_rows(const sy_machine *machine, const void *context, void *scratch) {
   const problem *p = context;
-  sy_rows_run(machine, &p->rows, &p->operands, scratch);
+  sy_rowwise_run(machine, &p->rows, &p->operands, scratch);
 }
 
 static void run_groups(const sy_machine *machine, const void *context, void *scratch) {
@@ -80,9 +80,9 @@ static problem rows_problem(sy_row_op op, sy_dtype dtype, int64_t count, int64_t
     p.in.strides[0] *= random_between(-1, 0);
   }
   add_operands(&p, length, 2 * count);
-  p.rows = (sy_rows){op,           dtype,  p.out.dtype, p.weight.dtype,
-                     p.bias.dtype, 2,      {2, count},  {p.in.strides[0], p.in.strides[1]},
-                     length,       EPSILON};
+  p.rows = (sy_rowwise){op,           dtype,  p.out.dtype, p.weight.dtype,
+                        p.bias.dtype, 2,      {2, count},  {p.in.strides[0], p.in.strides[1]},
+                        length,       EPSILON};
   return p;
 }
 

@@ -1,5 +1,5 @@
 // Winograd's method against float64: each size of tile and way of sharing, and the precision contract on hostile data.
-#include "host/kernels/winograd.h"
+#include "host/kernels/conv/winograd.h"
 #include "support.h"
 
 static const int FIRST[] = {0, 1, 2, 3}, LAST[] = {0, 2, 3, 1}, WINDOW_FIRST[] = {2, 3, 1, 0};

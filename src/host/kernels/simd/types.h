@@ -17,7 +17,7 @@
 //   v_zip(a, b, out)               a0 b0 a1 b1 ... in two vectors
 #pragma once
 
-#include "host/kernels/table.h"
+#include "host/kernels/vector/routines.h"
 
 typedef float vf __attribute__((vector_size(LANES * 4)));
 typedef int32_t vi __attribute__((vector_size(LANES * 4)));

@@ -1,4 +1,0 @@
-#include "host/kernels/simd/avx512.h"
-
-#define ROUTINES sy_routines_avx512
-#include "host/kernels/vector/routines.h"

@@ -1,4 +1,0 @@
-#include "host/kernels/simd/neon.h"
-
-#define ROUTINES sy_routines_neon
-#include "host/kernels/vector/routines.h"

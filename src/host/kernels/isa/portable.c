@@ -1,4 +1,0 @@
-#include "host/kernels/simd/portable.h"
-
-#define ROUTINES sy_routines_portable
-#include "host/kernels/vector/routines.h"

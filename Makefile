@@ -170,7 +170,8 @@ THREADED := api_test_engine aten_test_threads base_test_pool
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 C_FILES = $(shell find bench examples include src tests/c -name '*.[ch]' -o -name '*.cpp' -o -name '*.hpp')
 
-lint: $(VENV)/linters.txt ## Run clang-format, clang-tidy, ruff and mypy
+lint: $(VENV)/linters.txt ## Check the layout, and run clang-format, clang-tidy, ruff and mypy
+	$(BIN)/python tools/layout.py
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(CONFIGURE) -B build/lint -DSYSTOLIC_UNITY=OFF
 	sed -n 's/^ *"file": "\(.*\)",*$$/\1/p' build/lint/compile_commands.json | sort -u | \

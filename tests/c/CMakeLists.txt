@@ -1,10 +1,10 @@
-# Each tests/c/<room>/test_*.c is one program. It links <room>_support: the room's library, and the other C files of its
-# folder. A room's extra.cmake adds to that target what all of its tests need.
+# Each test_*.c in or below tests/c/<room> is one program. It links <room>_support: the room's library, and the other C
+# files that lie directly in that folder. A room's extra.cmake adds to that target what all of its tests need.
 include_directories(.)
 add_compile_definitions(HOST_PLUGIN="$<TARGET_FILE:systolic_host>" XLA_CPU_FOLDER="${SYSTOLIC_XLA_CPU_FOLDER}"
                         XLA_CPU_PLUGIN="${SYSTOLIC_XLA_CPU_FOLDER}/xla_cpu_pjrt.so")
 foreach(room base ir kernels host runtime aten engine api)
-  file(GLOB tests CONFIGURE_DEPENDS ${room}/test_*.c)
+  file(GLOB_RECURSE tests CONFIGURE_DEPENDS ${room}/test_*.c)
   file(GLOB helpers CONFIGURE_DEPENDS ${room}/*.c)
   list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")
   if(helpers)
@@ -14,6 +14,7 @@ foreach(room base ir kernels host runtime aten engine api)
     add_library(${room}_support INTERFACE)
     target_link_libraries(${room}_support INTERFACE sy_${room})
   endif()
+  target_include_directories(${room}_support INTERFACE ${room})
   foreach(source ${tests})
     get_filename_component(stem ${source} NAME_WE)
     set(name ${room}_${stem})

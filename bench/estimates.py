@@ -10,8 +10,9 @@ def row(name: str) -> str:
     from torch.utils._pytree import tree_map_only
 
     from bench.workloads import WORKLOADS
-    from systolic import _C, tpu
+    from systolic import _C
     from systolic.cli.estimate.tally import Tally
+    from systolic.device import tpu
 
     model, inputs = WORKLOADS[name](torch.bfloat16)
     model.to("tpu")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 
-from systolic.modes import Precision, precision
+from systolic.device.tpu.modes import Precision, precision
 
 Product = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 

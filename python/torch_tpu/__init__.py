@@ -1,5 +1,5 @@
 """The name that TorchTPU scripts import. It registers the "tpu" device where `import torch` has not."""
 
-from systolic._autoload import register
+from systolic.device.registration import register
 
 register()

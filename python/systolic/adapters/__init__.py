@@ -1,4 +1,7 @@
-"""Every change that Systolic makes to another library, one file for each. docs/adapters.md lists them.
+"""Every change that Systolic makes to another library, one file for each, in a folder for each library.
+
+An adapter is named after both, so `torch_dlpack` is torch/dlpack.py. Adapters may import any part of Systolic. The
+files beside this one import none: torch_private.py and torch_tracing.py only pass on private names of PyTorch.
 
 Importing an adapter applies it. A line `AFTER = "some.module"` in its file has that done as soon as the module has been
 imported, and `AFTER = "first use"` when the first tensor is made on the device. The line is read from the text, so
@@ -8,16 +11,15 @@ neither the adapter nor its library is loaded before then. Without the line, the
 import importlib
 import re
 import sys
-import warnings
 from collections import defaultdict
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from systolic import _imports
+from systolic.adapters import importing
 
 _FIRST_USE = "first use"
-_waiting: dict[str, list[str]] = defaultdict(list)  # names of adapters, by what they come after
+_waiting: dict[str, list[str]] = defaultdict(list)  # modules of adapters, by what they come after
 _failures: list[str] = []  # those not yet reported
 
 in_use = False  # whether the program has made a tensor on the device, or selected it
@@ -26,9 +28,14 @@ in_use = False  # whether the program has made a tensor on the device, or select
 replaced: dict[str, list[tuple[Any, str, Any]]] = defaultdict(list)
 
 
+def name_of(module: str) -> str:
+    """The name of the adapter that is this module."""
+    return module.removeprefix(f"{__name__}.").replace(".", "_")
+
+
 def _set(adapter: dict[str, Any], owner: Any, name: str, new: Any) -> None:
     original = vars(owner).get(name, getattr(owner, name))
-    replaced[adapter["__name__"].rpartition(".")[2]].append((owner, name, original))
+    replaced[name_of(adapter["__name__"])].append((owner, name, original))
     setattr(owner, name, new)
 
 
@@ -50,18 +57,15 @@ def replace_everywhere(original: Any, new: Any) -> None:
 def _report() -> None:
     """Adapters that failed are of no concern to a process until it uses the device."""
     while in_use and _failures:
-        message = _failures.pop(0)
-        try:
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
-        except RuntimeWarning:  # warnings are errors in this process
-            print(message, file=sys.stderr)
+        importing.warn(_failures.pop(0))
 
 
 def _apply(event: str) -> None:
-    for adapter in _waiting.pop(event, []):
+    for module in _waiting.pop(event, []):
         try:
-            importlib.import_module(f"{__name__}.{adapter}")
+            importlib.import_module(module)
         except Exception as error:  # whatever a release has changed, the library must still import
+            adapter = name_of(module)
             for owner, name, original in reversed(replaced.pop(adapter, [])):
                 setattr(owner, name, original)
             _failures.append(f"Systolic's adapter {adapter} does not fit the installed library and is off: {error!r}")
@@ -70,13 +74,13 @@ def _apply(event: str) -> None:
 
 def install() -> None:
     """Applies the adapters of the modules that are loaded, and has the others wait."""
-    for path in sorted(Path(__file__).parent.glob("[!_]*.py")):
+    for path in sorted(Path(__file__).parent.glob("*/[!_]*.py")):
         if line := re.search(rb'^AFTER = "(.+?)"', path.read_bytes(), re.MULTILINE):
-            _waiting[line[1].decode()].append(path.stem)
+            _waiting[line[1].decode()].append(f"{__name__}.{path.parent.name}.{path.stem}")
     if "torch" in _waiting:
         _apply("torch")  # which may be importing Systolic, as its last step
     for module in [event for event in _waiting if event != _FIRST_USE]:
-        _imports.call_after(module, _apply)
+        importing.call_after(module, _apply)
 
 
 def first_use() -> None:

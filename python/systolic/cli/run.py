@@ -33,6 +33,6 @@ def run(args: argparse.Namespace) -> int:
         _offer_torch_xla()
     if not args.chips:
         os.execv(sys.executable, [sys.executable, "--", *command])
-    from systolic.launch import run_ranks
+    from systolic.distributed.launch import run_ranks
 
     return run_ranks(args.chips, [sys.executable, "-u", "--", *command])

@@ -21,7 +21,7 @@ def obstacle(name: str, kind: Any, config: Mapping[str, Any], chips: int) -> str
 
 def start_ranks(chips: int, argv: Sequence[str], seed: int | None) -> int:
     """`seed` is the one that was drawn for all of them, if `argv` has none."""
-    from systolic.launch import run_ranks
+    from systolic.distributed.launch import run_ranks
 
     added = [AS_RANK] if seed is None else [AS_RANK, f"--seed={seed}"]
     return run_ranks(chips, [sys.executable, "-m", "systolic", argv[0], *added, *argv[1:]])

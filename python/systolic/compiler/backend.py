@@ -9,12 +9,12 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from systolic._autoload import register
 from systolic.adapters.torch_private import has_history, has_kernel
 from systolic.adapters.torch_tracing import aot_autograd, core_aten_decompositions, default_partition, make_boxed_func
 from systolic.compiler import updates
 from systolic.compiler.nodes import example
 from systolic.compiler.runner import Runner
+from systolic.device.registration import register
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _ATTENTION_BACKWARD = torch.ops.aten._scaled_dot_product_fused_attention_overrideable_backward.default

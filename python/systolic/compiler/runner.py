@@ -13,12 +13,13 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from systolic import _C, counters
+from systolic import _C
 from systolic.adapters.torch_private import DisableTorchFunctionSubclass, is_forward_ad_on, is_op
 from systolic.adapters.torch_tracing import plain_forward
 from systolic.compiler import host_part
 from systolic.compiler.host_part import UncapturableError
 from systolic.compiler.nodes import devices, example, name
+from systolic.device import counters
 
 # For each graph. Between these two counts, the device's bound on a cache's bytes decides how many are kept.
 MIN_SPECIALISATIONS, MAX_SPECIALISATIONS = 4, 128

@@ -18,8 +18,8 @@ from systolic.adapters.torch_private import (
     without_onednn,
 )
 from systolic.adapters.torch_tracing import ConstantSource, enable_python_dispatcher, fake_mode
+from systolic.decompositions.rules import RULES, Rule
 from systolic.engine.sizes import to_python
-from systolic.rules import RULES, Rule
 
 
 class UnsupportedError(Exception):

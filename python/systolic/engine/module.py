@@ -9,15 +9,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from systolic import _autoload
+from systolic.device import NAME, registration
 from systolic.engine.interface import Interface
 from systolic.engine.ports import describe_ports
 
-_autoload.register()
+registration.register()
 
 from systolic import _C  # noqa: E402 (registering checks that it suits this PyTorch)
 
-DEVICE = _autoload.NAME
+DEVICE = NAME
 
 
 def plain(tensor: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Gives JAX the platform "systolic", which is the host plugin. PyTorch is not imported."""
 
-PLATFORM = "systolic"
+from systolic.adapters.jax import PLATFORM
 
 
 def initialize() -> None:
@@ -13,9 +13,9 @@ def initialize() -> None:
     if "cpu" not in platforms:  # JAX hands a callback its arrays there, even outside jit
         jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))
 
-    from systolic.adapters import jax_callbacks, jax_lowerings, jax_platform
+    from systolic.adapters.jax import callbacks, lowerings, platform
     from systolic.binding import native_folder
 
-    jax_platform.register(PLATFORM, str(native_folder() / "libsystolic_host.so"), jax_callbacks.ADDRESS)
-    jax_lowerings.register()
-    jax_callbacks.register()
+    platform.register(PLATFORM, str(native_folder() / "libsystolic_host.so"), callbacks.ADDRESS)
+    lowerings.register()
+    callbacks.register()

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from systolic import _C
-from systolic._autoload import register
 from systolic.adapters.torch_private import pytree
+from systolic.device.registration import register
 from systolic.replicas.collectives import Scope, scope
 from systolic.replicas.topology import Topology
 

@@ -138,7 +138,7 @@ void trace(const c10::FunctionSchema &schema, const std::vector<c10::IValue> &in
   py::list arguments;
   for (size_t i = 0; i < inputs.size(); i++) arguments.append(to_python(schema.arguments()[i], inputs[i]));
   const py::object outcome =
-      py::module_::import("systolic.decompose").attr("trace")(schema.name(), schema.overload_name(), arguments);
+      py::module_::import("systolic.decompositions.tracing").attr("trace")(schema.name(), schema.overload_name(), arguments);
   if (py::isinstance<py::str>(outcome)) {
     out.obstacle = outcome.cast<std::string>();
   } else {

@@ -26,7 +26,7 @@ void differentiate_in_python(const c10::FunctionSchema &schema, bool has_tangent
       positional.append(value);
     }
   }
-  const py::tuple results = py::module_::import("systolic.adapters.torch_func")
+  const py::tuple results = py::module_::import("systolic.adapters.torch.func")
                                 .attr("differentiate")(schema.name(), has_tangent, positional, named);
   torch::jit::drop(stack, count);
   for (const py::handle result : results) {

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from systolic import _imports, adapters
+from systolic import adapters
+from systolic.adapters import importing
 
 ROOT = Path(__file__).parents[3]
-NAMES = sorted(path.stem for path in (ROOT / "python/systolic/adapters").glob("[!_]*.py"))
+NAMES = sorted(f"{path.parent.name}_{path.stem}" for path in (ROOT / "python/systolic/adapters").glob("*/[!_]*.py"))
 CHANGE_NOTHING = {"torch_private", "torch_tracing"}
 
 
@@ -33,19 +34,19 @@ def write(tmp_path, monkeypatch):
 
 def test_the_page_lists_every_adapter():
     rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/adapters.md").read_text(), re.MULTILINE)
-    assert sorted(rows) == NAMES
+    assert sorted(set(rows) - CHANGE_NOTHING) == NAMES
 
 
 def test_every_adapter_has_a_test_of_whether_it_is_needed():
     tests = "".join(path.read_text() for path in (ROOT / "tests/python").rglob("test_*.py"))
-    assert {name for name in NAMES if f"def test_{name}_is_needed(" not in tests} == CHANGE_NOTHING
+    assert {name for name in NAMES if f"def test_{name}_is_needed(" not in tests} == set()
 
 
 @pytest.mark.parametrize("when", ["before", "during", "after"])
 def test_a_callback_sees_the_whole_module_once(write, when):
-    write("watcher", "from systolic._imports import call_after\nimport sys\nseen = []\n")
+    write("watcher", "from systolic.adapters.importing import call_after\nimport sys\nseen = []\n")
     watcher = importlib.import_module("watcher")
-    watcher.watch = lambda: _imports.call_after("library", lambda name: watcher.seen.append(sys.modules[name].last))
+    watcher.watch = lambda: importing.call_after("library", lambda name: watcher.seen.append(sys.modules[name].last))
     write("library", f"import watcher\nif {when == 'during'}: watcher.watch()\nlast = 7\n")
     if when == "before":
         watcher.watch()
@@ -62,7 +63,7 @@ def test_a_callback_sees_the_whole_module_once(write, when):
 
 def test_a_callback_outlasts_a_failed_import(write):
     seen = []
-    _imports.call_after("library", seen.append)
+    importing.call_after("library", seen.append)
     write("library", "raise KeyError")
     with pytest.raises(KeyError):
         importlib.import_module("library")
@@ -78,8 +79,8 @@ def test_an_adapter_that_fails_is_undone_and_named_once_the_device_is_used(write
         "import library\nfrom systolic.adapters import replace\nfor name in 'kept', 'gone': replace(library, name, 2)",
     )
     monkeypatch.setattr(adapters, "in_use", False)
-    monkeypatch.setattr(adapters, "_waiting", {"library": ["misfit"]})
-    _imports.call_after("library", adapters._apply)
+    monkeypatch.setattr(adapters, "_waiting", {"library": ["systolic.adapters.misfit"]})
+    importing.call_after("library", adapters._apply)
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         assert importlib.import_module("library").kept == 1 and not said

@@ -25,7 +25,7 @@ def names(tree):
 
 
 def test_private_names_are_used_only_by_adapters():
-    files = [path for path in SOURCE.rglob("*.py") if path.parent.name != "adapters"]
+    files = [path for path in SOURCE.rglob("*.py") if not path.is_relative_to(SOURCE / "systolic/adapters")]
     found = {
         f"{path.relative_to(SOURCE)}: {name}"
         for path in files

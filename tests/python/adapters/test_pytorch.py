@@ -37,7 +37,7 @@ def test_torch_flop_counter_is_needed():
     linear, scores = 2 * 30 * 8 * 4, 2 * 6 * 5 * 5 * 4
     assert flops("tpu") == 3 * linear + (2 + 5) * scores  # the backward pass works the scores out again
     with mock.patch.dict(flop_registry):
-        for op in importlib.import_module("systolic.adapters.torch_flop_counter").FORMULAS:
+        for op in importlib.import_module("systolic.adapters.torch.flop_counter").FORMULAS:
             del flop_registry[op]
         assert flops("tpu") == linear
 

@@ -17,7 +17,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch.tpu.amp import GradScaler, autocast, custom_bwd, custom_fwd
 
 from adapters.unadapted import without
-from systolic.tpu.cuda_only import REASONS
+from systolic.device.tpu.cuda_only import REASONS
 
 MODULES = ["cuda", "cuda.amp", "cuda.memory", "cuda.nvtx", "cuda.random", "cuda.streams", "backends.cuda"]
 

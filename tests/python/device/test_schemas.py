@@ -7,7 +7,8 @@ import torch
 
 import systolic
 from device.test_process import run
-from systolic import _C, rules, schemas
+from systolic import _C, schemas
+from systolic.decompositions import rules
 
 
 def test_every_op_that_the_core_serves_has_a_known_schema():

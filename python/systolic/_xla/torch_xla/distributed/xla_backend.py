@@ -5,7 +5,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-import systolic.distributed
+from systolic.distributed import backend as tpu_dist
 from torch_xla import runtime
 
 
@@ -16,5 +16,5 @@ def _rendezvous(url: str, **options: Any) -> Iterator[tuple[dist.Store, int, int
         yield from dist.rendezvous("env://", **options)
 
 
-systolic.distributed.register("xla")
+tpu_dist.register("xla")
 dist.register_rendezvous_handler("xla", _rendezvous)

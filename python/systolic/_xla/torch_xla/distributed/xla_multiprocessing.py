@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from systolic import launch
+from systolic.distributed import launch
 from torch_xla import _lacking
 
 __getattr__ = _lacking.getter(__name__)

@@ -2,7 +2,7 @@
 
 import os
 
-from systolic.launch import host_environment
+from systolic.distributed.launch import host_environment
 
 
 def prepare_tpu_environment(world_size: int | None = None) -> None:

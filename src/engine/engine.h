@@ -55,9 +55,9 @@ int sy_engine_dtype_number(sy_dtype dtype); // the format's, or 0 if it has none
 bool sy_engine_dtype_from(int64_t number, sy_dtype *out);
 const char *sy_engine_dtype_name(sy_dtype dtype); // "bfloat16"
 
-// The letters of an op's arguments, as the format's page lists them, or NULL if engines cannot run it.
-const char *sy_engine_op_letters(const char *name);
-const char *sy_engine_op_at(int index); // NULL past the last; the in-place forms of these are not listed
+// The schema of an op that engines can run, or NULL. An in-place form has the schema of its functional form.
+const sy_schema *sy_engine_op_named(const char *name);
+const sy_schema *sy_engine_op_at(int index); // NULL past the last; the in-place forms of these are not listed
 
 // Where a weight's elements are: in `tensor` if that has a cell, or else dense and row-major at `elements`. Neither is
 // copied where that can be avoided. The engine never sees later writes to a tensor. `elements` must not change, unless

@@ -20,12 +20,6 @@ typedef struct packed_views {
   int64_t strides[MAX_PACKED][SY_MAX_RANK];
 } packed_views;
 
-// A 'v' in the signature marks a view whose lowering must see its own strides.
-static bool keeps_strides(const sy_call *call, int place) {
-  const char *signature = call->op->signature;
-  return signature && place < (int)strlen(signature) && signature[place] == 'v';
-}
-
 static sy_error *pack_small_views(sy_context *context, const sy_call *call, packed_views *packed) {
   for (int i = 0; i < call->nargs; i++) {
     if (call->args[i].kind != SY_ARG_TENSOR) continue;
@@ -33,7 +27,7 @@ static sy_error *pack_small_views(sy_context *context, const sy_call *call, pack
     if (call->args[i].written || !tensor->cell->buffer || tensor->cell->stale || packed->count == MAX_PACKED) continue;
     sy_view view;
     SY_TRY(sy_view_plan(tensor, &view));
-    if (!sy_view_is_packed(tensor, &view) || keeps_strides(call, i)) continue;
+    if (!sy_view_is_packed(tensor, &view) || sy_role_at(call->op->schema, i) == SY_ROLE_STRIDED) continue;
     SY_TRY(sy_pack_view(context, tensor, &packed->cells[packed->count]));
     sy_packed_strides(tensor, packed->strides[packed->count]);
     tensor->cell = packed->cells[packed->count];
@@ -43,15 +37,16 @@ static sy_error *pack_small_views(sy_context *context, const sy_call *call, pack
   return NULL;
 }
 
-static void apply_signature(const sy_call *call) {
-  const char *signature = call->op->signature;
-  for (int i = 0; signature && signature[i] && i < call->ninputs; i++) {
+// Decides which numbers are constants of the program, and marks the tensors that are written against the schema.
+static void apply_roles(const sy_call *call) {
+  for (int i = 0; i < call->ninputs; i++) {
     sy_arg *arg = &call->args[i];
-    if (signature[i] == 'w') arg->written = true;
+    sy_role role = sy_role_at(call->op->schema, i);
+    if (role == SY_ROLE_WRITTEN) arg->written = true;
     if (arg->kind != SY_ARG_SCALAR) continue;
-    if (signature[i] == 's' || signature[i] == 'k') arg->fixed = signature[i] == 's';
-    if (signature[i] == 'u') arg->fixed = sy_fixed_or(arg, 0) == 0 || sy_fixed_or(arg, 0) == 1;
-    if (signature[i] == 'X') arg->fixed = sy_fixed_or(arg, 0) <= 3 && fmod(sy_fixed_or(arg, 0), 0.5) == 0;
+    if (role == SY_ROLE_FIXED || role == SY_ROLE_COEFFICIENT) arg->fixed = role == SY_ROLE_FIXED;
+    if (role == SY_ROLE_MULTIPLIER) arg->fixed = sy_fixed_or(arg, 0) == 0 || sy_fixed_or(arg, 0) == 1;
+    if (role == SY_ROLE_EXPONENT) arg->fixed = sy_fixed_or(arg, 0) <= 3 && fmod(sy_fixed_or(arg, 0), 0.5) == 0;
   }
 }
 
@@ -143,7 +138,7 @@ sy_error *sy_aten_call(sy_context *context, const sy_call *call, sy_results *out
   if (call->ninputs > SY_MAX_INPUTS) return sy_errorf(SY_UNIMPLEMENTED, "too many arguments");
   for (int i = 0; i < call->nargs; i++) SY_TRY(sy_rank_check(call->args[i].tensor.rank));
   SY_TRY(sy_check_numbers(call));
-  apply_signature(call);
+  apply_roles(call);
   packed_views packed;
   packed.count = 0;
   SY_TRY(sy_context_enter(context));

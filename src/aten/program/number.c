@@ -52,14 +52,14 @@ static bool is_one_narrow_float(const sy_tensor *tensor) {
 }
 
 sy_error *sy_check_numbers(const sy_call *call) {
-  const char *signature = call->op->signature;
-  for (int i = 1; signature && signature[0] && signature[i] && i < call->ninputs; i++) {
+  for (int i = 1; i < call->ninputs; i++) {
     if (call->args[i].kind != SY_ARG_SCALAR || call->args[0].kind != SY_ARG_TENSOR) continue;
     const sy_scalar *number = &call->args[i].scalar;
     const sy_tensor *tensor = &call->args[0].tensor;
-    bool bounds = (signature[i] == 'b' || (signature[i] == 'X' && sy_is_integer(tensor->dtype))) &&
+    sy_role role = sy_role_at(call->op->schema, i);
+    bool bounds = (role == SY_ROLE_BOUND || (role == SY_ROLE_EXPONENT && sy_is_integer(tensor->dtype))) &&
                   sy_can_cast(number->dtype, tensor->dtype);
-    if ((signature[i] == 'f' || bounds) && overflows(number, tensor->dtype) && !is_one_narrow_float(tensor)) {
+    if ((role == SY_ROLE_FILL || bounds) && overflows(number, tensor->dtype) && !is_one_narrow_float(tensor)) {
       return sy_errorf(SY_INVALID, "value %g cannot be converted to type %s without overflow", real_part(number),
                        sy_dtype_name(tensor->dtype));
     }

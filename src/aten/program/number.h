@@ -10,7 +10,6 @@ uint64_t sy_number_bits(const sy_scalar *number, bool imaginary, sy_dtype dtype)
 double sy_largest(sy_dtype dtype);
 double sy_lowest(sy_dtype dtype);
 
-// Refuses a number that the first argument's type cannot hold, where the op's signature has one of these letters:
-//   'f'       a value that becomes an element of that type, as in a fill
-//   'b', 'X'  a bound, or an exponent of integers, which is exempt if it promotes the result to another type
+// Refuses a number that the first argument's type cannot hold, if its role is `fill`, `bound` or, for integers,
+// `exponent`. A bound or an exponent is exempt if it promotes the result to another type.
 sy_error *sy_check_numbers(const sy_call *call);

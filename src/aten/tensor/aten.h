@@ -1,6 +1,7 @@
 // ATen calls on strided tensors, as StableHLO programs. This is all that the PyTorch binding sees of the room.
 #pragma once
 
+#include "aten/program/schema.h"
 #include "base/error.h"
 #include "base/type.h"
 #include "ir/core/ops.h"
@@ -73,31 +74,28 @@ typedef struct sy_arg {
   };
 } sy_arg;
 
-enum { SY_MAX_INPUTS = 20, SY_MAX_RETURNS = 5 };
-
 typedef struct sy_lowering sy_lowering;
 typedef struct sy_operands sy_operands;
 typedef void (*sy_lower_fn)(sy_lowering *l, const sy_arg *args);
 
-// A row of the table of lowered ops.
+// A row of the table of lowered ops. Eager mode, torch.compile and engines all find an op here.
 typedef struct sy_aten_op {
-  // ATen overloads, separated by spaces, whose arguments mean the same place by place. The in-place and out= forms
-  // of each are served too.
+  // ATen overloads with the same parameters, separated by spaces. The in-place and out= forms of each are served too.
   const char *names;
+  const char *declaration; // of the parameters, as schema.h describes it
   sy_lower_fn lower;
-  // A letter for each leading argument. A Scalar is an input of the program and a float is fixed in it, except that
-  // 's' is always fixed, 'k' is always an input, and 'u' is fixed only when it is 0 or 1. 'w' marks a tensor that is
-  // written although the schema does not say so. See also ops/pointwise.h.
-  const char *signature;
   int variant;                                             // for the lowering to read
   struct sy_node *(*formula)(const sy_operands *operands); // for pointwise ops
   // For an op whose result sizes depend on data: yields the i32 or i64 counts that are read before `lower` runs.
   sy_lower_fn measure;
-  bool random;    // reads sy_call.seed
-  bool contracts; // reads sy_call.precisions
+  bool random;             // it reads sy_call.seed
+  bool contracts;          // it reads sy_call.precisions
+  bool takes_complex;      // the formula also serves complex numbers
+  const sy_schema *schema; // filled in by sy_aten_op_at
 } sy_aten_op;
 
-const sy_aten_op *sy_aten_op_at(int index); // NULL past the last
+// The table with one row for each overload, whose schema is parsed. Returns NULL past the last.
+const sy_aten_op *sy_aten_op_at(int index);
 
 typedef struct sy_capture sy_capture; // see capture.h
 

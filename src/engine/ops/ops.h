@@ -1,30 +1,32 @@
-// The ops that a graph may call: those that have a lowering, and those that are worked out here.
+// The ops that a graph may call: every op in aten's table of lowerings, and those that the tables here build from them.
 #pragma once
 
 #include "engine/ops/term.h"
 
 typedef struct sy_player sy_player; // see player.h
 
-// Its arguments have the kinds that the row's letters say. Those past the last read as none.
+// The arguments have been checked against the row's declaration. Those past the last read as none.
 typedef sy_term (*sy_play_fn)(sy_player *p, const sy_term *a);
 
+// An op that has no lowering of its own, because PyTorch builds it from others or it only computes sizes.
 typedef struct sy_engine_row {
-  const char *letters; // of the arguments; docs/engine-format.md lists them
-  const char *names;   // separated by spaces
-  sy_play_fn play;     // NULL if the lowering of each name does it
-  const char *other;   // an op, for `play` to read
-  int variant;         // likewise
+  const char *names;       // overloads with the same parameters, separated by spaces
+  const char *declaration; // of the parameters, as aten's schema.h describes it
+  sy_play_fn play;
+  const char *other; // the name of another op, for `play` to read
+  int variant;       // for `play` to read
 } sy_engine_row;
 
-// Each ends with an empty row.
-extern const sy_engine_row sy_lowered_rows[], sy_number_rows[], sy_view_rows[], sy_factory_rows[], sy_layer_rows[],
-    sy_product_rows[], sy_arrangement_rows[];
+// Each table ends with an empty row.
+extern const sy_engine_row sy_number_rows[], sy_view_rows[], sy_factory_rows[], sy_layer_rows[], sy_product_rows[],
+    sy_arrangement_rows[];
 
+// One overload. It has either a row or a lowering.
 typedef struct sy_engine_op {
-  const char *name, *label; // the second has "aten::" in front
+  const sy_schema *schema;
   const sy_engine_row *row;
   const sy_aten_op *lowering;
-  bool is_view; // so its in-place form only changes sizes and strides
+  bool is_view; // its in-place form changes only sizes and strides
 } sy_engine_op;
 
 typedef struct sy_form {

@@ -111,35 +111,35 @@ sy_term sy_item(sy_player *p, sy_term tuple, int64_t index) {
   return tuple.items[index < 0 ? index + tuple.count : index];
 }
 
-static bool fits(const sy_term *term, char letter);
+static bool fits(const sy_term *term, sy_param_type type);
 
-static bool all_fit(const sy_term *list, char letter, bool or_none) {
+static bool all_fit(const sy_term *list, sy_param_type type, bool or_none) {
   bool all = list->kind == SY_TERM_LIST;
   for (int i = 0; all && i < list->count; i++)
-    all = fits(&list->items[i], letter) || (or_none && sy_is_none(&list->items[i]));
+    all = fits(&list->items[i], type) || (or_none && sy_is_none(&list->items[i]));
   return all;
 }
 
-static bool fits(const sy_term *term, char letter) {
-  switch (letter) {
-  case 'T':
-  case 'W': return term->kind == SY_TERM_TENSOR;
-  case 'X': return term->kind == SY_TERM_TENSOR || term->kind == SY_TERM_NUMBER;
-  case 'L': return all_fit(term, 'T', false);
-  case 'O': return all_fit(term, 'T', true);
-  case 'n': return term->kind == SY_TERM_NUMBER;
-  case 'f': return term->kind == SY_TERM_NUMBER && !sy_is_complex(term->number.dtype);
-  case 'i': return sy_is_whole(term);
-  case 'I': return sy_is_whole(term) || all_fit(term, 'i', false);
-  case 'F': return all_fit(term, 'f', false);
-  case 's': return term->kind == SY_TERM_TEXT;
-  case 'd': return term->kind == SY_TERM_DTYPE;
-  case 'm': return term->kind == SY_TERM_FORMAT;
-  default: return true;
+static bool fits(const sy_term *term, sy_param_type type) {
+  switch (type) {
+  case SY_PARAM_TENSOR: return term->kind == SY_TERM_TENSOR;
+  case SY_PARAM_TENSOR_OR_SCALAR: return term->kind == SY_TERM_TENSOR || term->kind == SY_TERM_NUMBER;
+  case SY_PARAM_SCALAR: return term->kind == SY_TERM_NUMBER;
+  case SY_PARAM_TENSORS: return all_fit(term, SY_PARAM_TENSOR, false);
+  case SY_PARAM_OPTIONAL_TENSORS: return all_fit(term, SY_PARAM_TENSOR, true);
+  case SY_PARAM_FLOAT: return term->kind == SY_TERM_NUMBER && !sy_is_complex(term->number.dtype);
+  case SY_PARAM_FLOATS: return all_fit(term, SY_PARAM_FLOAT, false);
+  case SY_PARAM_INT: return sy_is_whole(term);
+  case SY_PARAM_INTS: return sy_is_whole(term) || all_fit(term, SY_PARAM_INT, false);
+  case SY_PARAM_STRING: return term->kind == SY_TERM_TEXT;
+  case SY_PARAM_DTYPE: return term->kind == SY_TERM_DTYPE;
+  case SY_PARAM_FORMAT: return term->kind == SY_TERM_FORMAT;
+  default: return false;
   }
 }
 
 static void check_writable(sy_player *p, const sy_term *x) {
+  for (int i = 0; x->kind == SY_TERM_LIST && i < x->count; i++) check_writable(p, &x->items[i]);
   if (x->guard == SY_GIVEN) sy_refuse(p, SY_UNIMPLEMENTED, "an engine cannot write to an input or a weight");
   if (x->guard == SY_COPIED_VIEW) sy_refuse(p, SY_UNIMPLEMENTED, "it writes to a view that had to be a copy");
   uintptr_t address = x->kind == SY_TERM_TENSOR ? sy_cell_address(x->tensor.cell) : 0;
@@ -147,18 +147,16 @@ static void check_writable(sy_player *p, const sy_term *x) {
     sy_refuse(p, SY_UNIMPLEMENTED, "it writes to a tensor of which a view had to be a copy");
 }
 
-// Gives the number of the op's arguments.
-static int check_arguments(sy_player *p, const char *letters, int count, const sy_term *a) {
-  int place = 0;
-  for (const char *letter = letters; *letter; place++) {
-    bool optional = letter[1] == '?';
-    if (!(optional && sy_is_none(&a[place])) && !fits(&a[place], *letter))
-      sy_refuse(p, SY_INVALID, "argument %d is not of the kind that '%s' says", place, letters);
-    if (*letter == 'W') check_writable(p, &a[place]);
-    letter += 1 + optional;
+static void check_arguments(sy_player *p, const sy_engine_op *op, int count, const sy_term *a) {
+  const sy_schema *schema = op->schema;
+  for (int i = 0; i < schema->count; i++) {
+    const sy_param *param = &schema->params[i];
+    if (sy_is_ignored(param) || (param->optional && sy_is_none(&a[i]))) continue;
+    if (!fits(&a[i], param->type))
+      sy_refuse(p, SY_INVALID, "argument %d is not of the kind that '%s' says", i, schema->declaration);
+    if (param->written && !op->is_view) check_writable(p, &a[i]);
   }
-  if (count > place) sy_refuse(p, SY_INVALID, "it has %d arguments, and takes %d", count, place);
-  return place;
+  if (count > schema->count) sy_refuse(p, SY_INVALID, "it has %d arguments, and takes %d", count, schema->count);
 }
 
 static sy_term write_back(sy_player *p, const sy_term *self, sy_term result) {
@@ -172,11 +170,11 @@ sy_term sy_play(sy_player *p, sy_form form, int count, const sy_term *args) {
   if (!form.op || p->error) return placeholder();
   sy_term a[SY_MAX_INPUTS] = {0};
   for (int i = 0; i < count; i++) a[i] = args[i];
-  count = check_arguments(p, form.op->row->letters, count, a);
+  check_arguments(p, form.op, count, a);
   if (p->error) return placeholder();
   const sy_engine_row *outer = p->row;
   p->row = form.op->row;
-  sy_term result = p->row->play ? p->row->play(p, a) : sy_play_lowering(p, form.op, count, a);
+  sy_term result = p->row ? p->row->play(p, a) : sy_play_lowering(p, form.op->lowering, a);
   p->row = outer;
   if (p->error) return placeholder();
   return form.in_place && !form.op->is_view ? write_back(p, &a[0], result) : result;

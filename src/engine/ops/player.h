@@ -17,7 +17,7 @@ struct sy_player {
   sy_capture *capture;
   sy_dtype default_float;
   sy_precisions precisions;
-  const sy_engine_row *row; // of the op that is playing
+  const sy_engine_row *row; // of the op that is playing, or NULL for a lowering
   sy_arena arena;
   int ncells;
   sy_space cells; // all that were made, which are held until the end
@@ -31,12 +31,17 @@ sy_term sy_refuse_for(sy_player *p, sy_error *error); // takes it
 #define SY_REQUIRE(p, condition, ...) \
   if (!(condition)) return sy_refuse(p, SY_INVALID, __VA_ARGS__)
 
-// Checks the arguments against the op's letters, and plays it. Those that are left out are none.
+// A file may hold anything for such a parameter, and the op does not see it.
+static inline bool sy_is_ignored(const sy_param *param) {
+  return param->type == SY_PARAM_BINDING || param->role == SY_ROLE_UNUSED;
+}
+
+// Checks the arguments against the op's declaration, and plays it. Those that are left out are none.
 sy_term sy_play(sy_player *p, sy_form form, int count, const sy_term *args);
 #define SY_PLAY(p, name, ...) \
   sy_play(p, sy_form_named(name), (int)(sizeof((sy_term[]){__VA_ARGS__}) / sizeof(sy_term)), (sy_term[]){__VA_ARGS__})
 sy_term sy_play_other(sy_player *p, const sy_term *a); // the row's other op, with the same arguments
-sy_term sy_play_lowering(sy_player *p, const sy_engine_op *op, int count, const sy_term *a);
+sy_term sy_play_lowering(sy_player *p, const sy_aten_op *op, const sy_term *a);
 sy_term sy_item(sy_player *p, sy_term tuple, int64_t index);
 
 void *sy_player_room(sy_player *p, int64_t count, size_t each); // zeroed; NULL on failure

@@ -229,10 +229,12 @@ static sy_term play_einsum(sy_player *p, const sy_term *a) {
 }
 
 const sy_engine_row sy_product_rows[] = {
-    {"TT", "matmul linalg_matmul", .play = play_matmul},
-    {"TT", "outer", .play = play_outer},
-    {"TTTT?fif?i", "scaled_dot_product_attention", play_attention,
-     .other = "_scaled_dot_product_fused_attention_overrideable"},
-    {"sL-", "einsum", .play = play_einsum},
+    {"matmul linalg_matmul", "Tensor self, Tensor other", .play = play_matmul},
+    {"outer", "Tensor self, Tensor vec2", .play = play_outer},
+    {"scaled_dot_product_attention",
+     "Tensor query, Tensor key, Tensor value, Tensor? attn_mask, float dropout_p, bool is_causal, float? scale, "
+     "bool enable_gqa",
+     play_attention, .other = "_scaled_dot_product_fused_attention_overrideable"},
+    {"einsum", "str equation, Tensor[] tensors, unused int[]? path", .play = play_einsum},
     {0},
 };

@@ -236,12 +236,7 @@ class Engine {
 
 void bind_engines(py::module_ &module) {
   using Unlocked = py::call_guard<py::gil_scoped_release>;
-  module.def("engine_runs", [](const std::string &op) { return sy_engine_op_letters(op.c_str()) && !is_changed(op); });
-  module.def("engine_ops", [] {
-    py::dict letters;
-    for (int i = 0; const char *op = sy_engine_op_at(i); i++) letters[op] = sy_engine_op_letters(op);
-    return letters;
-  });
+  module.def("engine_runs", [](const std::string &op) { return sy_engine_op_named(op.c_str()) && !is_changed(op); });
   module.def(
       "create_engine",
       [](const std::string &graph, const Tensors &weights) { return std::make_unique<Engine>(graph, weights); },

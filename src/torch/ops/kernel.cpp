@@ -2,7 +2,6 @@
 #include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include <sstream>
 #include <unordered_map>
 
 #include "torch/device/backend.h"
@@ -174,23 +173,21 @@ void register_lowered_ops() {
   for (const c10::OperatorName &name : dispatcher.getAllOpNames()) overloads[name.name].push_back(name);
 
   for (int row = 0; const sy_aten_op *op = sy_aten_op_at(row); row++) {
-    std::istringstream names(op->names);
-    for (std::string name; names >> name;) {
-      const std::optional<c10::OperatorHandle> found = find_op(name);
-      if (!found) continue;
-      const c10::FunctionSchema &listed = found->schema();
-      for (const std::string &family : {listed.name(), listed.name() + "_"}) {
-        for (const c10::OperatorName &candidate : overloads[family]) {
-          const std::optional<c10::OperatorHandle> form = dispatcher.findSchema(candidate);
-          if (!form || !same_inputs(listed, form->schema())) continue;
-          if (&form->schema() != &listed && (listed.is_mutable() || !form->schema().is_mutable())) continue;
-          const std::string label = c10::toString(candidate);
-          if (!is_changed(name)) {
-            aten.impl(label.c_str(),
-                      torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(op, form->schema())));
-          } else if (!is_composite(*form)) {
-            aten.impl(label.c_str(), torch::CppFunction::makeFromBoxedFunction<&run_changed>());
-          }
+    const std::string name = op->schema->name;
+    const std::optional<c10::OperatorHandle> found = find_op(name);
+    if (!found) continue;
+    const c10::FunctionSchema &listed = found->schema();
+    for (const std::string &family : {listed.name(), listed.name() + "_"}) {
+      for (const c10::OperatorName &candidate : overloads[family]) {
+        const std::optional<c10::OperatorHandle> form = dispatcher.findSchema(candidate);
+        if (!form || !same_inputs(listed, form->schema())) continue;
+        if (&form->schema() != &listed && (listed.is_mutable() || !form->schema().is_mutable())) continue;
+        const std::string label = c10::toString(candidate);
+        if (!is_changed(name)) {
+          aten.impl(label.c_str(),
+                    torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(op, form->schema())));
+        } else if (!is_composite(*form)) {
+          aten.impl(label.c_str(), torch::CppFunction::makeFromBoxedFunction<&run_changed>());
         }
       }
     }

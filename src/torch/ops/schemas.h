@@ -8,10 +8,10 @@
 
 namespace systolic {
 
-// The ATen overload of a name such as "add.Tensor", if this PyTorch has it.
+// The overload of a name such as "add.Tensor" or "namespace::op", if this PyTorch has it.
 std::optional<c10::OperatorHandle> find_op(const std::string &name);
 
-// Whether the package found the overload's schema to be none of those in its schemas.txt.
+// Whether the package found that the overload's schema differs from its declaration in the op table.
 bool is_changed(const std::string &name);
 
 // Registers a typed kernel, unless the op is gone or has another signature. The op is then left to the tiers below.

@@ -24,10 +24,8 @@ typedef struct caller {
 } caller;
 
 static const sy_aten_op *find_op(const char *name) {
-  size_t length = strlen(name);
   for (int i = 0; sy_aten_op_at(i); i++) {
-    const char *names = sy_aten_op_at(i)->names;
-    if (strncmp(names, name, length) == 0 && (!names[length] || names[length] == ' ')) return sy_aten_op_at(i);
+    if (strcmp(sy_aten_op_at(i)->schema->name, name) == 0) return sy_aten_op_at(i);
   }
   abort();
 }

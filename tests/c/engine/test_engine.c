@@ -18,13 +18,15 @@ static const sy_type square = {SY_F32, 2, {WIDTH, WIDTH}};
 static bool on_host(void) { return sy_client_plugin(client)->kind == SY_PLUGIN_HOST; }
 
 static void every_op_can_be_played(void) {
-  for (int i = 0; sy_engine_op_at(i); i++) {
-    const sy_engine_op *op = sy_form_named(sy_engine_op_at(i)).op;
-    if (!CHECK(op->row->play || op->lowering)) puts(op->name);
-    if (op->row->other) CHECK(sy_engine_op_letters(op->row->other) != NULL);
-    if (i) CHECK(strcmp(sy_engine_op_at(i - 1), op->name) < 0);
+  for (int i = 0; sy_aten_op_at(i); i++) {
+    if (!CHECK(sy_engine_op_named(sy_aten_op_at(i)->schema->name))) puts(sy_aten_op_at(i)->schema->name);
   }
-  CHECK(sy_engine_op_letters("__ior__.Tensor") && !sy_engine_op_letters("cat_") && !sy_engine_op_letters(""));
+  for (int i = 0; sy_engine_op_at(i); i++) {
+    const sy_engine_row *row = sy_form_named(sy_engine_op_at(i)->name).op->row;
+    if (row && row->other) CHECK(sy_engine_op_named(row->other) != NULL);
+    if (i) CHECK(strcmp(sy_engine_op_at(i - 1)->name, sy_engine_op_at(i)->name) < 0);
+  }
+  CHECK(sy_engine_op_named("__ior__.Tensor") && !sy_engine_op_named("cat_") && !sy_engine_op_named(""));
   CHECK(sy_checksum(sy_checksum(0, "The quick brown fox jumps", 25), " over the lazy dog", 18) == 0x414fa339);
 }
 

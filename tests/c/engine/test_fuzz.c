@@ -115,30 +115,35 @@ static void put_tensor(trial *t, words *w, int call) {
   PUT(w, VALUE, call && below(t, 3) == 0 ? INPUTS + below(t, call) * FOLLOWERS + TENSOR : below(t, INPUTS));
 }
 
-static void put_argument(trial *t, words *w, char letter, int call) {
+static void put_argument(trial *t, words *w, sy_param_type type, int call) {
   static const char *const texts[] = {"none",  "tanh", "floor",    "sum", "mean", "amax",      "add",      "same",
                                       "right", "xy",   "circular", "r",   "ii",   "ij,jk->ik", "...i,...", "reflect"};
-  if (letter == 'X') letter = below(t, 3) ? 'T' : 'n';
-  if (letter == 'n') letter = below(t, 2) ? 'i' : 'f';
-  if (letter == 'T' || letter == 'W') put_tensor(t, w, call);
-  if (letter == 'i') PUT(w, INTEGER, any_integer(t));
-  if (letter == 'f') put_float(t, w);
-  if (letter == 'd') PUT(w, DTYPE, 1 + below(t, LAST_TYPE));
-  if (letter == 'm') PUT(w, FORMAT, below(t, 4));
-  if (letter == '-') PUT(w, NONE);
-  if (letter == 's') {
+  if (type == SY_PARAM_TENSOR_OR_SCALAR) type = below(t, 3) ? SY_PARAM_TENSOR : SY_PARAM_SCALAR;
+  if (type == SY_PARAM_SCALAR) type = below(t, 2) ? SY_PARAM_INT : SY_PARAM_FLOAT;
+  switch (type) {
+  case SY_PARAM_TENSOR: put_tensor(t, w, call); return;
+  case SY_PARAM_INT: PUT(w, INTEGER, any_integer(t)); return;
+  case SY_PARAM_FLOAT: put_float(t, w); return;
+  case SY_PARAM_DTYPE: PUT(w, DTYPE, 1 + below(t, LAST_TYPE)); return;
+  case SY_PARAM_FORMAT: PUT(w, FORMAT, below(t, 4)); return;
+  case SY_PARAM_BINDING: PUT(w, NONE); return;
+  case SY_PARAM_STRING:
     PUT(w, STRING);
     put_text(w, texts[below(t, SY_COUNT(texts))]);
+    return;
+  default: break;
   }
-  if (!strchr("LOIF", letter)) return;
-  int64_t count = below(t, 2) ? 1 + below(t, 2) : below(t, t->wild && letter == 'I' ? 18 : 5);
-  for (PUT(w, LIST, count); count--;)
-    put_argument(t, w,
-                 (char)(letter == 'I'                       ? 'i'
-                        : letter == 'F'                     ? 'f'
-                        : letter == 'O' && below(t, 3) == 0 ? '-'
-                                                            : 'T'),
-                 call);
+  sy_param_type item = type == SY_PARAM_INTS     ? SY_PARAM_INT
+                       : type == SY_PARAM_FLOATS ? SY_PARAM_FLOAT
+                                                 : SY_PARAM_TENSOR;
+  int64_t count = below(t, 2) ? 1 + below(t, 2) : below(t, t->wild && type == SY_PARAM_INTS ? 18 : 5);
+  for (PUT(w, LIST, count); count--;) {
+    if (type == SY_PARAM_OPTIONAL_TENSORS && below(t, 3) == 0) {
+      PUT(w, NONE);
+    } else {
+      put_argument(t, w, item, call);
+    }
+  }
 }
 
 static void invent(trial *t, uint64_t number) {
@@ -156,12 +161,17 @@ static void invent(trial *t, uint64_t number) {
   // One op is tried several times in a graph, since few sets of arguments suit it.
   for (int call = 0, op = 0; call < CALLS; call++) {
     if (call % 4 == 0) op = (int)below(t, nops);
-    t->calls[call].op = sy_engine_op_at(op);
-    w.count = 1;
-    w.v[0] = 0;
-    for (const char *letter = sy_engine_op_letters(t->calls[call].op); *letter;
-         letter += 1 + (letter[1] == '?'), w.v[0]++)
-      put_argument(t, &w, (char)(letter[1] == '?' && below(t, 2) ? '-' : *letter), call);
+    const sy_schema *schema = sy_engine_op_at(op);
+    t->calls[call].op = schema->name;
+    w.count = 0;
+    PUT(&w, schema->count);
+    for (int i = 0; i < schema->count; i++) {
+      if (schema->params[i].optional && below(t, 2)) {
+        PUT(&w, NONE);
+      } else {
+        put_argument(t, &w, schema->params[i].type, call);
+      }
+    }
     t->calls[call].count = w.count;
     memcpy(t->calls[call].words, w.v, sizeof t->calls[call].words);
   }

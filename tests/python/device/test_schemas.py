@@ -11,29 +11,38 @@ from systolic import _C, schemas
 from systolic.decompositions import rules
 
 
-def test_every_op_that_the_core_serves_has_a_known_schema():
-    assert schemas.unlisted() == [], "check these against their lowerings, then add them to systolic/schemas.txt"
-    assert schemas.changed() == set()
+def test_every_declaration_accepts_the_schema_in_this_pytorch():
+    assert schemas.mismatches() == {}, "check each lowering against this schema, then declare it in the op's row"
+
+
+def test_every_declared_op_exists_and_runs_in_engines():
+    dropped_by_a_release = {"cholesky"}
+    declared = [name for name in _C.declarations() if not name.startswith("py.")]
+    assert {name for name in declared if _C.pytorch_schema(name) is None} <= dropped_by_a_release
+    assert [name for name in declared if not _C.engine_runs(name)] == []
 
 
 def test_what_counts_as_a_change():
-    addmm = "addmm(Tensor self, Tensor mat1, Tensor mat2, Scalar beta, Scalar alpha) -> (Tensor)"
-    assert addmm in schemas.known()
+    declaration, schema = _C.declarations()["addmm"], _C.pytorch_schema("addmm")
+    assert schema == "Tensor self, Tensor mat1, Tensor mat2, Scalar beta, Scalar alpha"
     for before, after in [
         ("Scalar beta, Scalar alpha", "Scalar alpha, Scalar beta"),
         (", Scalar alpha", ""),
+        ("Scalar alpha", "Scalar alpha, bool fast"),
+        ("Scalar alpha", "float alpha"),
         ("Tensor mat1", "Tensor? mat1"),
         ("Tensor self", "Tensor! self"),
-        ("-> (Tensor)", "-> (Tensor, Tensor)"),
+        ("Scalar alpha", "Scalar alpha -> (Tensor, Tensor)"),
     ]:
-        with mock.patch.object(schemas, "known", return_value={addmm.replace(before, after), "gone() -> ()"}):
-            assert schemas.changed() == {"addmm", "addmm_"}
-    with mock.patch.object(schemas, "known", return_value={addmm, addmm.replace("beta", "scale")}):
-        assert schemas.changed() == set()
+        assert not _C.declaration_accepts(declaration, schema.replace(before, after)), after
+    assert _C.declaration_accepts("Tensor|Scalar? a|b, written Tensor c", "Scalar b, Tensor! c")
+    assert not _C.declaration_accepts("misspelt Tensor a", "Tensor a")
+    with mock.patch.object(_C, "declarations", return_value={"addmm": "Tensor self", "gone": "Tensor self"}):
+        assert schemas.changed() == {"addmm", "addmm_"}
 
 
 def test_a_rule_for_a_missing_op_is_passed_over():
-    assert schemas.find_op("gone") is schemas.find_op("take.gone") is _C.signature("take.gone") is None
+    assert schemas.find_op("gone") is schemas.find_op("take.gone") is _C.pytorch_schema("take.gone") is None
     spec = importlib.util.find_spec(rules.__name__)
     fresh, find_op = importlib.util.module_from_spec(spec), schemas.find_op
     with mock.patch.object(schemas, "find_op", lambda name: find_op(name.replace("take", "gone"))):
@@ -57,11 +66,11 @@ def test_an_engine_may_hold_an_op_that_pytorch_has_dropped(tmp_path):
 def test_changed_ops_go_down_a_tier():
     script = """
         import pytest, torch, torch.nn.functional as F, systolic
-        from systolic import _C, schemas
+        from systolic import _C
 
         changed = "silu linear cummax convolution _convolution _scaled_dot_product_fused_attention_overrideable".split()
-        old = {text.replace("(", "(int n, ", 1) if text.split("(")[0] in changed else text for text in schemas.known()}
-        schemas.known = lambda: old
+        declared = {name: "int n, " * (name in changed) + text for name, text in _C.declarations().items()}
+        _C.declarations = lambda: declared
         import torch_tpu
 
         def fallbacks(function, *inputs):

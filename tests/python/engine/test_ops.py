@@ -1,7 +1,5 @@
 """The ops that an engine works out in C, against PyTorch."""
 
-import re
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,37 +7,6 @@ from torch.export import Dim
 
 import systolic
 from systolic import _C
-from systolic.schemas import find_op
-
-LETTERS = {
-    "Tensor": "TWX",
-    "List[Tensor]": "L",
-    "List[Optional[Tensor]]": "O",
-    "number": "nXfi",
-    "float": "f",
-    "int": "i",
-    "bool": "i",
-    "List[int]": "I",
-    "List[float]": "F",
-    "str": "s",
-    "ScalarType": "d",
-    "MemoryFormat": "m",
-}
-
-
-def test_letters_agree_with_the_schemas():
-    """A lowering trusts them, so none may let through what its schema forbids."""
-    for name, letters in _C.engine_ops().items():
-        if (op := find_op(name)) is None:  # Python's own, or one that only files from other releases hold
-            continue
-        arguments = op._schema.arguments
-        for argument, (letter, optional) in zip(arguments, re.findall(r"(.)(\??)", letters), strict=True):
-            kind = str(argument.real_type).replace("SymInt", "int")
-            if letter == "-":
-                continue
-            assert (letter == "W") == argument.is_write or name == "transpose_", name
-            assert bool(optional) == kind.startswith("Optional[") or name == "_native_batch_norm_legit", name
-            assert letter in LETTERS[kind[len("Optional[") : -1] if kind.startswith("Optional[") else kind], name
 
 
 def views(x):

@@ -59,9 +59,41 @@ def test_a_file_of_version_1_is_called_as_it_was():
         engine(x[:3], extra | {"shift": torch.ones(3, 8)})
 
 
+# The types of the op table that take everything that a letter of version-1.ops stands for.
+TYPES_FOR_LETTER = {
+    "T": {"Tensor", "Tensor|Scalar"},
+    "W": {"Tensor"},
+    "X": {"Tensor|Scalar"},
+    "L": {"Tensor[]"},
+    "O": {"Tensor?[]"},
+    "n": {"Scalar", "Tensor|Scalar"},
+    "f": {"float", "Scalar"},
+    "i": {"int", "bool", "Scalar"},
+    "I": {"int[]", "bool[]"},
+    "F": {"float[]"},
+    "s": {"str"},
+    "d": {"ScalarType"},
+    "m": {"MemoryFormat"},
+    "-": set(),
+}
+
+
+def takes(parameter, letter="-", optional=""):
+    *role, kind, _ = parameter.split()
+    kind = kind.removesuffix("!")
+    if role == ["unused"] or kind.removesuffix("?") in ("Device", "Layout", "Generator"):
+        return True
+    return kind.removesuffix("?") in TYPES_FOR_LETTER[letter] and (kind.endswith("?") or not optional)
+
+
 def test_each_op_of_version_1_keeps_its_arguments():
     lines = (line.split() for line in (HERE / "version-1.ops").read_text().splitlines() if not line.startswith("#"))
-    promised, present = {name: letters for letters, *names in lines for name in names}, _C.engine_ops()
-    assert promised.keys() == present.keys()
-    for name, letters in promised.items():
-        assert re.fullmatch(re.escape(letters) + r"(\w\?|-)*", present[name]), name
+    declarations = _C.declarations()
+    for letters, *names in lines:
+        promised = re.findall(r"(.)(\??)", letters)
+        for name in names:
+            assert _C.engine_runs(name), name
+            parameters = declarations[name].partition(" ->")[0].split(", ")
+            assert all(takes(each, *letter) for letter, each in zip(promised, parameters, strict=False)), name
+            assert len(parameters) >= len(promised), name
+            assert all("? " in each or takes(each) for each in parameters[len(promised) :]), name

@@ -108,15 +108,23 @@ static void lower_eye(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_fill_ops[] = {
-    {"clone", .lower = lower_clone},
-    {"_to_copy", .lower = lower_to_copy},
-    {"copy_", .lower = lower_copy},
-    {"fill_.Scalar", lower_fill, .signature = ".f"},
-    {"fill_.Tensor zero_", .lower = lower_fill},
-    {"arange.start_out", lower_arange, "sss", .variant = OPEN},
-    {"range.out", lower_arange, "sss", .variant = CLOSED},
-    {"linspace.out", .lower = lower_linspace},
-    {"logspace.out", lower_logspace, .signature = "...k"},
-    {"eye.out eye.m_out", .lower = lower_eye},
+    {"clone", "Tensor self, MemoryFormat? memory_format", .lower = lower_clone},
+    {"_to_copy",
+     "Tensor self, ScalarType? dtype, Layout? layout, Device? device, unused bool? pin_memory, "
+     "unused bool non_blocking, MemoryFormat? memory_format",
+     .lower = lower_to_copy},
+    {"copy_", "Tensor! self, Tensor|Scalar src, unused bool non_blocking", .lower = lower_copy},
+    {"fill_.Scalar", "Tensor! self, fill Scalar value", .lower = lower_fill},
+    {"fill_.Tensor", "Tensor! self, Tensor value", .lower = lower_fill},
+    {"zero_", "Tensor! self", .lower = lower_fill},
+    {"arange.start_out", "fixed Scalar start, fixed Scalar end, fixed Scalar step, Tensor! out", lower_arange,
+     .variant = OPEN},
+    {"range.out", "fixed Scalar start, fixed Scalar end, fixed Scalar step, Tensor! out", lower_arange,
+     .variant = CLOSED},
+    {"linspace.out", "Scalar start, Scalar end, int steps, Tensor! out", .lower = lower_linspace},
+    {"logspace.out", "Scalar start, Scalar end, int steps, coefficient float base, Tensor! out",
+     .lower = lower_logspace},
+    {"eye.out", "int n, Tensor! out", .lower = lower_eye},
+    {"eye.m_out", "int n, int m, Tensor! out", .lower = lower_eye},
     {0},
 };

@@ -198,12 +198,16 @@ static void lower_index_put(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_index_ops[] = {
-    {"nonzero", lower_nonzero, .measure = measure_nonzero},
-    {"nonzero_static", .lower = lower_nonzero_static},
-    {"masked_scatter", .lower = lower_masked_scatter},
-    {"masked_select", lower_masked_select, .measure = measure_masked_select},
-    {"repeat_interleave.Tensor", lower_repeat_interleave, .measure = measure_repeat_interleave},
-    {"index.Tensor", lower_index, .measure = measure_index},
-    {"index_put _index_put_impl_", lower_index_put, .measure = measure_index_put},
+    {"nonzero", "Tensor self", lower_nonzero, .measure = measure_nonzero},
+    {"nonzero_static", "Tensor self, int size, int fill_value", .lower = lower_nonzero_static},
+    {"masked_scatter", "Tensor self, Tensor mask, Tensor source", .lower = lower_masked_scatter},
+    {"masked_select", "Tensor self, Tensor mask", lower_masked_select, .measure = measure_masked_select},
+    {"repeat_interleave.Tensor", "Tensor repeats, int? output_size", lower_repeat_interleave,
+     .measure = measure_repeat_interleave},
+    {"index.Tensor", "Tensor self, Tensor?[] indices", lower_index, .measure = measure_index},
+    {"index_put", "Tensor self, Tensor?[] indices, Tensor|Scalar values, bool accumulate", lower_index_put,
+     .measure = measure_index_put},
+    {"_index_put_impl_", "Tensor! self, Tensor?[] indices, Tensor values, bool accumulate, bool unsafe",
+     lower_index_put, .measure = measure_index_put},
     {0},
 };

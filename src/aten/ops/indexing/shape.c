@@ -108,15 +108,17 @@ static void lower_triangle(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_shape_ops[] = {
-    {"cat", .lower = sy_lower_cat},
-    {"stack", .lower = sy_lower_stack},
-    {"constant_pad_nd", lower_constant_pad, .signature = "..f"},
-    {"reflection_pad1d reflection_pad2d reflection_pad3d", lower_edge_pad, .variant = REFLECT},
-    {"replication_pad1d replication_pad2d replication_pad3d", lower_edge_pad, .variant = REPLICATE},
-    {"repeat", .lower = lower_repeat},
-    {"flip", .lower = lower_flip},
-    {"roll", .lower = lower_roll},
-    {"tril", lower_triangle, .variant = SY_LE},
-    {"triu", lower_triangle, .variant = SY_GE},
+    {"cat", "Tensor[] tensors, int dim", .lower = sy_lower_cat},
+    {"stack", "Tensor[] tensors, int dim", .lower = sy_lower_stack},
+    {"constant_pad_nd", "Tensor self, int[] pad, fill Scalar value", .lower = lower_constant_pad},
+    {"reflection_pad1d reflection_pad2d reflection_pad3d", "Tensor self, int[] padding", lower_edge_pad,
+     .variant = REFLECT},
+    {"replication_pad1d replication_pad2d replication_pad3d", "Tensor self, int[] padding", lower_edge_pad,
+     .variant = REPLICATE},
+    {"repeat", "Tensor self, int[] repeats", .lower = lower_repeat},
+    {"flip", "Tensor self, int[] dims", .lower = lower_flip},
+    {"roll", "Tensor self, int[] shifts, int[] dims", .lower = lower_roll},
+    {"tril", "Tensor self, int diagonal", lower_triangle, .variant = SY_LE},
+    {"triu", "Tensor self, int diagonal", lower_triangle, .variant = SY_GE},
     {0},
 };

@@ -46,9 +46,11 @@ static void lower_edge_pad(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_shape_backward_ops[] = {
-    {"slice_backward", .lower = lower_slice},
-    {"reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward", lower_edge_pad, .variant = true},
-    {"replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward", lower_edge_pad,
-     .variant = false},
+    {"slice_backward", "Tensor grad_output, int[] input_sizes, int dim, int start, int end, int step",
+     .lower = lower_slice},
+    {"reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward",
+     "Tensor grad_output, Tensor self, int[] padding", lower_edge_pad, .variant = true},
+    {"replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward",
+     "Tensor grad_output, Tensor self, int[] padding", lower_edge_pad, .variant = false},
     {0},
 };

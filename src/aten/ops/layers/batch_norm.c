@@ -198,13 +198,32 @@ static void lower_backward_from_sums(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_batch_norm_ops[] = {
-    {"native_batch_norm _native_batch_norm_legit", lower_batch_norm, .signature = "...ww.k"},
-    {"_native_batch_norm_legit.no_stats", .lower = lower_without_statistics},
-    {"native_batch_norm_backward", .lower = lower_backward},
-    {"batch_norm_stats", .lower = lower_statistics},
-    {"batch_norm_gather_stats_with_counts", lower_gather_statistics, .signature = "...wwk"},
-    {"batch_norm_elemt", .lower = lower_normalise},
-    {"batch_norm_backward_reduce", .lower = lower_backward_sums},
-    {"batch_norm_backward_elemt", .lower = lower_backward_from_sums},
+    {"native_batch_norm _native_batch_norm_legit",
+     "Tensor input, Tensor? weight, Tensor? bias, written Tensor? running_mean, written Tensor? running_var, "
+     "bool training, coefficient float momentum, float eps -> (Tensor, Tensor, Tensor)",
+     .lower = lower_batch_norm},
+    {"_native_batch_norm_legit.no_stats",
+     "Tensor input, Tensor? weight, Tensor? bias, bool training, float momentum, float eps "
+     "-> (Tensor, Tensor, Tensor)",
+     .lower = lower_without_statistics},
+    {"native_batch_norm_backward",
+     "Tensor grad_out, Tensor input, Tensor? weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, "
+     "Tensor? save_invstd, bool train, float eps, bool[] output_mask -> (Tensor, Tensor, Tensor)",
+     .lower = lower_backward},
+    {"batch_norm_stats", "Tensor input, float eps -> (Tensor, Tensor)", .lower = lower_statistics},
+    {"batch_norm_gather_stats_with_counts",
+     "Tensor input, Tensor mean, Tensor invstd, written Tensor? running_mean, written Tensor? running_var, "
+     "coefficient float momentum, float eps, Tensor counts -> (Tensor, Tensor)",
+     .lower = lower_gather_statistics},
+    {"batch_norm_elemt", "Tensor input, Tensor? weight, Tensor? bias, Tensor mean, Tensor invstd, float eps",
+     .lower = lower_normalise},
+    {"batch_norm_backward_reduce",
+     "Tensor grad_out, Tensor input, Tensor mean, Tensor invstd, Tensor? weight, bool input_g, bool weight_g, "
+     "bool bias_g -> (Tensor, Tensor, Tensor, Tensor)",
+     .lower = lower_backward_sums},
+    {"batch_norm_backward_elemt",
+     "Tensor grad_out, Tensor input, Tensor mean, Tensor invstd, Tensor? weight, Tensor sum_dy, Tensor sum_dy_xmu, "
+     "Tensor count",
+     .lower = lower_backward_from_sums},
     {0},
 };

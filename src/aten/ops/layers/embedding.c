@@ -205,9 +205,19 @@ static void lower_bag_weights_backward(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_embedding_ops[] = {
-    {"embedding_dense_backward", .lower = lower_embedding_backward},
-    {"_embedding_bag _embedding_bag_forward_only", .lower = lower_bag},
-    {"_embedding_bag_backward", .lower = lower_bag_backward},
-    {"_embedding_bag_per_sample_weights_backward", .lower = lower_bag_weights_backward},
+    {"embedding_dense_backward",
+     "Tensor grad_output, Tensor indices, int num_weights, int padding_idx, bool scale_grad_by_freq",
+     .lower = lower_embedding_backward},
+    {"_embedding_bag _embedding_bag_forward_only",
+     "Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq, int mode, bool sparse, "
+     "Tensor? per_sample_weights, bool include_last_offset, int padding_idx -> (Tensor, Tensor, Tensor, Tensor)",
+     .lower = lower_bag},
+    {"_embedding_bag_backward",
+     "Tensor grad, Tensor indices, Tensor offsets, Tensor offset2bag, Tensor bag_size, Tensor maximum_indices, "
+     "int num_weights, bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, int padding_idx",
+     .lower = lower_bag_backward},
+    {"_embedding_bag_per_sample_weights_backward",
+     "Tensor grad, Tensor weight, Tensor indices, Tensor offsets, Tensor offset2bag, int mode, int padding_idx",
+     .lower = lower_bag_weights_backward},
     {0},
 };

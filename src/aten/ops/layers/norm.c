@@ -133,12 +133,29 @@ static void lower_weight_norm_backward(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_norm_ops[] = {
-    {"native_layer_norm", lower_layer_norm, .variant = CENTRED},
-    {"native_layer_norm_backward", lower_layer_norm_backward, .variant = CENTRED},
-    {"_fused_rms_norm", lower_layer_norm, .variant = RMS},
-    {"_fused_rms_norm_backward", lower_layer_norm_backward, .variant = RMS},
-    {"native_group_norm", .lower = lower_group_norm},
-    {"native_group_norm_backward", .lower = lower_group_norm_backward},
-    {"_weight_norm_interface_backward", .lower = lower_weight_norm_backward},
+    {"native_layer_norm",
+     "Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, float eps -> (Tensor, Tensor, Tensor)",
+     lower_layer_norm, .variant = CENTRED},
+    {"native_layer_norm_backward",
+     "Tensor grad_out, Tensor input, int[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, "
+     "bool[] output_mask -> (Tensor, Tensor, Tensor)",
+     lower_layer_norm_backward, .variant = CENTRED},
+    {"_fused_rms_norm", "Tensor input, int[] normalized_shape, Tensor? weight, float? eps -> (Tensor, Tensor)",
+     lower_layer_norm, .variant = RMS},
+    {"_fused_rms_norm_backward",
+     "Tensor grad_out, Tensor input, int[] normalized_shape, Tensor rstd, Tensor? weight, bool[] output_mask "
+     "-> (Tensor, Tensor)",
+     lower_layer_norm_backward, .variant = RMS},
+    {"native_group_norm",
+     "Tensor input, Tensor? weight, Tensor? bias, int N, int C, int HxW, int group, float eps "
+     "-> (Tensor, Tensor, Tensor)",
+     .lower = lower_group_norm},
+    {"native_group_norm_backward",
+     "Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, Tensor? weight, int N, int C, int HxW, int group, "
+     "bool[] output_mask -> (Tensor, Tensor, Tensor)",
+     .lower = lower_group_norm_backward},
+    {"_weight_norm_interface_backward",
+     "Tensor grad_w, Tensor saved_v, Tensor saved_g, Tensor saved_norms, int dim -> (Tensor, Tensor)",
+     .lower = lower_weight_norm_backward},
     {0},
 };

@@ -170,11 +170,53 @@ static void lower_update_scale(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_optimizer_ops[] = {
-    {"_fused_sgd_ _fused_sgd_.tensor_lr", lower_sgd, .signature = "...ukk"},
-    {"_fused_adam_ _fused_adam_.tensor_lr", lower_adam, "......kk.u", .variant = COUPLED},
-    {"_fused_adamw_ _fused_adamw_.tensor_lr", lower_adam, "......kk.u", .variant = DECOUPLED},
-    {"_fused_adagrad_ _fused_adagrad_.tensor_lr", lower_adagrad, .signature = "....kku"},
-    {"_amp_foreach_non_finite_check_and_unscale_", .lower = lower_unscale},
-    {"_amp_update_scale_", .lower = lower_update_scale},
+    {"_fused_sgd_",
+     "Tensor[]! self, Tensor[]! grads, Tensor[]! momentum_buffer_list, multiplier float weight_decay, "
+     "coefficient float momentum, coefficient float lr, float dampening, bool nesterov, bool maximize, "
+     "bool is_first_step, Tensor? grad_scale, Tensor? found_inf -> ()",
+     .lower = lower_sgd},
+    {"_fused_sgd_.tensor_lr",
+     "Tensor[]! self, Tensor[]! grads, Tensor[]! momentum_buffer_list, multiplier float weight_decay, "
+     "coefficient float momentum, Tensor lr, float dampening, bool nesterov, bool maximize, bool is_first_step, "
+     "Tensor? grad_scale, Tensor? found_inf -> ()",
+     .lower = lower_sgd},
+    {"_fused_adam_",
+     "Tensor[]! self, Tensor[]! grads, Tensor[]! exp_avgs, Tensor[]! exp_avg_sqs, Tensor[]! max_exp_avg_sqs, "
+     "Tensor[] state_steps, coefficient float lr, coefficient float beta1, float beta2, "
+     "multiplier float weight_decay, float eps, bool amsgrad, bool maximize, Tensor? grad_scale, Tensor? found_inf "
+     "-> ()",
+     lower_adam, .variant = COUPLED},
+    {"_fused_adam_.tensor_lr",
+     "Tensor[]! self, Tensor[]! grads, Tensor[]! exp_avgs, Tensor[]! exp_avg_sqs, Tensor[]! max_exp_avg_sqs, "
+     "Tensor[] state_steps, Tensor lr, coefficient float beta1, float beta2, multiplier float weight_decay, "
+     "float eps, bool amsgrad, bool maximize, Tensor? grad_scale, Tensor? found_inf -> ()",
+     lower_adam, .variant = COUPLED},
+    {"_fused_adamw_",
+     "Tensor[]! self, Tensor[]! grads, Tensor[]! exp_avgs, Tensor[]! exp_avg_sqs, Tensor[]! max_exp_avg_sqs, "
+     "Tensor[] state_steps, coefficient float lr, coefficient float beta1, float beta2, "
+     "multiplier float weight_decay, float eps, bool amsgrad, bool maximize, Tensor? grad_scale, Tensor? found_inf "
+     "-> ()",
+     lower_adam, .variant = DECOUPLED},
+    {"_fused_adamw_.tensor_lr",
+     "Tensor[]! self, Tensor[]! grads, Tensor[]! exp_avgs, Tensor[]! exp_avg_sqs, Tensor[]! max_exp_avg_sqs, "
+     "Tensor[] state_steps, Tensor lr, coefficient float beta1, float beta2, multiplier float weight_decay, "
+     "float eps, bool amsgrad, bool maximize, Tensor? grad_scale, Tensor? found_inf -> ()",
+     lower_adam, .variant = DECOUPLED},
+    {"_fused_adagrad_",
+     "Tensor[]! self, Tensor[]! grads, Tensor[]! state_sums, Tensor[]! state_steps, coefficient float lr, "
+     "coefficient float lr_decay, multiplier float weight_decay, float eps, bool maximize, Tensor? grad_scale, "
+     "Tensor? found_inf -> ()",
+     .lower = lower_adagrad},
+    {"_fused_adagrad_.tensor_lr",
+     "Tensor[]! self, Tensor[]! grads, Tensor[]! state_sums, Tensor[] state_steps, Tensor lr, "
+     "coefficient float lr_decay, multiplier float weight_decay, float eps, bool maximize, Tensor? grad_scale, "
+     "Tensor? found_inf -> ()",
+     .lower = lower_adagrad},
+    {"_amp_foreach_non_finite_check_and_unscale_", "Tensor[]! self, Tensor! found_inf, Tensor inv_scale -> ()",
+     .lower = lower_unscale},
+    {"_amp_update_scale_",
+     "Tensor! self, Tensor! growth_tracker, Tensor found_inf, float scale_growth_factor, float scale_backoff_factor, "
+     "int growth_interval",
+     .lower = lower_update_scale},
     {0},
 };

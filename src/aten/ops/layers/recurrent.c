@@ -99,9 +99,19 @@ static void lower_gru_backward(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_recurrent_ops[] = {
-    {"_thnn_fused_lstm_cell", .lower = lower_lstm},
-    {"_thnn_fused_lstm_cell_backward_impl", .lower = lower_lstm_backward},
-    {"_thnn_fused_gru_cell", .lower = lower_gru},
-    {"_thnn_fused_gru_cell_backward", .lower = lower_gru_backward},
+    {"_thnn_fused_lstm_cell",
+     "Tensor input_gates, Tensor hidden_gates, Tensor cx, Tensor? input_bias, Tensor? hidden_bias "
+     "-> (Tensor, Tensor, Tensor)",
+     .lower = lower_lstm},
+    {"_thnn_fused_lstm_cell_backward_impl",
+     "Tensor? grad_hy, Tensor? grad_cy, Tensor cx, Tensor cy, Tensor workspace, bool has_bias "
+     "-> (Tensor, Tensor, Tensor)",
+     .lower = lower_lstm_backward},
+    {"_thnn_fused_gru_cell",
+     "Tensor input_gates, Tensor hidden_gates, Tensor hx, Tensor? input_bias, Tensor? hidden_bias -> (Tensor, Tensor)",
+     .lower = lower_gru},
+    {"_thnn_fused_gru_cell_backward",
+     "Tensor grad_hy, Tensor workspace, bool has_bias -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+     .lower = lower_gru_backward},
     {0},
 };

@@ -86,8 +86,9 @@ static void lower_embedding_renorm(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_distance_ops[] = {
-    {"_cdist_forward", .lower = lower_cdist},
-    {"_pdist_forward", .lower = lower_pdist},
-    {"embedding_renorm_", .lower = lower_embedding_renorm},
+    {"_cdist_forward", "Tensor x1, Tensor x2, float p, int? compute_mode", .lower = lower_cdist},
+    {"_pdist_forward", "Tensor self, float p", .lower = lower_pdist},
+    {"embedding_renorm_", "Tensor! self, Tensor indices, float max_norm, float norm_type",
+     .lower = lower_embedding_renorm},
     {0},
 };

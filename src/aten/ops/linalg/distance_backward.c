@@ -56,7 +56,7 @@ static void lower_within(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_distance_backward_ops[] = {
-    {"_cdist_backward", .lower = lower_between},
-    {"_pdist_backward", .lower = lower_within},
+    {"_cdist_backward", "Tensor grad|grad_output, Tensor x1, Tensor x2, float p, Tensor cdist", .lower = lower_between},
+    {"_pdist_backward", "Tensor grad|grad_output, Tensor self, float p, Tensor pdist", .lower = lower_within},
     {0},
 };

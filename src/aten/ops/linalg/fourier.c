@@ -48,8 +48,8 @@ static void lower_fft(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_fourier_ops[] = {
-    {"_fft_c2c", lower_fft, .variant = SY_FFT},
-    {"_fft_r2c", lower_fft, .variant = SY_RFFT},
-    {"_fft_c2r", lower_fft, .variant = SY_IRFFT},
+    {"_fft_c2c", "Tensor self, int[] dim, int normalization, bool forward", lower_fft, .variant = SY_FFT},
+    {"_fft_r2c", "Tensor self, int[] dim, int normalization, bool onesided", lower_fft, .variant = SY_RFFT},
+    {"_fft_c2r", "Tensor self, int[] dim, int normalization, int last_dim_size", lower_fft, .variant = SY_IRFFT},
     {0},
 };

@@ -256,8 +256,16 @@ static void lower_scaled_grouped_mm_v2(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_grouped_matmul_ops[] = {
-    {"_grouped_mm", lower_grouped_mm, .contracts = true},
-    {"_scaled_grouped_mm", lower_scaled_grouped_mm, .contracts = true},
-    {"_scaled_grouped_mm_v2", lower_scaled_grouped_mm_v2, .contracts = true},
+    {"_grouped_mm", "Tensor self, Tensor mat2, Tensor? offs, Tensor? bias, ScalarType? out_dtype", lower_grouped_mm,
+     .contracts = true},
+    {"_scaled_grouped_mm",
+     "Tensor self, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? offs, Tensor? bias, Tensor? scale_result, "
+     "ScalarType? out_dtype, unused bool use_fast_accum",
+     lower_scaled_grouped_mm, .contracts = true},
+    {"_scaled_grouped_mm_v2",
+     "Tensor self, Tensor mat2, Tensor[] scale_a, int[] recipe_a, int[] swizzle_a, Tensor[] scale_b, int[] recipe_b, "
+     "int[] swizzle_b, Tensor? offs, Tensor? bias, ScalarType? out_dtype, int[] contraction_dim, "
+     "unused bool use_fast_accum",
+     lower_scaled_grouped_mm_v2, .contracts = true},
     {0},
 };

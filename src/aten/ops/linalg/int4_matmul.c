@@ -93,7 +93,8 @@ static void lower_product(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_int4_matmul_ops[] = {
-    {"_convert_weight_to_int4pack", .lower = lower_pack},
-    {"_weight_int4pack_mm", lower_product, .contracts = true},
+    {"_convert_weight_to_int4pack", "Tensor self, int innerKTiles", .lower = lower_pack},
+    {"_weight_int4pack_mm", "Tensor self, Tensor mat2, int qGroupSize, Tensor qScaleAndZeros", lower_product,
+     .contracts = true},
     {0},
 };

@@ -213,13 +213,17 @@ static void lower_determinant(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_lu_ops[] = {
-    {"linalg_lu_factor_ex", .lower = lower_factor},
-    {"linalg_lu", .lower = lower_lu},
-    {"lu_unpack", .lower = lower_unpack},
-    {"linalg_lu_solve", .lower = lower_lu_solve},
-    {"_linalg_solve_ex", .lower = lower_solve},
-    {"linalg_inv_ex", .lower = lower_inverse},
-    {"_linalg_det", lower_determinant, "v", .variant = PRODUCT},
-    {"_linalg_slogdet", lower_determinant, "v", .variant = SIGN_AND_LOGARITHM},
+    {"linalg_lu_factor_ex", "Tensor A, bool pivot, bool check_errors -> (Tensor, Tensor, Tensor)",
+     .lower = lower_factor},
+    {"linalg_lu", "Tensor A, bool pivot -> (Tensor, Tensor, Tensor)", .lower = lower_lu},
+    {"lu_unpack", "Tensor LU_data, Tensor LU_pivots, bool unpack_data, bool unpack_pivots -> (Tensor, Tensor, Tensor)",
+     .lower = lower_unpack},
+    {"linalg_lu_solve", "Tensor LU, Tensor pivots, Tensor B, bool left, bool adjoint", .lower = lower_lu_solve},
+    {"_linalg_solve_ex", "Tensor A, Tensor B, bool left, bool check_errors -> (Tensor, Tensor, Tensor, Tensor)",
+     .lower = lower_solve},
+    {"linalg_inv_ex", "Tensor A, bool check_errors -> (Tensor, Tensor)", .lower = lower_inverse},
+    {"_linalg_det", "strided Tensor A -> (Tensor, Tensor, Tensor)", lower_determinant, .variant = PRODUCT},
+    {"_linalg_slogdet", "strided Tensor A -> (Tensor, Tensor, Tensor, Tensor)", lower_determinant,
+     .variant = SIGN_AND_LOGARITHM},
     {0},
 };

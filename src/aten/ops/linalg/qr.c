@@ -125,9 +125,9 @@ static void lower_ormqr(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_qr_ops[] = {
-    {"geqrf", .lower = lower_geqrf},
-    {"linalg_qr", .lower = lower_qr},
-    {"linalg_householder_product", .lower = lower_householder_product},
-    {"ormqr", .lower = lower_ormqr},
+    {"geqrf", "Tensor self -> (Tensor, Tensor)", .lower = lower_geqrf},
+    {"linalg_qr", "Tensor A, str mode -> (Tensor, Tensor)", .lower = lower_qr},
+    {"linalg_householder_product", "Tensor input, Tensor tau", .lower = lower_householder_product},
+    {"ormqr", "Tensor self, Tensor input2, Tensor input3, bool left, bool transpose", .lower = lower_ormqr},
     {0},
 };

@@ -218,9 +218,15 @@ static void lower_scaled_mm_v2(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_quantised_matmul_ops[] = {
-    {"_int_mm", lower_int_mm, .contracts = true},
-    {"_weight_int8pack_mm", lower_int8_weight_mm, .contracts = true},
-    {"_scaled_mm", lower_scaled_mm, .contracts = true},
-    {"_scaled_mm_v2", lower_scaled_mm_v2, .contracts = true},
+    {"_int_mm", "Tensor self, Tensor mat2", lower_int_mm, .contracts = true},
+    {"_weight_int8pack_mm", "Tensor self, Tensor mat2, Tensor scales", lower_int8_weight_mm, .contracts = true},
+    {"_scaled_mm",
+     "Tensor self, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? bias, Tensor? scale_result, "
+     "ScalarType? out_dtype, unused bool use_fast_accum",
+     lower_scaled_mm, .contracts = true},
+    {"_scaled_mm_v2",
+     "Tensor self, Tensor mat2, Tensor[] scale_a, int[] recipe_a, int[] swizzle_a, Tensor[] scale_b, int[] recipe_b, "
+     "int[] swizzle_b, Tensor? bias, ScalarType? out_dtype, int[] contraction_dim, unused bool use_fast_accum",
+     lower_scaled_mm_v2, .contracts = true},
     {0},
 };

@@ -116,12 +116,15 @@ static void lower_exponential(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_triangular_ops[] = {
-    {"linalg_solve_triangular", .lower = lower_solve_triangular},
-    {"triangular_solve", .lower = lower_triangular_solve},
-    {"cholesky", lower_cholesky, .variant = RAISES},
-    {"linalg_cholesky_ex", lower_cholesky, .variant = WITH_INFO},
-    {"_cholesky_solve_helper", .lower = lower_cholesky_solve},
-    {"cholesky_inverse", .lower = lower_cholesky_inverse},
-    {"linalg_matrix_exp", lower_exponential, .measure = measure_exponential},
+    {"linalg_solve_triangular", "Tensor self, Tensor B, bool upper, bool left, bool unitriangular",
+     .lower = lower_solve_triangular},
+    {"triangular_solve", "Tensor self, Tensor A, bool upper, bool transpose, bool unitriangular -> (Tensor, Tensor)",
+     .lower = lower_triangular_solve},
+    {"cholesky", "Tensor self, bool upper", lower_cholesky, .variant = RAISES},
+    {"linalg_cholesky_ex", "Tensor self, bool upper, bool check_errors -> (Tensor, Tensor)", lower_cholesky,
+     .variant = WITH_INFO},
+    {"_cholesky_solve_helper", "Tensor self, Tensor A, bool upper", .lower = lower_cholesky_solve},
+    {"cholesky_inverse", "Tensor self, bool upper", .lower = lower_cholesky_inverse},
+    {"linalg_matrix_exp", "Tensor self", lower_exponential, .measure = measure_exponential},
     {0},
 };

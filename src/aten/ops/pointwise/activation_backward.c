@@ -45,17 +45,11 @@ static sy_node *gelu(const sy_operands *o) {
   return sy_mul(o->x[0], sy_add(below, sy_mul(x, density)));
 }
 
+// The last operand is the input of elu, or its result if the flag before it says so.
 static sy_node *elu(const sy_operands *o) {
-  sy_node *x = o->x[1];
-  sy_node *alpha = sy_read_as(o->l, &o->args[2], x->type.dtype), *scale = sy_read_as(o->l, &o->args[3], x->type.dtype);
-  sy_node *steepness = sy_read_as(o->l, &o->args[4], x->type.dtype), *floor = sy_mul(alpha, scale);
-  sy_node *height = sy_flag(&o->args[5]) ? sy_add(x, floor) : sy_mul(sy_exp(sy_mul(x, steepness)), floor);
+  sy_node *scale = o->x[2], *steepness = o->x[3], *x = o->x[4], *floor = sy_mul(o->x[1], scale);
+  sy_node *height = sy_flag(&o->args[4]) ? sy_add(x, floor) : sy_mul(sy_exp(sy_mul(x, steepness)), floor);
   return sy_mul(o->x[0], sy_select(sy_is(x, SY_LE, 0), sy_mul(height, steepness), scale));
-}
-
-// The input, or the result, comes last in the schema.
-static void lower_elu(sy_lowering *l, const sy_arg *a) {
-  sy_pointwise_floats(l, (sy_arg[]){a[0], a[5], a[1], a[2], a[3], a[4]});
 }
 
 static sy_node *softplus(const sy_operands *o) {
@@ -107,22 +101,34 @@ static void lower_softmax(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_activation_backward_ops[] = {
-    {"threshold_backward", sy_pointwise_number, "xxx", .formula = threshold},
-    {"leaky_relu_backward", sy_pointwise_floats, "xxs", .formula = leaky_relu},
-    {"sigmoid_backward", sy_pointwise_floats, "xx", .formula = sigmoid},
-    {"tanh_backward", sy_pointwise_floats, "xx", .formula = hyperbolic_tangent},
-    {"silu_backward", sy_pointwise_floats, "xx", .formula = silu},
-    {"gelu_backward", sy_pointwise_floats, "xx", .formula = gelu},
-    {"elu_backward", lower_elu, "xx", .formula = elu},
-    {"softplus_backward", sy_pointwise_floats, "xxkk", .formula = softplus},
-    {"mish_backward", sy_pointwise_floats, "xx", .formula = mish},
-    {"log_sigmoid_backward", sy_pointwise_floats, "xx", .formula = log_sigmoid},
-    {"hardtanh_backward", sy_pointwise_step, "xxkk", .formula = hardtanh},
-    {"hardsigmoid_backward", sy_pointwise_floats, "xx", .formula = hardsigmoid},
-    {"hardswish_backward", sy_pointwise_floats, "xx", .formula = hardswish},
-    {"hardshrink_backward softshrink_backward", sy_pointwise_step, "xxf", .formula = shrink},
-    {"native_dropout_backward", sy_pointwise_to_float, "xx", .formula = dropout},
-    {"_softmax_backward_data", lower_softmax, .variant = PLAIN},
-    {"_log_softmax_backward_data", lower_softmax, .variant = LOGARITHM},
+    {"threshold_backward", "Tensor grad_output, Tensor self, Scalar threshold", sy_pointwise_number,
+     .formula = threshold},
+    {"leaky_relu_backward", "Tensor grad_output, Tensor self, fixed Scalar negative_slope, bool self_is_result",
+     sy_pointwise_floats, .formula = leaky_relu},
+    {"sigmoid_backward", "Tensor grad_output, Tensor output", sy_pointwise_floats, .formula = sigmoid},
+    {"tanh_backward", "Tensor grad_output, Tensor output", sy_pointwise_floats, .formula = hyperbolic_tangent},
+    {"silu_backward", "Tensor grad_output, Tensor self", sy_pointwise_floats, .formula = silu},
+    {"gelu_backward", "Tensor grad_output, Tensor self, str approximate", sy_pointwise_floats, .formula = gelu},
+    {"elu_backward",
+     "Tensor grad_output, coefficient Scalar alpha, coefficient Scalar scale, coefficient Scalar input_scale, "
+     "bool is_result, Tensor self_or_result",
+     sy_pointwise_floats, .formula = elu},
+    {"softplus_backward", "Tensor grad_output, Tensor self, coefficient Scalar beta, coefficient Scalar threshold",
+     sy_pointwise_floats, .formula = softplus},
+    {"mish_backward", "Tensor grad_output, Tensor self", sy_pointwise_floats, .formula = mish},
+    {"log_sigmoid_backward", "Tensor grad_output, Tensor self, unused Tensor buffer", sy_pointwise_floats,
+     .formula = log_sigmoid},
+    {"hardtanh_backward", "Tensor grad_output, Tensor self, coefficient Scalar min_val, coefficient Scalar max_val",
+     sy_pointwise_step, .formula = hardtanh},
+    {"hardsigmoid_backward", "Tensor grad_output, Tensor self", sy_pointwise_floats, .formula = hardsigmoid},
+    {"hardswish_backward", "Tensor grad_output, Tensor self", sy_pointwise_floats, .formula = hardswish},
+    {"hardshrink_backward", "Tensor grad_out, Tensor self, fill Scalar lambd", sy_pointwise_step, .formula = shrink},
+    {"softshrink_backward", "Tensor grad_output, Tensor self, fill Scalar lambd", sy_pointwise_step, .formula = shrink},
+    {"native_dropout_backward", "Tensor grad_output, Tensor mask, float scale", sy_pointwise_to_float,
+     .formula = dropout},
+    {"_softmax_backward_data", "Tensor grad_output, Tensor output, int dim, ScalarType input_dtype", lower_softmax,
+     .variant = PLAIN},
+    {"_log_softmax_backward_data", "Tensor grad_output, Tensor output, int dim, ScalarType input_dtype", lower_softmax,
+     .variant = LOGARITHM},
     {0},
 };

@@ -112,10 +112,10 @@ static sy_node *normal_quantile(const sy_operands *o) {
 }
 
 const sy_aten_op sy_erf_ops[] = {
-    {"erfc", sy_pointwise_to_float, "x", .formula = complement},
-    {"erfinv", sy_pointwise_to_float, "x", .formula = erfinv},
-    {"special_erfcx", sy_pointwise_to_float, "x", .formula = erfcx},
-    {"special_log_ndtr", sy_pointwise_to_float, "x", .formula = log_normal_distribution},
-    {"special_ndtri", sy_pointwise_to_float, "x", .formula = normal_quantile},
+    {"erfc", "Tensor self", sy_pointwise_to_float, .formula = complement},
+    {"erfinv", "Tensor self", sy_pointwise_to_float, .formula = erfinv},
+    {"special_erfcx", "Tensor self", sy_pointwise_to_float, .formula = erfcx},
+    {"special_log_ndtr", "Tensor self", sy_pointwise_to_float, .formula = log_normal_distribution},
+    {"special_ndtri", "Tensor self", sy_pointwise_to_float, .formula = normal_quantile},
     {0},
 };

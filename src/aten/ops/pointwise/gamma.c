@@ -83,7 +83,7 @@ static sy_node *zeta_of(sy_node *s, sy_node *q) {
 static sy_node *zeta(const sy_operands *o) { return zeta_of(o->x[0], o->x[1]); }
 
 static sy_node *polygamma(const sy_operands *o) {
-  int64_t order = o->args[1].integer;
+  int64_t order = o->args[0].integer;
   if (order == 0) return digamma(o);
   double s = (double)order + 1;
   return sy_times(zeta_of(sy_like(o->x[0], s), o->x[0]), order % 2 ? tgamma(s) : -tgamma(s));
@@ -91,13 +91,13 @@ static sy_node *polygamma(const sy_operands *o) {
 
 static void lower_polygamma(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, a[0].integer >= 0, "polygamma(n, x) does not support negative n.");
-  sy_pointwise_to_float(l, (sy_arg[]){a[1], a[0]});
+  sy_pointwise_to_float(l, a);
 }
 
 const sy_aten_op sy_gamma_ops[] = {
-    {"lgamma", sy_pointwise_to_float, "x", .formula = log_gamma},
-    {"digamma", sy_pointwise_to_float, "x", .formula = digamma},
-    {"polygamma", lower_polygamma, "x", .formula = polygamma},
-    {"special_zeta", sy_pointwise_to_float, "xx", .formula = zeta},
+    {"lgamma", "Tensor self", sy_pointwise_to_float, .formula = log_gamma},
+    {"digamma", "Tensor self", sy_pointwise_to_float, .formula = digamma},
+    {"polygamma", "int n, Tensor self", lower_polygamma, .formula = polygamma},
+    {"special_zeta", SY_SELF_AND_OTHER, sy_pointwise_to_float, .formula = zeta},
     {0},
 };

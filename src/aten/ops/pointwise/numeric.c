@@ -91,13 +91,14 @@ static sy_node *common_multiple(const sy_operands *o) {
 }
 
 const sy_aten_op sy_numeric_ops[] = {
-    {"signbit", sy_pointwise_test, "x", .formula = sign_bit},
-    {"copysign.Tensor copysign.Scalar", sy_pointwise_to_float, "xx", .formula = copy_sign},
-    {"hypot", sy_pointwise_floats, "xx", .formula = hypotenuse},
-    {"nextafter", sy_pointwise_choice, "xx", .formula = next_after},
-    {"frexp.Tensor", .lower = lower_frexp},
-    {"ldexp.Tensor", sy_pointwise_to_float, "zz", .formula = scaled_by_power},
-    {"gcd", sy_pointwise_bits, "xx", .formula = common_divisor},
-    {"lcm", sy_pointwise_bits, "xx", .formula = common_multiple},
+    {"signbit", "Tensor self", sy_pointwise_test, .formula = sign_bit},
+    {"copysign.Tensor copysign.Scalar", SY_SELF_AND_OTHER, sy_pointwise_to_float, .formula = copy_sign},
+    {"hypot", SY_SELF_AND_OTHER, sy_pointwise_floats, .formula = hypotenuse},
+    {"nextafter", SY_SELF_AND_OTHER, sy_pointwise_choice, .formula = next_after},
+    {"frexp.Tensor", "Tensor self -> (Tensor, Tensor)", .lower = lower_frexp},
+    {"ldexp.Tensor", "Tensor self, Tensor other", sy_pointwise_to_float, .formula = scaled_by_power,
+     .takes_complex = true},
+    {"gcd", SY_SELF_AND_OTHER, sy_pointwise_bits, .formula = common_divisor},
+    {"lcm", SY_SELF_AND_OTHER, sy_pointwise_bits, .formula = common_multiple},
     {0},
 };

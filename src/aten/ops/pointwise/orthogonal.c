@@ -55,7 +55,7 @@ static sy_node *polynomial(const sy_operands *o) {
 }
 
 #define FAMILY(name, variant) \
-  {name, sy_pointwise_to_float, "xx", variant, .formula = polynomial, .measure = measure_degree}
+  {name, "Tensor x, Tensor n", sy_pointwise_to_float, variant, .formula = polynomial, .measure = measure_degree}
 
 const sy_aten_op sy_orthogonal_ops[] = {
     FAMILY("special_chebyshev_polynomial_t", CHEBYSHEV_T),

@@ -17,15 +17,26 @@ typedef enum family {
   INTO_SELF
 } family;
 
-static bool is_operand(char letter) { return letter == 'x' || letter == 'X' || letter == 'z' || letter == 'b'; }
+static bool promotes(sy_role role) { return role == SY_ROLE_NONE || role == SY_ROLE_EXPONENT || role == SY_ROLE_BOUND; }
 
-static sy_dtype promoted_dtype(sy_lowering *l, const sy_arg *args, family kind) {
+// The places of the arguments that the formula is given.
+static sy_list operand_places(const sy_schema *schema) {
+  sy_list places = {0};
+  for (int i = 0; i < schema->count - schema->has_out && places.n < SY_MAX_OPERANDS; i++) {
+    const sy_param *param = &schema->params[i];
+    bool numeric =
+        param->type == SY_PARAM_TENSOR || param->type == SY_PARAM_TENSOR_OR_SCALAR || param->type == SY_PARAM_SCALAR;
+    if (numeric && param->role != SY_ROLE_FIXED && param->role != SY_ROLE_UNUSED) sy_push(&places, i);
+  }
+  return places;
+}
+
+static sy_dtype promoted_dtype(sy_lowering *l, const sy_arg *args, const sy_list *places, family kind) {
   if (kind == INTO_SELF) return sy_dtype_of(&args[0]);
-  const char *signature = sy_current_op(l)->signature;
   const sy_arg *operands[SY_MAX_OPERANDS];
   int count = 0;
-  for (int i = 0; signature[i]; i++) {
-    if (is_operand(signature[i])) operands[count++] = &args[i];
+  for (int i = 0; i < places->n; i++) {
+    if (promotes(sy_current_op(l)->schema->params[places->v[i]].role)) operands[count++] = &args[places->v[i]];
   }
   sy_dtype dtype = sy_result_dtype(l, count, operands);
   bool refused = ((kind == NUMBER || kind == STEP || kind == QUOTIENT) && dtype == SY_BOOL) ||
@@ -36,22 +47,22 @@ static sy_dtype promoted_dtype(sy_lowering *l, const sy_arg *args, family kind) 
 
 static sy_node *read_operand(sy_lowering *l, const sy_arg *args, int place, sy_dtype dtype, family kind) {
   const sy_arg *arg = &args[place];
-  char letter = sy_current_op(l)->signature[place];
-  if (letter == 'c') {
+  sy_role role = sy_current_op(l)->schema->params[place].role;
+  if (role == SY_ROLE_CONDITION) {
     if (sy_dtype_of(arg) == SY_BOOL) return sy_read(l, arg);
     return sy_fail(l, SY_INVALID, "expected a boolean mask, but got one of type %s", sy_dtype_name(sy_dtype_of(arg)));
   }
   if (kind == LOGICAL) return sy_cast(sy_read_as(l, arg, dtype), SY_BOOL);
-  if (kind == CHOICE || kind == INTO_SELF) return (letter == 'f' ? sy_read_fill : sy_read_as)(l, arg, dtype);
-  if (!is_operand(letter) && sy_is_complex(sy_dtype_of(arg)) && !sy_is_complex(dtype)) {
+  if (kind == CHOICE || kind == INTO_SELF) return (role == SY_ROLE_FILL ? sy_read_fill : sy_read_as)(l, arg, dtype);
+  if (!promotes(role) && sy_is_complex(sy_dtype_of(arg)) && !sy_is_complex(dtype)) {
     return sy_fail(l, SY_INVALID, "for non-complex input tensors, a coefficient must not be a complex number");
   }
-  if (!is_operand(letter) && sy_is_float(sy_dtype_of(arg)) && !sy_is_inexact(dtype)) {
+  if (!promotes(role) && sy_is_float(sy_dtype_of(arg)) && !sy_is_inexact(dtype)) {
     return sy_fail(l, SY_INVALID, "for integral input tensors, a coefficient must not be a floating point number");
   }
   // A single number keeps its precision in arithmetic, and as the divisor of a whole quotient, as on the CPU.
-  bool jumps = is_operand(letter) && (kind == STEP || kind == QUOTIENT || kind == TEST);
-  bool rounded = kind == BOUND || letter == 'f' || (jumps && !(kind == QUOTIENT && place == 1));
+  bool jumps = promotes(role) && (kind == STEP || kind == QUOTIENT || kind == TEST);
+  bool rounded = kind == BOUND || role == SY_ROLE_FILL || (jumps && !(kind == QUOTIENT && place == 1));
   bool kept = sy_sizes_of(arg).n == 0 && !rounded;
   sy_node *x = kept ? sy_read_as(l, arg, sy_compute_dtype(dtype)) : sy_read_rounded(l, arg, dtype);
   sy_dtype own = sy_dtype_of(arg);
@@ -61,20 +72,22 @@ static sy_node *read_operand(sy_lowering *l, const sy_arg *args, int place, sy_d
 
 static void lower(sy_lowering *l, const sy_arg *args, family kind) {
   const sy_aten_op *op = sy_current_op(l);
-  sy_operands o = {.l = l, .args = args, .dtype = promoted_dtype(l, args, kind), .variant = op->variant};
-  SY_SUPPORT(l, !sy_is_complex(o.dtype) || kind == LOGICAL || strchr(op->signature, 'z'),
+  sy_list places = operand_places(op->schema);
+  sy_operands o = {.l = l, .args = args, .dtype = promoted_dtype(l, args, &places, kind), .variant = op->variant};
+  SY_SUPPORT(l, !sy_is_complex(o.dtype) || kind == LOGICAL || op->takes_complex,
              "it is not lowered for complex numbers");
   const sy_tensor *tensors[SY_MAX_OPERANDS];
   int ntensors = 0;
   sy_list sizes = {0};
-  for (int i = 0; op->signature[i]; i++) {
-    if (args[i].kind != SY_ARG_TENSOR) continue;
-    tensors[ntensors++] = &args[i].tensor;
-    sizes = sy_broadcast_sizes(l, SY_VIEW(sizes), sy_sizes_of(&args[i]));
+  for (int i = 0; i < places.n; i++) {
+    const sy_arg *arg = &args[places.v[i]];
+    if (arg->kind != SY_ARG_TENSOR) continue;
+    tensors[ntensors++] = &arg->tensor;
+    sizes = sy_broadcast_sizes(l, SY_VIEW(sizes), sy_sizes_of(arg));
   }
-  for (int i = 0; op->signature[i] && !sy_failed(l); i++) {
-    if (op->signature[i] == 's' || !sy_given(&args[i])) continue;
-    o.x[i] = sy_expand(read_operand(l, args, i, o.dtype, kind), SY_VIEW(sizes));
+  for (int i = 0; i < places.n && !sy_failed(l); i++) {
+    int place = (int)places.v[i];
+    if (sy_given(&args[place])) o.x[i] = sy_expand(read_operand(l, args, place, o.dtype, kind), SY_VIEW(sizes));
   }
   if (sy_failed(l)) return;
   sy_list order = sy_pointwise_order(SY_VIEW(sizes), ntensors, tensors);

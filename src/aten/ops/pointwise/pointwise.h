@@ -1,22 +1,24 @@
 // The frame that all pointwise ops share: type promotion, broadcasting, widening and the result's strides.
 //
-// In a pointwise op's signature, 'x' is an operand, which takes part in promotion, 'X' an exponent, which is fixed if
-// it is a multiple of 0.5 up to 3, and 'c' a condition. A 'k' or 'u' is a coefficient: converted to the compute type,
-// with no say in it. An 'f' is a coefficient that is rounded to the promoted type, and a 'b' an operand that bounds the
-// result; a number in either place must fit the type (see number.h). An op takes complex numbers only if it has a 'z',
-// which is otherwise an 'x'. Its formula may then give a real result.
+// The formula is given every Tensor and Scalar argument that is neither `fixed` nor `unused`. Those with no role, and
+// an `exponent` or a `bound`, take part in type promotion. A `coefficient` or `multiplier` is only converted to the
+// compute type, a `fill` is rounded to the promoted type, and a `condition` stays bool. An op takes complex numbers
+// only if its row says so, and its formula may then give a real result.
 #pragma once
 
 #include "aten/ops/common/tables.h"
 #include "aten/program/lowering.h"
 #include "aten/program/nodes.h"
 
-enum { SY_MAX_OPERANDS = 4 };
+// The parameters of most binary ops. Either may be a Python number.
+#define SY_SELF_AND_OTHER "Tensor|Scalar self, Tensor|Scalar other"
+
+enum { SY_MAX_OPERANDS = 5 };
 
 struct sy_operands {
   sy_lowering *l;
   const sy_arg *args;
-  sy_node *x[SY_MAX_OPERANDS]; // by argument, broadcast and in the compute type; NULL where the argument is absent
+  sy_node *x[SY_MAX_OPERANDS]; // in order, broadcast and in the compute type; NULL for an argument that is none
   sy_dtype dtype;              // the promoted type
   int variant;
 };

@@ -205,9 +205,10 @@ static void lower_poisson(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_distribution_ops[] = {
-    {"multinomial", lower_multinomial, .random = true},
-    {"_standard_gamma", lower_gamma, .random = true},
-    {"_sample_dirichlet", lower_dirichlet, .random = true},
-    {"poisson", lower_poisson, .random = true},
+    {"multinomial", "Tensor self, int num_samples, bool replacement, Generator? generator", lower_multinomial,
+     .random = true},
+    {"_standard_gamma", "Tensor self, Generator? generator", lower_gamma, .random = true},
+    {"_sample_dirichlet", "Tensor self, Generator? generator", lower_dirichlet, .random = true},
+    {"poisson", "Tensor self, Generator? generator", lower_poisson, .random = true},
     {0},
 };

@@ -206,14 +206,19 @@ static void lower_dropout(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_random_ops[] = {
-    {"uniform_", lower_uniform, .random = true},
-    {"normal_", lower_normal_fill, .random = true},
-    {"normal.Tensor_float normal.float_Tensor normal.Tensor_Tensor", lower_normal, .random = true},
-    {"exponential_", lower_exponential, .random = true},
-    {"bernoulli_.float bernoulli_.Tensor", lower_bernoulli, .random = true},
-    {"random_ random_.to", lower_random_integers, .variant = 1, .random = true},
-    {"random_.from", lower_random_integers, .variant = 2, .random = true},
-    {"randperm.generator_out", lower_randperm, .random = true},
-    {"native_dropout", lower_dropout, .random = true},
+    {"uniform_", "Tensor! self, float from, float to, Generator? generator", lower_uniform, .random = true},
+    {"normal_", "Tensor! self, float mean, float std, Generator? generator", lower_normal_fill, .random = true},
+    {"normal.Tensor_float", "Tensor mean, float std, Generator? generator", lower_normal, .random = true},
+    {"normal.float_Tensor", "float mean, Tensor std, Generator? generator", lower_normal, .random = true},
+    {"normal.Tensor_Tensor", "Tensor mean, Tensor std, Generator? generator", lower_normal, .random = true},
+    {"exponential_", "Tensor! self, float lambd, Generator? generator", lower_exponential, .random = true},
+    {"bernoulli_.float", "Tensor! self, float p, Generator? generator", lower_bernoulli, .random = true},
+    {"bernoulli_.Tensor", "Tensor! self, Tensor p, Generator? generator", lower_bernoulli, .random = true},
+    {"random_", "Tensor! self, Generator? generator", lower_random_integers, .variant = 1, .random = true},
+    {"random_.to", "Tensor! self, int to, Generator? generator", lower_random_integers, .variant = 1, .random = true},
+    {"random_.from", "Tensor! self, int from, int? to, Generator? generator", lower_random_integers, .variant = 2,
+     .random = true},
+    {"randperm.generator_out", "int n, Generator? generator, Tensor! out", lower_randperm, .random = true},
+    {"native_dropout", "Tensor input, float p, bool? train -> (Tensor, Tensor)", lower_dropout, .random = true},
     {0},
 };

@@ -187,14 +187,16 @@ static void lower_histc(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_statistics_ops[] = {
-    {"median median.dim", lower_selection, .variant = MEDIAN},
-    {"nanmedian nanmedian.dim", lower_selection, .variant = NAN_MEDIAN},
-    {"mode", lower_selection, .variant = MODE},
-    {"kthvalue", lower_selection, .variant = KTH},
-    {"cummax", lower_running_extreme, .variant = SY_OP_MAXIMUM},
-    {"cummin", lower_running_extreme, .variant = SY_OP_MINIMUM},
-    {"_logcumsumexp", .lower = lower_logcumsumexp},
-    {"bincount", lower_bincount, .measure = measure_bincount},
-    {"histc", lower_histc, .signature = "..ss"},
+    {"median", "Tensor self", lower_selection, .variant = MEDIAN},
+    {"median.dim", "Tensor self, int dim, bool keepdim -> (Tensor, Tensor)", lower_selection, .variant = MEDIAN},
+    {"nanmedian", "Tensor self", lower_selection, .variant = NAN_MEDIAN},
+    {"nanmedian.dim", "Tensor self, int dim, bool keepdim -> (Tensor, Tensor)", lower_selection, .variant = NAN_MEDIAN},
+    {"mode", "Tensor self, int dim, bool keepdim -> (Tensor, Tensor)", lower_selection, .variant = MODE},
+    {"kthvalue", "Tensor self, int k, int dim, bool keepdim -> (Tensor, Tensor)", lower_selection, .variant = KTH},
+    {"cummax", "Tensor self, int dim -> (Tensor, Tensor)", lower_running_extreme, .variant = SY_OP_MAXIMUM},
+    {"cummin", "Tensor self, int dim -> (Tensor, Tensor)", lower_running_extreme, .variant = SY_OP_MINIMUM},
+    {"_logcumsumexp", "Tensor self, int dim", .lower = lower_logcumsumexp},
+    {"bincount", "Tensor self, Tensor? weights, int minlength", lower_bincount, .measure = measure_bincount},
+    {"histc", "Tensor self, int bins, fixed Scalar min, fixed Scalar max", .lower = lower_histc},
     {0},
 };

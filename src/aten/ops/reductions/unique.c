@@ -76,10 +76,17 @@ static void lower_unique(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_unique_ops[] = {
-    {"_unique", lower_unique, .variant = VALUES, .measure = measure_unique},
-    {"_unique2", lower_unique, .variant = VALUES_AND_COUNTS, .measure = measure_unique},
-    {"unique_dim", lower_unique, .variant = SLICES, .measure = measure_unique},
-    {"unique_consecutive", lower_unique, .variant = CONSECUTIVE, .measure = measure_unique},
-    {"unique_dim_consecutive", lower_unique, .variant = CONSECUTIVE_SLICES, .measure = measure_unique},
+    {"_unique", "Tensor self, bool sorted, bool return_inverse -> (Tensor, Tensor)", lower_unique, .variant = VALUES,
+     .measure = measure_unique},
+    {"_unique2", "Tensor self, bool sorted, bool return_inverse, bool return_counts -> (Tensor, Tensor, Tensor)",
+     lower_unique, .variant = VALUES_AND_COUNTS, .measure = measure_unique},
+    {"unique_dim",
+     "Tensor self, int dim, bool sorted, bool return_inverse, bool return_counts -> (Tensor, Tensor, Tensor)",
+     lower_unique, .variant = SLICES, .measure = measure_unique},
+    {"unique_consecutive", "Tensor self, bool return_inverse, bool return_counts, int? dim -> (Tensor, Tensor, Tensor)",
+     lower_unique, .variant = CONSECUTIVE, .measure = measure_unique},
+    {"unique_dim_consecutive",
+     "Tensor self, int dim, bool return_inverse, bool return_counts -> (Tensor, Tensor, Tensor)", lower_unique,
+     .variant = CONSECUTIVE_SLICES, .measure = measure_unique},
     {0},
 };

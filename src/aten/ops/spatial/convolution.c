@@ -209,7 +209,18 @@ static void lower_convolution_backward(sy_lowering *l, const sy_arg *args) {
 }
 
 const sy_aten_op sy_convolution_ops[] = {
-    {"convolution _convolution", lower_convolution, .contracts = true},
-    {"convolution_backward", lower_convolution_backward, .contracts = true},
+    {"convolution",
+     "Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, bool transposed, "
+     "int[] output_padding, int groups",
+     lower_convolution, .contracts = true},
+    {"_convolution",
+     "Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, bool transposed, "
+     "int[] output_padding, int groups, bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32",
+     lower_convolution, .contracts = true},
+    {"convolution_backward",
+     "Tensor grad_output, Tensor input, Tensor weight, int[]? bias_sizes, int[] stride, int[] padding, "
+     "int[] dilation, bool transposed, int[] output_padding, int groups, bool[] output_mask "
+     "-> (Tensor, Tensor, Tensor)",
+     lower_convolution_backward, .contracts = true},
     {0},
 };

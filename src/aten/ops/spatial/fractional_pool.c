@@ -90,7 +90,11 @@ static void lower_fractional_pool(sy_lowering *l, const sy_arg *a) {
 }
 
 const sy_aten_op sy_fractional_pool_ops[] = {
-    {"fractional_max_pool2d", lower_fractional_pool, .variant = 2},
-    {"fractional_max_pool3d", lower_fractional_pool, .variant = 3},
+    {"fractional_max_pool2d",
+     "Tensor self, int[] kernel_size, int[] output_size, Tensor random_samples -> (Tensor, Tensor)",
+     lower_fractional_pool, .variant = 2},
+    {"fractional_max_pool3d",
+     "Tensor self, int[] kernel_size, int[] output_size, Tensor random_samples -> (Tensor, Tensor)",
+     lower_fractional_pool, .variant = 3},
     {0},
 };

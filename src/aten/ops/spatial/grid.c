@@ -237,9 +237,17 @@ static void lower_sample_backward(sy_lowering *l, const sy_arg *args) {
 }
 
 const sy_aten_op sy_grid_ops[] = {
-    {"grid_sampler_2d", lower_sample, .variant = 2},
-    {"grid_sampler_3d", lower_sample, .variant = 3},
-    {"grid_sampler_2d_backward", lower_sample_backward, .variant = 2},
-    {"grid_sampler_3d_backward", lower_sample_backward, .variant = 3},
+    {"grid_sampler_2d", "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners",
+     lower_sample, .variant = 2},
+    {"grid_sampler_3d", "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners",
+     lower_sample, .variant = 3},
+    {"grid_sampler_2d_backward",
+     "Tensor grad_output, Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners, "
+     "bool[] output_mask -> (Tensor, Tensor)",
+     lower_sample_backward, .variant = 2},
+    {"grid_sampler_3d_backward",
+     "Tensor grad_output, Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners, "
+     "bool[] output_mask -> (Tensor, Tensor)",
+     lower_sample_backward, .variant = 3},
     {0},
 };

@@ -1,6 +1,6 @@
 add_subdirectory(kernels)
 
-file(GLOB sources CONFIGURE_DEPENDS compiler/*.c pjrt/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.c device/*.c exec/*.c fusion/*.c lower/*.c passes/*.c patterns/*.c pjrt/*.c)
 add_library(sy_host STATIC ${sources})
 target_link_libraries(sy_host PUBLIC sy_ir sy_kernels)
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "host/pjrt/loan.h"
 #include "host/pjrt/rehearsal.h"
+#include "host/pjrt/zero_copy.h"
 
 PJRT_Buffer *sy_host_buffer_new(PJRT_Device *device, const sy_type *type, int64_t bytes) {
   PJRT_Buffer *buffer = malloc(sizeof *buffer);
@@ -29,8 +29,8 @@ bool sy_host_buffer_allocate(PJRT_Buffer *buffer) {
 void sy_host_buffer_vacate(PJRT_Buffer *buffer) {
   if (!buffer->extent) return;
   sy_stream *stream = sy_stream_of(buffer->device);
-  if (sy_is_lent(buffer->extent)) {
-    sy_loan_end(stream, buffer->extent);
+  if (sy_is_zero_copy(buffer->extent)) {
+    sy_zero_copy_end(stream, buffer->extent);
   } else {
     sy_heap_free(&stream->heap, buffer->extent, sy_stream_completed(stream));
     buffer->device->in_use -= buffer->footprint;
@@ -93,7 +93,7 @@ sy_error *sy_host_buffer_ready_event(PJRT_Buffer_ReadyEvent_Args *args) {
 
 sy_error *sy_host_buffer_address(PJRT_Buffer_UnsafePointer_Args *args) {
   SY_TRY(sy_stream_enter(sy_stream_of(args->buffer->device)));
-  const sy_extent *extent = args->buffer->extent;
+  const sy_heap_extent *extent = args->buffer->extent;
   if (extent) args->buffer_pointer = (uintptr_t)extent->data;
   sy_stream_leave(sy_stream_of(args->buffer->device));
   return extent ? NULL : sy_errorf(SY_INVALID, "the buffer has been deleted or donated");
@@ -149,8 +149,22 @@ sy_error *sy_host_buffer_memory(PJRT_Buffer_Memory_Args *args) {
   return NULL;
 }
 
-// A client that hears yes reads the memory in place, under an external reference. Here memory is reused in queue order.
+// A client that is told yes would read the memory in place, under an external reference. That is not safe here, because
+// memory is reused in queue order.
 sy_error *sy_host_buffer_is_on_cpu(PJRT_Buffer_IsOnCpu_Args *args) {
   args->is_on_cpu = false;
   return NULL;
+}
+
+sy_error *sy_host_check_argument(const PJRT_Buffer *buffer, int index, const PJRT_Device *device, sy_dtype dtype,
+                                 int64_t bytes) {
+  if (!buffer || !buffer->extent) return sy_errorf(SY_INVALID, "argument %d has been deleted or donated", index);
+  if (buffer->device != device) {
+    return sy_errorf(SY_INVALID, "argument %d is on device %d, and the program runs on device %d", index,
+                     buffer->device->description.id, device->description.id);
+  }
+  if (buffer->type.dtype == dtype && buffer->bytes == bytes) return NULL;
+  return sy_errorf(SY_INVALID, "argument %d has %" PRId64 " elements of %s, and the program takes %" PRId64 " of %s",
+                   index, sy_type_count(&buffer->type), sy_dtypes[buffer->type.dtype].name,
+                   bytes / sy_dtype_bytes(dtype), sy_dtypes[dtype].name);
 }

@@ -85,11 +85,11 @@ static void run(session *s, sy_job *job) {
 }
 
 // A callback, or another thread, may delete or donate an argument that the program has yet to read.
-static size_t hold_arguments(const PJRT_LoadedExecutable_Execute_Args *args, sy_extent **held) {
+static size_t hold_arguments(const PJRT_LoadedExecutable_Execute_Args *args, sy_heap_extent **held) {
   size_t count = 0;
   for (size_t d = 0; d < args->num_devices; d++) {
     for (size_t i = 0; i < args->num_args; i++) {
-      sy_extent *extent = args->argument_lists[d][i]->extent; // NULL if a result has taken it over
+      sy_heap_extent *extent = args->argument_lists[d][i]->extent; // NULL if a result has taken it over
       if (extent) (held[count++] = extent)->holds++;
     }
   }
@@ -100,7 +100,7 @@ sy_error *sy_run_calling_back(sy_job *job, const PJRT_LoadedExecutable_Execute_A
   PJRT_Client *client = args->executable->device->client;
   sy_stream *stream = &client->stream;
   session s = {.caller = {stream->machine, call_back}, .client = client};
-  sy_extent **held = (sy_extent **)calloc(args->num_devices * args->num_args + 1, sizeof(sy_extent *));
+  sy_heap_extent **held = (sy_heap_extent **)calloc(args->num_devices * args->num_args + 1, sizeof(sy_heap_extent *));
   if (held) {
     size_t count = hold_arguments(args, held);
     sy_stream_leave(stream);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "host/pjrt/spread.h"
+#include "host/pjrt/link.h"
 
 static void open_device(PJRT_Client *client, int id) {
   const sy_settings *settings = &client->settings;
@@ -56,7 +56,7 @@ sy_error *sy_host_client_create(PJRT_Client_Create_Args *args) {
   if (!client) return sy_out_of_memory();
   client->settings = settings;
   client->callback = (sy_callback_fn)(intptr_t)integer_option(args, "callback"); // NOLINT(performance-no-int-to-ptr)
-  // A program that calls back runs outside the queue, where nothing would keep lent memory from being returned.
+  // A program that calls back runs outside the queue, where nothing would keep zero-copy memory from being returned.
   client->copies_uploads = integer_option(args, "copy_uploads") || client->callback;
   client->devices = (PJRT_Device **)calloc(chips, sizeof(PJRT_Device *));
   client->memories = (PJRT_Memory **)calloc(chips, sizeof(PJRT_Memory *));

@@ -5,7 +5,7 @@
 
 static double elements(const sy_node *node) { return (double)sy_type_count(&node->type); }
 
-// Of the node itself: two for each term of a product, and one for each element that is computed or folded in.
+// The flops of the node itself: two for each term of a product, and one for each element that is computed or reduced.
 static double own_flops(const sy_node *node) {
   if (node->op == SY_OP_DOT) {
     sy_ints summed = node->attrs[SY_DOT_LHS_CONTRACT];

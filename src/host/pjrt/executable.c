@@ -25,19 +25,33 @@ static sy_error *describe_signature(PJRT_Executable *e) {
   e->kind_sizes = sy_arena_zalloc(&plan->arena, count * sizeof *e->kind_sizes);
   if (!e->bytes || !e->types || !e->dims || !e->ranks || !e->kinds || !e->kind_sizes) return sy_out_of_memory();
   for (int i = 0; i < plan->nparams; i++) {
-    sy_type part = sy_spread_part(e->spread, plan, i);
+    sy_type part = sy_spmd_part(e->spmd, plan, i);
     e->bytes[i] = sy_type_bytes(&part);
     e->donates |= plan->donations[i] >= 0;
   }
   int64_t *dims = e->dims;
   for (int i = 0; i < plan->nresults; i++) {
-    const sy_type part = sy_spread_part(e->spread, plan, plan->nparams + i), *type = &part;
+    const sy_type part = sy_spmd_part(e->spmd, plan, plan->nparams + i), *type = &part;
     e->bytes[plan->nparams + i] = sy_type_bytes(type);
     e->types[i] = sy_dtype_to_pjrt(type->dtype);
     e->ranks[i] = (size_t)type->rank;
     for (int d = 0; d < type->rank; d++) *dims++ = type->dims[d];
     sy_answer_text(SY_MEMORY_KIND, &e->kinds[i], &e->kind_sizes[i]);
   }
+  return NULL;
+}
+
+static sy_error *keep_source(sy_arena *arena, const PJRT_Client_Compile_Args *args, bool with_code,
+                             sy_serialized_program **out) {
+  size_t options_bytes = args->compile_options_size, code_bytes = with_code ? args->program->code_size : 0;
+  sy_serialized_program *source = sy_arena_zalloc(arena, sizeof *source + options_bytes + code_bytes);
+  if (!source) return sy_out_of_memory();
+  *source = (sy_serialized_program){.magic = SY_SERIALIZED_MAGIC};
+  source->options_bytes = options_bytes;
+  source->code_bytes = code_bytes;
+  if (options_bytes) memcpy(source->bytes, args->compile_options, options_bytes);
+  if (code_bytes) memcpy(source->bytes + options_bytes, args->program->code, code_bytes);
+  *out = source;
   return NULL;
 }
 
@@ -52,11 +66,11 @@ static sy_error *compile_program(const PJRT_Client_Compile_Args *args, const sy_
   sy_module *module;
   SY_TRY(sy_read_program(program->code, program->code_size, &module));
   sy_module_place(module, assignment->replicas, assignment->cores, assignment->devices);
-  sy_error *error = sy_spread_prepare(module, args->compile_options, args->compile_options_size);
+  sy_error *error = sy_spmd_prepare(module, args->compile_options, args->compile_options_size);
   double flops = 0;
   if (!error) error = sy_count_flops(sy_module_main(module), &flops);
   if (!error) error = sy_rehearse_plan(client, module, &e->plan);
-  if (!error) error = sy_spread_create(client, module, e->plan, &e->spread);
+  if (!error) error = sy_spmd_create(client, module, e->plan, &e->spmd);
   sy_module_destroy(module);
   SY_TRY(error);
   if (e->plan->calls_back && !client->callback)
@@ -67,7 +81,7 @@ static sy_error *compile_program(const PJRT_Client_Compile_Args *args, const sy_
   SY_TRY(describe_signature(e));
   sy_describe_costs(e, flops);
   // Text is several times the size of its plan, and the client that sends it has no use for serialized executables.
-  return sy_source_keep(&e->plan->arena, args, sy_is_bytecode(program->code, program->code_size), &e->source);
+  return keep_source(&e->plan->arena, args, sy_is_bytecode(program->code, program->code_size), &e->source);
 }
 
 sy_error *sy_host_compile(PJRT_Client_Compile_Args *args) {
@@ -78,7 +92,7 @@ sy_error *sy_host_compile(PJRT_Client_Compile_Args *args) {
   executable->references = 1;
   PJRT_LoadedExecutable *loaded = malloc(sizeof *loaded);
   sy_error *error = loaded ? compile_program(args, &assignment, executable) : sy_out_of_memory();
-  PJRT_Device *device = !error && executable->spread ? executable->spread->devices[0] : NULL;
+  PJRT_Device *device = !error && executable->spmd ? executable->spmd->devices[0] : NULL;
   if (!error && !device) error = sy_host_device_by_id(args->client, assignment.devices[0], &device);
   if (error) {
     sy_host_executable_release(executable);
@@ -100,12 +114,12 @@ sy_error *sy_host_executable_name(PJRT_Executable_Name_Args *args) {
 }
 
 sy_error *sy_host_executable_replicas(PJRT_Executable_NumReplicas_Args *args) {
-  args->num_replicas = args->executable->spread ? (size_t)args->executable->spread->placement.replicas : 1;
+  args->num_replicas = args->executable->spmd ? (size_t)args->executable->spmd->placement.replicas : 1;
   return NULL;
 }
 
 sy_error *sy_host_executable_partitions(PJRT_Executable_NumPartitions_Args *args) {
-  args->num_partitions = args->executable->spread ? (size_t)args->executable->spread->placement.cores : 1;
+  args->num_partitions = args->executable->spmd ? (size_t)args->executable->spmd->placement.cores : 1;
   return NULL;
 }
 
@@ -173,9 +187,9 @@ sy_error *sy_host_loaded_executable(PJRT_LoadedExecutable_GetExecutable_Args *ar
 }
 
 sy_error *sy_host_loaded_devices(PJRT_LoadedExecutable_AddressableDevices_Args *args) {
-  const sy_spread *spread = args->executable->executable->spread;
-  args->addressable_devices = spread ? spread->devices : &args->executable->device;
-  args->num_addressable_devices = spread ? (size_t)spread->ndevices : 1;
+  const sy_spmd *spmd = args->executable->executable->spmd;
+  args->addressable_devices = spmd ? spmd->devices : &args->executable->device;
+  args->num_addressable_devices = spmd ? (size_t)spmd->ndevices : 1;
   return NULL;
 }
 

@@ -1,11 +1,11 @@
-// Launching a program: check the arguments, allocate, and only then donate and run or queue.
-#include <inttypes.h>
+// Launching a program. A launch checks its arguments, allocates its results and its slab, and only then donates and
+// runs or queues. If the memory does not suffice, it fails with the sizes and donates nothing.
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "host/pjrt/loan.h"
 #include "host/pjrt/rehearsal.h"
-#include "host/pjrt/spread.h"
+#include "host/pjrt/spmd.h"
+#include "host/pjrt/zero_copy.h"
 
 // Handing a program to the stream's thread and hearing back costs tens of microseconds, so shorter ones run at once.
 enum { INLINE_NANOSECONDS = 100000, INLINE_SLOTS = 64 };
@@ -18,7 +18,7 @@ typedef struct launch {
   sy_stream *stream;
   PJRT_Buffer *const *arguments;
   PJRT_Buffer **results;
-  sy_extent *slab;
+  sy_heap_extent *slab;
 } launch;
 
 typedef struct queued_launch {
@@ -47,19 +47,6 @@ static void run_queued(sy_job *job, const sy_machine *machine) {
   sy_host_executable_release(queued->executable);
 }
 
-sy_error *sy_host_check_argument(const PJRT_Buffer *buffer, int index, const PJRT_Device *device, sy_dtype dtype,
-                                 int64_t bytes) {
-  if (!buffer || !buffer->extent) return sy_errorf(SY_INVALID, "argument %d has been deleted or donated", index);
-  if (buffer->device != device) {
-    return sy_errorf(SY_INVALID, "argument %d is on device %d, and the program runs on device %d", index,
-                     buffer->device->description.id, device->description.id);
-  }
-  if (buffer->type.dtype == dtype && buffer->bytes == bytes) return NULL;
-  return sy_errorf(SY_INVALID, "argument %d has %" PRId64 " elements of %s, and the program takes %" PRId64 " of %s",
-                   index, sy_type_count(&buffer->type), sy_dtypes[buffer->type.dtype].name,
-                   bytes / sy_dtype_bytes(dtype), sy_dtypes[dtype].name);
-}
-
 static sy_error *check_arguments(const launch *l) {
   for (int i = 0; i < l->nparams; i++) {
     SY_TRY(sy_host_check_argument(l->arguments[i], i, l->device, l->plan->params[i].dtype, l->executable->bytes[i]));
@@ -85,7 +72,7 @@ static sy_error *mark_donations(const launch *l, const PJRT_ExecuteOptions *opti
 static PJRT_Buffer *donor_of(const launch *l, int result) {
   int argument = l->plan->reuses[result];
   PJRT_Buffer *donor = argument >= 0 && argument < l->nparams ? l->arguments[argument] : NULL;
-  bool shared = donor && donor->extent && (sy_is_lent(donor->extent) || donor->extent->holds);
+  bool shared = donor && donor->extent && (sy_is_zero_copy(donor->extent) || donor->extent->holds);
   return donor && donor->donated && !shared ? donor : NULL;
 }
 
@@ -189,7 +176,7 @@ sy_error *sy_host_execute(PJRT_LoadedExecutable_Execute_Args *args) {
   const sy_plan *plan = loaded->executable->plan;
   PJRT_Device *device = args->execute_device ? args->execute_device : loaded->device;
   if (atomic_load(&loaded->deleted)) return sy_errorf(SY_FAILED_PRECONDITION, "the executable has been deleted");
-  if (loaded->executable->spread) return sy_spread_execute(loaded->executable, args);
+  if (loaded->executable->spmd) return sy_spmd_execute(loaded->executable, args);
   if (device->client != loaded->device->client) return sy_errorf(SY_INVALID, "the device belongs to another client");
   if (args->num_devices != 1 || args->num_args != (size_t)plan->nparams) {
     return sy_errorf(SY_INVALID, "the program takes %d arguments on one device, not %zu on %zu", plan->nparams,

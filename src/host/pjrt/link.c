@@ -1,8 +1,7 @@
-// Reaching the other processes of a program through the transport that the client has lent.
+#include "host/pjrt/link.h"
+
 #include <stdio.h>
 #include <stdlib.h>
-
-#include "host/pjrt/spread.h"
 
 enum { FIRST_LINKED_ID = 1 << 16 }; // far above the chips' own
 
@@ -46,54 +45,55 @@ void sy_host_unlink(PJRT_Device *device, int64_t first_id) {
   sy_stream_leave(stream);
 }
 
-static int rank_of(const sy_spread *spread, int replica) {
-  return (int)(spread->placement.devices[replica] - spread->link->first_id);
+static int rank_of(const sy_spmd *spmd, int replica) {
+  return (int)(spmd->placement.devices[replica] - spmd->link->first_id);
 }
 
-static void report(const sy_spread *spread, const char *prefix) {
+static void report(const sy_spmd *spmd, const char *prefix) {
   char message[5 * SY_LABEL_BYTES];
-  (void)snprintf(message, sizeof message, "%s failed on rank %d: %s%s", spread->placement.label,
-                 spread->link->transport.rank, prefix, spread->link->fault);
-  spread->link->fail(spread->link->listener, message);
+  (void)snprintf(message, sizeof message, "%s failed on rank %d: %s%s", spmd->placement.label,
+                 spmd->link->transport.rank, prefix, spmd->link->fault);
+  spmd->link->fail(spmd->link->listener, message);
 }
 
-static void give_up(const sy_spread *spread) {
-  spread->link->transport.close(spread->link->transport.user);
-  report(spread, "");
+static void give_up(const sy_spmd *spmd) {
+  spmd->link->transport.close(spmd->link->transport.user);
+  report(spmd, "");
 }
 
-void sy_link_exchange(const sy_spread *spread, int count, sy_parcel *parcels) {
-  sy_link *link = spread->link;
+void sy_link_exchange(const sy_spmd *spmd, int count, sy_parcel *parcels) {
+  sy_link *link = spmd->link;
   if (*link->fault || count == 0) return;
-  for (int i = 0; i < count; i++) parcels[i].peer = rank_of(spread, parcels[i].peer);
+  for (int i = 0; i < count; i++) parcels[i].peer = rank_of(spmd, parcels[i].peer);
   const char *reason = link->transport.exchange(link->transport.user, count, parcels);
   if (!reason) return;
   (void)snprintf(link->fault, sizeof link->fault, "another rank has died or given up (%s)", reason);
-  give_up(spread);
+  give_up(spmd);
 }
 
-// A transport need not survive a parcel of the wrong size, so the first one of every launch has a fixed size.
-void sy_link_greet(const sy_spread *spread, char *labels) {
-  sy_link *link = spread->link;
-  const sy_placement *placement = &spread->placement;
+// A transport may fail badly on a parcel of the wrong size. So every launch starts with a parcel of fixed size, which
+// shows whether all ranks run the same program.
+void sy_link_greet(const sy_spmd *spmd, char *labels) {
+  sy_link *link = spmd->link;
+  const sy_placement *placement = &spmd->placement;
   if (*link->fault) {
-    report(spread, "the group is unusable since an earlier failure: ");
+    report(spmd, "the group is unusable since an earlier failure: ");
     return;
   }
   sy_parcel parcels[2 * SY_MAX_REPLICAS];
   int count = 0;
   for (int replica = 0; replica < placement->replicas; replica++) {
     char *theirs = memcpy(labels + (size_t)replica * SY_LABEL_BYTES, placement->label, SY_LABEL_BYTES);
-    if (replica == spread->first_replica) continue;
+    if (replica == spmd->first_replica) continue;
     parcels[count++] = (sy_parcel){replica, false, theirs, SY_LABEL_BYTES};
     parcels[count++] = (sy_parcel){replica, true, (char *)placement->label, SY_LABEL_BYTES};
   }
-  sy_link_exchange(spread, count, parcels);
+  sy_link_exchange(spmd, count, parcels);
   for (int replica = 0; replica < placement->replicas && !*link->fault; replica++) {
     const char *theirs = labels + (size_t)replica * SY_LABEL_BYTES;
     if (memcmp(theirs, placement->label, SY_LABEL_BYTES) == 0) continue;
-    (void)snprintf(link->fault, sizeof link->fault, "rank %d called %.*s instead", rank_of(spread, replica),
+    (void)snprintf(link->fault, sizeof link->fault, "rank %d called %.*s instead", rank_of(spmd, replica),
                    SY_LABEL_BYTES, theirs);
-    give_up(spread);
+    give_up(spmd);
   }
 }

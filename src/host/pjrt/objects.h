@@ -1,9 +1,10 @@
 // The objects behind PJRT's handles, and the calls that the plugin offers. A PJRT_Error is an sy_error.
 #pragma once
 
-#include "host/compiler/plan.h"
-#include "host/pjrt/settings.h"
-#include "host/pjrt/stream.h"
+#include "host/device/settings.h"
+#include "host/device/stream.h"
+#include "host/exec/plan.h"
+#include "ir/sharding/placement.h"
 
 struct PJRT_DeviceDescription {
   int id;
@@ -48,9 +49,9 @@ struct PJRT_Event {
 
 struct PJRT_Buffer {
   PJRT_Device *device;
-  sy_extent *extent; // NULL once deleted or donated
-  uint64_t job;      // the one that fills it
-  uint64_t launch;   // the last that took it as an argument, and whether that one is to consume it
+  sy_heap_extent *extent; // NULL once deleted or donated
+  uint64_t job;           // the one that fills it
+  uint64_t launch;        // the last that took it as an argument, and whether that one is to consume it
   bool donated;
   int64_t bytes, footprint; // the second is what it counts for on its device
   sy_type type;
@@ -157,11 +158,21 @@ void sy_host_trim(PJRT_Client *client);
 SY_OFFERED_CALLS(SY_DECLARE_CALL)
 #undef SY_DECLARE_CALL
 
-// Counted, since queued launches and several handles share one.
+// The devices of a program that has several. It lies in the plan's arena.
+typedef struct sy_spmd {
+  sy_placement placement;
+  int ndevices;
+  PJRT_Device **devices; // those of this process, by replica and then by core
+  struct sy_link *link;  // NULL if that is all of them
+  int first_replica;     // of this process
+  int sharers;           // how many devices share one run of the plan: the cores of a replica, or 1
+} sy_spmd;
+
+// An executable counts its references, since queued launches and several handles share it.
 struct PJRT_Executable {
   atomic_int references;
   sy_plan *plan;
-  struct sy_spread *spread; // NULL for a program of one device
+  sy_spmd *spmd; // NULL for a program of one device
   bool donates;
   int64_t *bytes; // of each parameter, then of each result
   PJRT_Buffer_Type *types;
@@ -170,7 +181,7 @@ struct PJRT_Executable {
   const char **kinds;
   char fingerprint[17];
   PJRT_NamedValue costs[2];
-  struct sy_source *source; // in the plan's arena
+  struct sy_serialized_program *source; // in the plan's arena
 };
 
 struct PJRT_LoadedExecutable {
@@ -180,13 +191,14 @@ struct PJRT_LoadedExecutable {
 };
 
 // What an executable was compiled from, which is also its serialized form.
-typedef struct sy_source {
+typedef struct sy_serialized_program {
   char magic[8];
   uint64_t options_bytes, code_bytes;
   char bytes[]; // the compile options, then the program
-} sy_source;
+} sy_serialized_program;
 
-sy_error *sy_source_keep(sy_arena *arena, const PJRT_Client_Compile_Args *args, bool with_code, sy_source **out);
+#define SY_SERIALIZED_MAGIC "SyHost1"
+
 sy_error *sy_count_flops(const sy_func *func, double *flops); // adds to *flops
 void sy_describe_costs(PJRT_Executable *executable, double flops);
 void sy_host_executable_release(PJRT_Executable *executable);

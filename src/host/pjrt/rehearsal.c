@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "host/passes/pipeline.h"
 #include "ir/core/build.h"
 #include "ir/sharding/placement.h"
 
@@ -42,17 +43,17 @@ sy_error *sy_rehearse_launch(PJRT_Device *device, const sy_plan *plan, PJRT_Buff
 }
 
 // The cores of a replica are taken to share its scratch evenly.
-sy_error *sy_rehearse_spread(const sy_spread *spread, const sy_plan *plan) {
-  if (!spread->devices[0]->client->settings.chip) return NULL;
-  const sy_placement *placement = &spread->placement;
+sy_error *sy_rehearse_spmd(const sy_spmd *spmd, const sy_plan *plan) {
+  if (!spmd->devices[0]->client->settings.chip) return NULL;
+  const sy_placement *placement = &spmd->placement;
   int64_t bytes = 0;
   for (int i = 0; i < plan->nresults; i++) {
     sy_type part =
         sy_sharding_part(sy_sharding_at(placement->results, i), &plan->results[i], placement->cores, 0, NULL);
-    bytes = add_array(bytes, spread->devices[0], &part);
+    bytes = add_array(bytes, spmd->devices[0], &part);
   }
-  for (int i = 0; i < spread->ndevices; i++) {
-    SY_TRY(admit_launch(spread->devices[i], bytes, plan->slab_bytes / placement->cores));
+  for (int i = 0; i < spmd->ndevices; i++) {
+    SY_TRY(admit_launch(spmd->devices[i], bytes, plan->slab_bytes / placement->cores));
   }
   return NULL;
 }

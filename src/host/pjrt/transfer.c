@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "host/pjrt/loan.h"
 #include "host/pjrt/rehearsal.h"
+#include "host/pjrt/zero_copy.h"
 
 // Up to this size, an upload into memory that queued work still uses goes through the queue. A larger one waits
 // first, though not for long, since nothing can interrupt its caller.
@@ -154,7 +154,7 @@ sy_error *sy_host_upload(PJRT_Client_BufferFromHostBuffer_Args *args) {
   PJRT_Event *taken = &sy_ready_event;
   bool done = !device->client->settings.chip && !device->client->copies_uploads && can_borrow(args, &copy, bytes);
   sy_error *error = !buffer ? sy_out_of_memory()
-                    : done  ? sy_loan_begin(buffer, args->data, &taken)
+                    : done  ? sy_zero_copy_begin(buffer, args->data, &taken)
                             : prepare_upload(buffer, &copy, args->data, &done);
   sy_stream_leave(stream);
   if (error) {

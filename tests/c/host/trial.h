@@ -1,7 +1,7 @@
 // A program under construction, with its inputs, and ways to run it.
 #pragma once
 
-#include "host/compiler/plan.h"
+#include "host/passes/pipeline.h"
 #include "ir/core/build.h"
 
 enum { TRIAL_ARRAYS = 512 };

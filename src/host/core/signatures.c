@@ -1,0 +1,120 @@
+#include "host/core/signatures.h"
+
+#include <math.h>
+
+#include "host/core/traits.h"
+#include "ir/core/composites.h"
+
+static bool has_dims(const sy_node *node, sy_ints dims) {
+  sy_type type = sy_type_of(node->type.dtype, dims);
+  return sy_same_dims(&node->type, &type);
+}
+
+static bool has_type(const sy_node *node, sy_dtype dtype, sy_ints dims) {
+  return node->type.dtype == dtype && has_dims(node, dims);
+}
+
+static bool is_statistic(const sy_node *node, sy_ints dims) { return has_type(node, SY_F32, dims); }
+
+static bool matches_norm(const sy_node *node, int nresults, int64_t channels, sy_ints statistics) {
+  if (node->nresults != nresults || node->nargs != 1 + sy_has_flag(node, "weight") + sy_has_flag(node, "bias") ||
+      !sy_type_equal(&node->type, &node->args[0]->type) || isnan(sy_node_setting(node, "epsilon", NAN))) {
+    return false;
+  }
+  bool matches = true;
+  for (int i = 1; i < node->nargs; i++) matches &= has_dims(node->args[i], SY_INTS(channels));
+  for (int i = 1; i < nresults; i++) matches &= is_statistic(node->results[i], statistics);
+  return matches;
+}
+
+static bool matches_row_norm(const sy_node *node, int nresults) {
+  int last = node->type.rank - 1;
+  return last >= 0 && matches_norm(node, nresults, node->type.dims[last], (sy_ints){last, node->type.dims});
+}
+
+static bool matches_layer_norm(const sy_node *node) { return matches_row_norm(node, 3); }
+
+static bool matches_rms_norm(const sy_node *node) { return !sy_has_flag(node, "bias") && matches_row_norm(node, 2); }
+
+static bool matches_softmax(const sy_node *node) {
+  return node->nargs == 1 && node->nresults == 1 && node->type.rank > 0 && has_dims(node->args[0], sy_dims(node));
+}
+
+static bool matches_group_norm(const sy_node *node) {
+  if (node->type.rank != 3) return false;
+  int64_t channels = node->type.dims[sy_has_flag(node, "channels_last") ? 2 : 1];
+  double groups = sy_node_setting(node, "groups", 0);
+  return groups >= 1 && groups <= (double)channels && channels % (int64_t)groups == 0 &&
+         matches_norm(node, 3, channels, SY_INTS(node->type.dims[0], (int64_t)groups));
+}
+
+// The settings, the first `inputs` operands and the results of the forward pass. The second may be NULL.
+static bool fits_attention(const sy_node *node, int inputs, sy_node *const results[2]) {
+  if (inputs < 3 || inputs > 4 || isnan(sy_node_setting(node, "scale", NAN))) return false;
+  const sy_dtype dtype = node->type.dtype;
+  for (int i = 0; i < 3; i++) {
+    if (node->args[i]->type.rank != 4 || node->args[i]->type.dtype != dtype) return false;
+  }
+  const int64_t *q = node->args[0]->type.dims, *v = node->args[2]->type.dims;
+  double precision = sy_node_setting(node, "precision", 0);
+  return precision >= SY_PRECISION_DEFAULT && precision <= SY_PRECISION_HIGHEST && v[0] == q[0] && q[2] % v[2] == 0 &&
+         has_dims(node->args[1], SY_INTS(q[0], v[1], v[2], q[3])) &&
+         has_type(results[0], dtype, SY_INTS(q[0], q[1], q[2], v[3])) &&
+         (!results[1] || is_statistic(results[1], SY_INTS(q[0], q[2], q[1]))) &&
+         (inputs == 3 || has_dims(node->args[3], SY_INTS(q[0], q[2], q[1], v[1])));
+}
+
+static bool matches_attention(const sy_node *node) {
+  return node->nresults == 2 && fits_attention(node, node->nargs, node->results);
+}
+
+static bool matches_plain_attention(const sy_node *node) {
+  const int inputs = 3 + sy_has_flag(node, "bias");
+  if (node->nresults != 1 || node->nargs != inputs + sy_has_flag(node, "mask") ||
+      !fits_attention(node, inputs, (sy_node *[]){node->results[0], NULL})) {
+    return false;
+  }
+  const int64_t *q = node->args[0]->type.dims, keys = node->args[1]->type.dims[1];
+  return node->nargs == inputs || has_type(node->args[inputs], SY_BOOL, SY_INTS(q[0], q[2], q[1], keys));
+}
+
+static bool matches_attention_backward(const sy_node *node) {
+  const int inputs = node->nresults;
+  if (node->nargs != inputs + 3 || !fits_attention(node, inputs, node->args + inputs)) return false;
+  bool matches = sy_type_equal(&node->args[inputs]->type, &node->args[inputs + 2]->type);
+  for (int i = 0; i < inputs; i++) {
+    matches &= has_type(node->results[i], i < 3 ? node->type.dtype : SY_F32, sy_dims(node->args[i]));
+  }
+  return matches;
+}
+
+static const struct signature {
+  const char *name;
+  bool (*matches)(const sy_node *node);
+  sy_fused_kernel kernel;
+} signatures[] = {
+    {SY_COMPOSITE_SOFTMAX, matches_softmax, SY_KERNEL_SOFTMAX},
+    {SY_COMPOSITE_LAYER_NORM, matches_layer_norm, SY_KERNEL_LAYER_NORM},
+    {SY_COMPOSITE_RMS_NORM, matches_rms_norm, SY_KERNEL_RMS_NORM},
+    {SY_COMPOSITE_GROUP_NORM, matches_group_norm, SY_KERNEL_GROUP_NORM},
+    {SY_COMPOSITE_ATTENTION, matches_attention, SY_KERNEL_ATTENTION},
+    {SY_COMPOSITE_PLAIN_ATTENTION, matches_plain_attention, SY_KERNEL_ATTENTION},
+    {SY_COMPOSITE_ATTENTION_BACKWARD, matches_attention_backward, SY_KERNEL_ATTENTION_BACKWARD},
+};
+
+// Whether the result and the operands, apart from a boolean mask, are floats that the kernels take and are not empty.
+static bool has_kernel_operands(const sy_node *node) {
+  const bool masked = !strcmp(node->name, SY_COMPOSITE_PLAIN_ATTENTION) && sy_has_flag(node, "mask");
+  for (int i = 0; i < node->nargs - masked; i++) {
+    if (!sy_is_kernel_dtype(node->args[i]->type.dtype) || sy_type_count(&node->args[i]->type) == 0) return false;
+  }
+  return node->nargs > 0 && sy_is_kernel_dtype(node->type.dtype);
+}
+
+sy_fused_kernel sy_kernel_of(const sy_node *composite) {
+  if (sy_is_random_key(composite)) return SY_KERNEL_RANDOM_KEY;
+  for (const struct signature *s = signatures; s < signatures + SY_COUNT(signatures); s++) {
+    if (!strcmp(composite->name, s->name) && has_kernel_operands(composite) && s->matches(composite)) return s->kernel;
+  }
+  return SY_NO_KERNEL;
+}

@@ -1,0 +1,34 @@
+// Running gather and scatter. Both walk over an array of indices, and for each index move one window between the
+// operand and the other array, which is the result or the updates.
+//
+// A scatter applies its updates in order, on one thread. As in XLA, it drops a window that is not wholly in bounds.
+#pragma once
+
+#include "host/exec/routine.h"
+
+// The walk over the indices. Strides count elements.
+typedef struct sy_index_walk {
+  int rank;
+  int64_t sizes[SY_MAX_RANK], index_strides[SY_MAX_RANK], operand_strides[SY_MAX_RANK], other_strides[SY_MAX_RANK];
+  int64_t count, per_tile;
+  sy_dtype index_dtype;
+  int index_bytes, ncomponents;
+  int64_t component_stride, limits[SY_MAX_RANK], scales[SY_MAX_RANK];
+  sy_copy window;
+  int64_t run; // the window's elements, if they are contiguous on both sides; else 0
+} sy_index_walk;
+
+// The parameters are an sy_index_walk. The operands are the result, the array and the indices.
+void sy_run_gather(const sy_machine *machine, const void *params, char *const *operands);
+
+// The operands of a scatter's step are the n results, the n updates and the indices.
+typedef struct sy_scatter_step {
+  sy_index_walk windows; // its window is a copy from the updates
+  int n;
+  int *widths;
+  bool overwrites;
+  sy_routine routine;
+  const char *const *constants;
+} sy_scatter_step;
+
+void sy_run_scatter(const sy_machine *machine, const void *params, char *const *operands);

@@ -1,0 +1,63 @@
+// The lowering of each family of ops, and the helpers that the families share.
+#pragma once
+
+#include "host/lower/facts.h"
+
+// Each of these sets the values of the node's results, none of which is empty.
+void sy_lower_move(sy_compiler *c, const sy_node *node); // broadcast, transpose, slice, reverse, dynamic_slice
+void sy_lower_concatenate(sy_compiler *c, const sy_node *node);
+void sy_lower_pad(sy_compiler *c, const sy_node *node);
+void sy_lower_update(sy_compiler *c, const sy_node *node);
+void sy_lower_gather(sy_compiler *c, const sy_node *node);
+void sy_lower_scatter(sy_compiler *c, const sy_node *node);
+void sy_lower_reduce(sy_compiler *c, const sy_node *node);
+void sy_lower_reduce_window(sy_compiler *c, const sy_node *node);
+void sy_lower_sort(sy_compiler *c, const sy_node *node);
+void sy_lower_part(sy_compiler *c, const sy_node *node); // real, imag
+void sy_lower_pair(sy_compiler *c, const sy_node *node); // complex
+void sy_lower_fft(sy_compiler *c, const sy_node *node);
+void sy_lower_triangular(sy_compiler *c, const sy_node *node); // cholesky, triangular_solve
+void sy_lower_composite(sy_compiler *c, const sy_node *node);
+void sy_lower_control(sy_compiler *c, const sy_node *node);  // while, case; some of the results may be empty
+void sy_lower_manual(sy_compiler *c, const sy_node *node);   // likewise
+void sy_lower_callback(sy_compiler *c, const sy_node *node); // likewise
+// For each result of while or case, the operand that it starts as and is updated from in place, or -1.
+const int *sy_carried_operands(sy_compiler *c, const sy_node *node);
+// Copies `old` to where `node` will change it. Small values that would still read it are stored first, so
+// that the copy can be left out.
+void sy_start_update(sy_compiler *c, const sy_node *node, const sy_array_view *destination, sy_expr *old);
+
+// Where a product goes and what is added to it. Either may be NULL; the bias is in the product's row-major order.
+typedef struct sy_finish {
+  const sy_array_view *destination;
+  sy_value *bias;
+} sy_finish;
+
+sy_expr *sy_lower_dot(sy_compiler *c, const sy_node *node, sy_finish finish);
+sy_expr *sy_lower_convolution(sy_compiler *c, const sy_node *node, sy_finish finish);
+sy_expr *sy_lower_collective(sy_compiler *c, const sy_node *node);
+
+// The helpers follow. This one multiplies two lazy values.
+sy_expr *sy_matmul(sy_compiler *c, sy_value *a, sy_value *b, sy_dtype result, sy_precision precision,
+                   sy_finish finish); // [batch, m, k] by [batch, k, n]
+// The type that a kernel reads both factors in, for a result of the given type.
+sy_dtype sy_factor_dtype(const sy_value *a, const sy_value *b, sy_dtype result);
+
+typedef struct sy_padding {
+  int64_t low[SY_MAX_RANK], high[SY_MAX_RANK], interior[SY_MAX_RANK];
+} sy_padding;
+
+// `to` fits the padded dimensions, or is NULL.
+sy_value sy_padded(sy_compiler *c, sy_value *x, sy_expr *filler, const sy_padding *padding, const sy_array_view *to);
+
+// The windows over the last dimensions of x, by the SY_WINDOW attributes of `node`. Gives [positions..., taps]: a view
+// of the padded array in which the taps of one window are the last dimension.
+sy_expr *sy_windows(sy_compiler *c, sy_value *x, sy_expr *filler, const sy_node *node, sy_ints sizes);
+
+// The address of the sy_peers, which is NULL if the program has one device.
+sy_address sy_peers_address(sy_compiler *c);
+
+// Whether im2col is faster than the kernel. It is for a few positions of a large window, as in the gradient of a
+// weight.
+bool sy_has_few_windows(const sy_node *convolution);
+sy_expr *sy_convolve_by_im2col(sy_compiler *c, const sy_node *convolution);

@@ -232,13 +232,13 @@ static void pass_destination(sy_compiler *c, const sy_node *node) {
 
 static void count_uses(sy_compiler *c, const sy_node *node) {
   sy_stored_weight weight;
-  bool made = sy_find_stored_weight(node, &weight);
-  for (int i = 0; i < node->nargs - made; i++) {
+  bool dequantized = sy_find_stored_weight(node, &weight);
+  for (int i = 0; i < node->nargs - dequantized; i++) {
     sy_fact *operand = sy_fact_of(c, node->args[i]);
     operand->uses++;
     if (!operand->last_user) operand->last_user = node->id;
   }
-  for (int i = 0; made && i < weight.nsources; i++) sy_fact_of(c, weight.sources[i].node)->uses++;
+  for (int i = 0; dequantized && i < weight.nsources; i++) sy_fact_of(c, weight.sources[i].node)->uses++;
 }
 
 void sy_analyze(sy_compiler *c, const sy_func *func, const sy_array_view *results) {

@@ -42,13 +42,13 @@ static void store_line(const sy_triangular_step *s, const double *x, char *to, i
 }
 
 static double dot(const double *a, const double *b, int64_t count) {
-  double sums[LANES] = {0}, total = 0;
+  double partial[LANES] = {0}, total = 0;
   int64_t i = 0;
   for (; i + LANES <= count; i += LANES) {
-    for (int lane = 0; lane < LANES; lane++) sums[lane] += a[i + lane] * b[i + lane];
+    for (int lane = 0; lane < LANES; lane++) partial[lane] += a[i + lane] * b[i + lane];
   }
   for (; i < count; i++) total += a[i] * b[i];
-  for (int lane = 0; lane < LANES; lane++) total += sums[lane];
+  for (int lane = 0; lane < LANES; lane++) total += partial[lane];
   return total;
 }
 

@@ -133,24 +133,24 @@ test-install: install $(filter wheel,$(INSTALLS)) ## Install the wheel, an sdist
 test-second: ## Run `make test` on the second release of PyTorch
 	$(MAKE) test TORCH=$(SECOND)
 
-conformance-ops: install ## Run PyTorch's OpInfo database against the CPU; without OPTIONS, write docs/conformance.md
-	PYTHONPATH=tests/python $(BIN)/python -m conformance $(or $(OPTIONS),--page docs/conformance.md)
+conformance-ops: install ## Run PyTorch's OpInfo database against the CPU; without OPTIONS, write docs/reference/conformance.md
+	PYTHONPATH=tests/python $(BIN)/python -m conformance $(or $(OPTIONS),--page docs/reference/conformance.md)
 
 conformance-growth: install ## List the ops whose time or memory grows faster than on the CPU; it fails on any
 	PYTHONPATH=tests/python $(BIN)/python -m growth $(OPTIONS)
 
-conformance-stablehlo: $(VENV)/requirements.txt ## Run the tests of the checkout STABLEHLO=...; without OPTIONS, write docs/stablehlo.md
+conformance-stablehlo: $(VENV)/requirements.txt ## Run the tests of the checkout STABLEHLO=...; without OPTIONS, write docs/reference/stablehlo.md
 	@test -n "$(STABLEHLO)" || { echo "Name a checkout of openxla/stablehlo: make $@ STABLEHLO=..."; exit 1; }
 	$(CONFIGURE) -B build/c -DSYSTOLIC_BINDING=OFF
 	$(BIN)/cmake --build build/c --target run_program
-	PYTHONPATH=tests/python $(BIN)/python -m stablehlo_suite "$(STABLEHLO)" $(or $(OPTIONS),--page docs/stablehlo.md)
+	PYTHONPATH=tests/python $(BIN)/python -m stablehlo_suite "$(STABLEHLO)" $(or $(OPTIONS),--page docs/reference/stablehlo.md)
 
 CHECKOUTS = $(if $(DIFFUSERS),--diffusers "$(DIFFUSERS)")$(if $(PEFT), --peft "$(PEFT)")$(if $(TRANSFORMERS), --transformers "$(TRANSFORMERS)")
 
-conformance-libraries: install ## Run the tests of the checkouts DIFFUSERS=, PEFT= and TRANSFORMERS=; without OPTIONS, write docs/libraries.md
+conformance-libraries: install ## Run the tests of the checkouts DIFFUSERS=, PEFT= and TRANSFORMERS=; without OPTIONS, write docs/reference/libraries.md
 	@test -n '$(CHECKOUTS)' || { echo "Name a checkout: make $@ DIFFUSERS=... PEFT=... TRANSFORMERS=..."; exit 1; }
 	@$(call requirements,$(call extra,suites)) | $(PIP) -r /dev/stdin
-	PYTHONPATH=tests/python $(BIN)/python -m library_suites $(CHECKOUTS) $(or $(OPTIONS),--page docs/libraries.md)
+	PYTHONPATH=tests/python $(BIN)/python -m library_suites $(CHECKOUTS) $(or $(OPTIONS),--page docs/reference/libraries.md)
 
 test-arm: $(VENV)/requirements.txt ## Build the C core for 64-bit Arm, and run the kernels' tests under QEMU
 	@sh tests/c/need_arm_tools.sh
@@ -185,7 +185,7 @@ format: $(VENV)/linters.txt ## Format the C, C++ and Python
 	$(BIN)/ruff check --select I --fix --quiet
 	$(BIN)/ruff format
 
-bench: install ## Race the peers, and write the table and chart of docs/performance.md
+bench: install ## Race the peers, and write the table and chart of docs/reference/performance.md
 	@$(call requirements,$(call extra,bench) + $(call extra,peers) * $(PEERS)) | $(PIP) -r /dev/stdin
 	$(CONFIGURE) -B build/bench -DSYSTOLIC_BINDING=OFF
 	$(BIN)/cmake --build build/bench --target kernel_bench

@@ -1,4 +1,4 @@
-"""Prints the table of docs/integers.md: how much of trained models' products stays on 16-bit integers.
+"""Prints how much of trained models' products stays on 16-bit integers.
 
 SYSTOLIC_PLUGIN must be the path of the plugin that counting.c makes.
 """

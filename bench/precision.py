@@ -1,4 +1,4 @@
-"""Prints the table of docs/precision.md: the error of products at each level, against float64 on the CPU."""
+"""Prints the error of products at each level of precision, against float64 on the CPU."""
 
 import math
 from collections.abc import Callable

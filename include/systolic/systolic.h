@@ -28,7 +28,7 @@ systolic_error *systolic_client_create(systolic_client **out);
 void systolic_client_release(systolic_client *client); // after everything that was made with it
 int systolic_client_chips(const systolic_client *client);
 
-// A model from an engine file; docs/engine-c.md has an example. It runs on the client's first chip.
+// A model from an engine file; docs/guide/engines.md has an example. It runs on the client's first chip.
 typedef struct systolic_engine systolic_engine;
 
 // Reads the whole file and checks its checksums. What happens to the file afterwards does not reach the engine. With a
@@ -101,7 +101,8 @@ systolic_error *systolic_engine_prepare(systolic_engine *engine, const systolic_
 systolic_error *systolic_engine_run(systolic_engine *engine, const systolic_tensor *inputs, size_t ninputs,
                                     systolic_tensor *outputs, size_t noutputs);
 
-// Of products; see docs/precision.md. At first an engine has PyTorch's: the highest for float32, otherwise the default.
+// Of products; see docs/guide/precision.md. At first an engine has PyTorch's: the highest for float32, otherwise the
+// default.
 typedef enum systolic_precision {
   SYSTOLIC_PRECISION_DEFAULT,
   SYSTOLIC_PRECISION_HIGH,
@@ -111,7 +112,7 @@ typedef enum systolic_precision {
 systolic_error *systolic_engine_set_precision(systolic_engine *engine, systolic_precision precision);
 void systolic_engine_seed(systolic_engine *engine, uint64_t seed); // restarts its random ops, whose first seed is 0
 
-// The attributes of TensorFlow's TPUReplicateMetadata; docs/replicate.md says what each does. Start from
+// The attributes of TensorFlow's TPUReplicateMetadata; docs/guide/chips.md says what each does. Start from
 // SYSTOLIC_REPLICATION_DEFAULTS.
 typedef struct systolic_replication {
   size_t struct_size;

@@ -1,6 +1,6 @@
 // Engines: ATen calls whose sizes are expressions of declared dimensions, with their weights. Each new shape is
-// replayed through the lowerings into one program. docs/engine-format.md defines a graph's bytes and the file around
-// them.
+// replayed through the lowerings into one program. docs/reference/engine-format.md defines a graph's bytes and the file
+// around them.
 //
 // Every call is thread-safe.
 #pragma once

@@ -1,4 +1,4 @@
-"""A graph in the making, and its bytes. docs/engine-format.md defines them."""
+"""A graph in the making, and its bytes. docs/reference/engine-format.md defines them."""
 
 import struct
 from array import array

@@ -122,7 +122,7 @@ def replicate(
     """Compile `fn` once, and run it on one chip for each replica. Gives what it returned on each.
 
     `inputs` has each replica's arguments: a list or tuple of them, or a single tensor. The keywords are the attributes
-    of TensorFlow's TPUReplicateMetadata; see docs/replicate.md.
+    of TensorFlow's TPUReplicateMetadata; see docs/guide/chips.md.
     """
     register()
     if num_replicas is None:

@@ -3,7 +3,7 @@
 
 #include "runtime/client/runtime.h"
 
-// docs/replicate.md says what each does. Of those that are only ever refused, the length is enough.
+// docs/guide/chips.md says what each does. Of those that are only ever refused, the length is enough.
 typedef struct sy_replication {
   int64_t num_replicas, num_cores_per_replica;
   const void *topology; // a serialized TopologyProto

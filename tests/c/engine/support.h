@@ -1,4 +1,4 @@
-// Writes graphs as docs/engine-format.md defines them, and runs engines on arrays of floats.
+// Writes graphs as docs/reference/engine-format.md defines them, and runs engines on arrays of floats.
 #pragma once
 
 #include "check.h"

@@ -33,7 +33,7 @@ def write(tmp_path, monkeypatch):
 
 
 def test_the_page_lists_every_adapter():
-    rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/adapters.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/reference/adapters.md").read_text(), re.MULTILINE)
     assert sorted(set(rows) - CHANGE_NOTHING) == NAMES
 
 

@@ -1,4 +1,4 @@
-"""The recipe of docs/compile.md serves every strength of a LoRA, and every length of a prompt, with few traces."""
+"""Compiling as in docs/guide/compile.md serves every LoRA strength and every prompt length with few traces."""
 
 import copy
 

@@ -47,7 +47,7 @@ def test_every_op_of_the_slice_is_right_with_no_fallback_or_else_listed(tmp_path
         ["-m", "conformance"], *SLICES[os.environ.get("SYSTOLIC_PLUGIN", "host")], log=tmp_path / "log"
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    page = (TESTS.parents[1] / "docs/conformance.md").read_text()
+    page = (TESTS.parents[1] / "docs/reference/conformance.md").read_text()
     words = {1: "falls back", 2: "accepts a mistake", 3: "raises"}
     unlisted = {
         name: found

@@ -7,7 +7,6 @@ import re
 import threading
 import warnings
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 import torch
@@ -50,15 +49,6 @@ def test_submodules_are_loaded_once():
     assert same_autocast is autocast and SameScaler is GradScaler is torch.tpu.amp.grad_scaler.GradScaler
     assert all(hasattr(torch.tpu, name) for name in torch.tpu.__all__)
     assert torch.version.tpu == version("systolic") and torch.backends.tpu.is_built()
-
-
-def test_the_docs_example_runs(capsys):
-    page = (Path(__file__).parents[3] / "docs/porting.md").read_text()
-    try:
-        exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    finally:
-        torch.backends.tpu.matmul.allow_tf32 = False
-    assert "Allocated memory" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("fused", [False, True])

@@ -62,7 +62,7 @@ def function_named(name):
 
 
 def assert_accurate(function, reference, x, floor):
-    """Within the 16 eps that docs/device.md states."""
+    """Within the 16 eps that docs/guide/precision.md states."""
     with mpmath.workdps(25):
         want = torch.tensor([float(reference(mpmath.mpf(at))) for at in x.tolist()], dtype=torch.float64)
     error = (function(x.to("tpu")).cpu().double() - want).abs() / want.abs().clamp(min=floor)

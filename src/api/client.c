@@ -1,3 +1,4 @@
+// The public API's errors and clients.
 #include "api/client.h"
 
 #include <dlfcn.h>

@@ -1,3 +1,4 @@
+// The element types of the public API, which are numbered as in an engine file.
 #include "api/client.h"
 #include "engine/engine.h"
 

@@ -1,3 +1,4 @@
+// The public API's engines: loading one, describing it, and running it on arrays in the caller's memory.
 #include "engine/engine.h"
 
 #include <pthread.h>
@@ -12,7 +13,7 @@ struct systolic_engine {
   sy_engine *core;
   sy_context *context;
   const sy_engine_info *info;
-  pthread_mutex_t lock; // of the rest
+  pthread_mutex_t lock; // guards the fields below
   sy_precisions precisions;
   uint64_t seed, draws;
 };
@@ -85,7 +86,7 @@ void systolic_engine_seed(systolic_engine *engine, uint64_t seed) {
   pthread_mutex_unlock(&engine->lock);
 }
 
-// One run. Its lists are in the engine's order.
+// The state of one run. Its lists are in the engine's order.
 typedef struct run {
   systolic_engine *engine;
   systolic_tensor *given;

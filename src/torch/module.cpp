@@ -6,12 +6,12 @@
 #include <map>
 
 #include "torch/bindings.h"
-#include "torch/device/backend.h"
-#include "torch/device/mode.h"
-#include "torch/device/threads.h"
+#include "torch/core/generator.h"
+#include "torch/core/mode.h"
+#include "torch/core/threads.h"
+#include "torch/device/device.h"
 #include "torch/graphs/graph.h"
-#include "torch/ops/autograd.h"
-#include "torch/ops/foreach.h"
+#include "torch/ops/registration.h"
 #include "torch/ops/schemas.h"
 
 namespace systolic {

@@ -14,6 +14,7 @@ from systolic.adapters.torch_tracing import aot_autograd, core_aten_decompositio
 from systolic.compiler import updates
 from systolic.compiler.nodes import example
 from systolic.compiler.runner import Runner
+from systolic.decompositions.policy import rule_for
 from systolic.device.registration import register
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -48,11 +49,11 @@ def _determinant(op: Callable[..., Any], matrix: torch.Tensor) -> Any:
 
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
-    """PyTorch's own, for the ops that have no lowering; most of those are gradients."""
+    """The ops outside Core ATen that have no lowering are decomposed while tracing; most of those are gradients."""
     table = {
         op: rule
-        for op, rule in core_aten_decompositions().items()
-        if not has_kernel(op, "PrivateUse1") and op not in updates.SCATTERS
+        for op in core_aten_decompositions()
+        if not has_kernel(op, "PrivateUse1") and op not in updates.SCATTERS and (rule := rule_for(op))
     }
     for op in (torch.ops.aten._linalg_det.default, torch.ops.aten._linalg_slogdet.default):
         table[op] = functools.partial(_determinant, op)

@@ -8,11 +8,11 @@ import torch
 from systolic.adapters.torch_private import (
     DisableTorchFunction,
     OpOverload,
-    decomposition_table,
     hide_from_dynamo,
     schema,
 )
-from systolic.decompositions.rules import FLOATS_ONLY, RULES, Rule
+from systolic.decompositions.policy import rule_for
+from systolic.decompositions.rules import FLOATS_ONLY, Rule
 
 
 def _inputs(op: OpOverload) -> list[torch.Argument]:
@@ -36,9 +36,7 @@ def _find(name: str, overload: str) -> tuple[OpOverload, Rule | None]:
     forms = [getattr(family, form) for form in family.overloads()] if family else []
     functional = [form for form in forms if len(schema(form).arguments) == len(_inputs(form))]
     candidates = [form for form in (*functional, op) if _signature(form) == _signature(op)]
-    return op, next(
-        (table[form] for table in (RULES, decomposition_table) for form in candidates if form in table), None
-    )
+    return op, rule_for(*candidates, dispatched=True)
 
 
 def _call(rule: Rule, op: OpOverload, values: list[Any]) -> Any:

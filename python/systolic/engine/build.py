@@ -82,7 +82,7 @@ def _check_dtype(name: str, tensor: Tensor) -> None:
 
 
 def _gather_weights(exported: ExportedProgram) -> tuple[dict[str, Weight], list[str]]:
-    """By placeholder, with one for all the names of a tied weight; and the names of those that are never read."""
+    """The weight of each placeholder, and the names of the weights that are never read. Tied names share a weight."""
     nodes = {node.name: node for node in exported.graph.find_nodes(op="placeholder")}
     tensors = {**exported.state_dict, **exported.constants}
     distinct: dict[Any, Weight] = {}
@@ -103,7 +103,8 @@ def _gather_weights(exported: ExportedProgram) -> tuple[dict[str, Weight], list[
 
 
 def _stand_in(weight: Weight) -> Tensor:
-    """It takes no memory. Only the last attempt gets the weights, since some of them must be copied."""
+    """An unwritten tensor, which takes no memory. Only the last attempt gets the weights,
+    since some of them must be copied."""
     _check_dtype(weight.names[0], weight.tensor)
     return torch.empty(weight.tensor.shape, dtype=weight.tensor.dtype, device=DEVICE)
 

@@ -18,10 +18,10 @@ from systolic.adapters.torch_private import (
     schema,
     set_grad_enabled,
 )
-from systolic.engine import decompositions
-from systolic.engine.decompositions import Decomposition, UnsupportedError
+from systolic.engine import symbolic_trace
 from systolic.engine.graph import Call, Graph, Port, Value, Weight, is_argument
 from systolic.engine.sizes import evaluate
+from systolic.engine.symbolic_trace import Decomposition, UnsupportedError
 
 aten, higher_order = torch.ops.aten, torch.ops.higher_order
 # These change nothing that an engine computes.
@@ -40,7 +40,7 @@ class _Scope:
 
 @dataclass
 class Plan:
-    """What one translation leaves for the next."""
+    """What one attempt at translating the program has learned, for the next attempt to use."""
 
     check_guards: bool
     refused: dict[Path, str] = field(default_factory=dict)  # calls that the core cannot lower as they are, and why
@@ -48,12 +48,12 @@ class Plan:
 
 
 def example(value: Any) -> Any:
-    """With the fake tensors and symbolic numbers that the tracer saw in place of nodes."""
+    """The value with each node replaced by the fake tensor or symbolic number that the tracer saw."""
     return map_arg(value, lambda node: node.meta.get("val"))
 
 
 def op_name(target: Any) -> str:
-    """As the format has it."""
+    """The name of a node's target in an engine file."""
     if isinstance(target, OpOverload):
         return str(target.name()).removeprefix("aten::")
     return f"py.{getattr(target, '__name__', target)}"
@@ -70,7 +70,7 @@ def _in_schema_order(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
 
 
 def _default(argument: torch.Argument) -> Any:
-    """A schema has its enumerations as numbers."""
+    """The default of an argument. A schema gives enumerations as numbers, which are converted here."""
     value, kind = argument.default_value, str(argument.real_type)
     if value is None or "Layout" in kind:
         return None
@@ -176,17 +176,17 @@ class Translator:
     def _decompose(self, op: OpOverload, arguments: Any, examples: Any, scope: _Scope) -> Any:
         if len(scope.path) > _DEEPEST or any(outer.target is op for outer in scope.path[:-1]):
             raise UnsupportedError("it has no lowering")
-        key = decompositions.signature(op, examples)
+        key = symbolic_trace.signature(op, examples)
         if key not in self.plan.known:
             try:
-                self.plan.known[key] = decompositions.decompose(op, examples)
+                self.plan.known[key] = symbolic_trace.decompose(op, examples)
             except UnsupportedError as error:
                 self.plan.known[key] = error
         found = self.plan.known[key]
         if isinstance(found, UnsupportedError):
             raise found
         pairs = zip(pytree.tree_leaves(arguments), pytree.tree_leaves(examples), strict=True)
-        inputs: list[Value] = [value for value, fake in pairs if decompositions.is_open(fake)]
+        inputs: list[Value] = [value for value, fake in pairs if symbolic_trace.is_open(fake)]
         names = {
             symbol: inputs[place] if axis is None else self.graph.call("sym_size.int", inputs[place], axis)
             for symbol, (place, axis) in found.symbols.items()

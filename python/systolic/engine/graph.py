@@ -61,7 +61,7 @@ class Call(Value):
 
 
 def is_argument(value: Any) -> bool:
-    """Whether the format can hold it."""
+    """Whether an engine file can hold the value as the argument of a call."""
     if isinstance(value, list | tuple):
         return all(item is None or isinstance(item, Value | int | float) for item in value)
     if isinstance(value, torch.dtype):

@@ -67,7 +67,7 @@ class Engine(torch.nn.Module):
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of the first floating-point weight, as in Diffusers and Transformers."""
+        """The dtype of the first floating-point weight, as in Diffusers and Transformers."""
         return self._dtype
 
     @property
@@ -75,7 +75,7 @@ class Engine(torch.nn.Module):
         return torch.device(DEVICE, _C.device_index())
 
     def parameters(self, recurse: bool = True) -> Iterator[torch.nn.Parameter]:
-        """One with no elements, since Accelerate and many scripts read a model's device and dtype from its first."""
+        """Yields one empty parameter, from which Accelerate and many scripts read a model's device and dtype."""
         yield torch.nn.Parameter(torch.empty(0, dtype=self.dtype, device=self.device), requires_grad=False)
 
     def cache_context(self, *args: Any, **kwargs: Any) -> contextlib.AbstractContextManager[None]:
@@ -83,7 +83,7 @@ class Engine(torch.nn.Module):
         return contextlib.nullcontext()
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
-        """Behind `to`, `half` and the like. An engine stays on its device, and in its dtype."""
+        """`to`, `half` and the like call this. An engine stays on its device, and in its dtype."""
         if (wanted := fn(torch.empty(0, dtype=self.dtype)).dtype) != self.dtype:
             raise TypeError(f"an engine of {self.dtype} cannot become {wanted}; cast the model and export it again")
         return self
@@ -149,7 +149,7 @@ def _encode(path: str | os.PathLike[str]) -> bytes:
 
 
 def read(path: str | os.PathLike[str], *, runs: bool, verify: bool) -> _C.Engine:
-    """Unless it `runs`, no plugin is opened."""
+    """Reads an engine file. With `runs` false no plugin is opened, and the engine can only be described."""
     Path(path).stat()  # for Python's own error where there is no file
     return _C.load_engine(_encode(path), runs, verify)
 

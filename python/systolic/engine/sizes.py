@@ -110,13 +110,13 @@ class Sizes:
         return Size(self._symbols[linear[0]], *linear[1:]) if linear and linear[0] in self._symbols else VARIES
 
     def reword(self, message: str) -> str:
-        """An assertion's, with the inputs' sizes in place of the tracer's symbols."""
+        """The message of an assertion, with the inputs' sizes in place of the tracer's symbols."""
         labels = {symbol.name: dimension.name for symbol, dimension in self._symbols.items()} | self._labels
         message = re.sub(r"Runtime assertion failed for expression (.*) on node .*", rf"{_REQUIRES} \1", message)
         return re.sub(r"\bs\d+\b", lambda symbol: labels.get(symbol[0], symbol[0]), message)
 
     def _read_names(self, traced: ShapeEnv, dynamic: Mapping[tuple[str, int], Any]) -> None:
-        """A program that was loaded from a file has lost them."""
+        """Finds the names that the user gave the dimensions. A program that was loaded from a file has lost them."""
         for symbol, sources in traced.var_to_sources.items():
             if sources and (found := _SOURCE.fullmatch(sources[0].name)):
                 self._labels[symbol.name] = _LABEL.format(*self._locate(found))

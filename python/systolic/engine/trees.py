@@ -82,7 +82,7 @@ class Tree:
         return [self.kind, self.value, [[key, child.to_json()] for key, child in self.children.items()]]
 
     def leaves(self, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], "Tree"]]:
-        """With the keys that lead to each."""
+        """Yields each leaf with the keys that lead to it."""
         if self.kind in ("tensor", "constant"):
             yield path, self
         for key, child in self.children.items():
@@ -131,7 +131,7 @@ class Tree:
         return _record_class(self.value, items)(**items)
 
     def namedtuples(self) -> dict[str, type]:
-        """A class like each one that it names."""
+        """A stand-in class for each named tuple in the tree, by its name."""
         found = {name: kind for child in self.children.values() for name, kind in child.namedtuples().items()}
         if self.kind == "namedtuple":
             name = self.value.rpartition(".")[2]
@@ -159,7 +159,7 @@ def _show(value: Any) -> str:
 
 
 def _record_class(name: str, fields: Mapping[str, Any]) -> Any:
-    """Only a dataclass that the program has itself imported, and registered with PyTorch as a container."""
+    """Finds the dataclass only if the program has itself imported it and registered it as a PyTorch container."""
     for kind in list(pytree.SUPPORTED_NODES):
         if dataclasses.is_dataclass(kind) and class_name(kind) == name:
             return kind if fields.keys() <= {field.name for field in dataclasses.fields(kind)} else Result

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "engine/file/checksum.h"
-#include "engine/file/file.h"
-#include "engine/file/private.h"
+#include "engine/file/format.h"
+#include "engine/instance/weight_memory.h"
 #include "runtime/client/wait.h"
 #include "runtime/discovery/files.h"
 
@@ -56,39 +56,39 @@ static sy_error *read_header(int file, sy_file_header *header) {
 
 static sy_error *poll_interrupt(void) { return sy_is_interrupted() ? sy_errorf(SY_CANCELLED, "interrupted") : NULL; }
 
-static sy_error *compare_checksum(const sy_weight *weight, const sy_holding *holding, uint32_t found) {
-  if (found == holding->checksum) return NULL;
+static sy_error *compare_checksum(const sy_weight *weight, const sy_weight_storage *storage, uint32_t found) {
+  if (found == storage->checksum) return NULL;
   return sy_errorf(SY_INVALID, "the engine's file is damaged: weight '%s' does not match its checksum",
                    weight->names[0]);
 }
 
-// Each piece is summed while it is still in the processor's cache.
-static sy_error *read_weight(sy_engine *engine, int index, bool verify, sy_private_memory *memory) {
+// Each piece goes into the checksum while it is still in the processor's cache.
+static sy_error *read_weight(sy_engine *engine, int index, bool verify, sy_weight_arena *memory) {
   enum { PIECE = 256 << 10 };
   const sy_weight *weight = &engine->graph.info.weights[index];
-  sy_holding *holding = &engine->weights[index];
+  sy_weight_storage *storage = &engine->weights[index];
   char *to = NULL;
-  SY_TRY(sy_private_take(memory, weight, holding, &to));
+  SY_TRY(sy_weight_arena_take(memory, weight, storage, &to));
   uint32_t checksum = 0;
   for (int64_t start = 0, total = sy_type_bytes(&weight->type); start < total; start += PIECE) {
     size_t bytes = (size_t)sy_min64(PIECE, total - start);
     SY_TRY(poll_interrupt());
-    SY_TRY(read_at(engine->file, holding->offset + start, to + start, bytes));
+    SY_TRY(read_at(engine->file, storage->offset + start, to + start, bytes));
     if (verify) checksum = sy_checksum(checksum, to + start, bytes);
   }
-  holding->offset = 0;
-  holding->unverified = !verify;
-  return verify ? compare_checksum(weight, holding, checksum) : NULL;
+  storage->offset = 0;
+  storage->unverified = !verify;
+  return verify ? compare_checksum(weight, storage, checksum) : NULL;
 }
 
 static sy_error *read_weights(sy_engine *engine, bool verify) {
   const sy_engine_info *info = &engine->graph.info;
   int64_t bytes = 0;
-  for (int i = 0; i < info->nweights; i++) bytes += sy_private_bytes(&info->weights[i]);
-  sy_private_memory memory;
-  sy_error *error = sy_private_create(bytes, &memory);
+  for (int i = 0; i < info->nweights; i++) bytes += sy_weight_arena_bytes(&info->weights[i]);
+  sy_weight_arena memory;
+  sy_error *error = sy_weight_arena_create(bytes, &memory);
   for (int i = 0; i < info->nweights && !error; i++) error = read_weight(engine, i, verify, &memory);
-  sy_lender_release(memory.mapping);
+  sy_host_memory_release(memory.mapping);
   close(engine->file);
   engine->file = -1;
   return error;
@@ -100,18 +100,18 @@ static sy_error *find_weights(sy_engine *engine, const sy_file_header *header, c
     return sy_errorf(SY_INVALID, "the file is damaged: its header and its graph differ on the number of weights");
   int64_t end = (int64_t)sy_head_bytes(header);
   for (int i = 0; i < info->nweights; i++) {
-    sy_holding *holding = &engine->weights[i];
-    memcpy(&holding->checksum, checksums + (size_t)i * sizeof(uint32_t), sizeof(uint32_t));
-    holding->unverified = true;
-    holding->offset = sy_next_weight(end);
-    end = holding->offset + sy_type_bytes(&info->weights[i].type);
+    sy_weight_storage *storage = &engine->weights[i];
+    memcpy(&storage->checksum, checksums + (size_t)i * sizeof(uint32_t), sizeof(uint32_t));
+    storage->unverified = true;
+    storage->offset = sy_next_weight(end);
+    end = storage->offset + sy_type_bytes(&info->weights[i].type);
   }
   if ((uint64_t)end != header->file_bytes)
     return sy_errorf(SY_INVALID, "the file is damaged: its weights do not end where it does");
   return NULL;
 }
 
-// Leaves in *out what the caller must destroy. That has taken the file.
+// Once *out is set, that engine owns the file, and the caller must destroy it even after an error.
 static sy_error *load(sy_context *context, int file, sy_engine **out) {
   sy_file_header header = {0};
   SY_TRY(read_header(file, &header));
@@ -146,46 +146,46 @@ sy_error *sy_engine_load(sy_context *context, const char *path, bool verify, sy_
 }
 
 // Copies a piece of a weight that is in the file, or only on the device.
-static sy_error *fetch(const sy_engine *engine, const sy_holding *holding, sy_dtype dtype, int64_t start, int64_t bytes,
-                       char *to) {
-  if (holding->offset) return read_at(engine->file, holding->offset + start, to, (size_t)bytes);
+static sy_error *fetch(const sy_engine *engine, const sy_weight_storage *storage, sy_dtype dtype, int64_t start,
+                       int64_t bytes, char *to) {
+  if (storage->offset) return read_at(engine->file, storage->offset + start, to, (size_t)bytes);
   int64_t width = sy_dtype_bytes(dtype), count = bytes / width, stride = 1;
-  return sy_aten_download(engine->context, &(sy_tensor){holding->cell, &count, &stride, start / width, 1, dtype}, to);
+  return sy_aten_download(engine->context, &(sy_tensor){storage->cell, &count, &stride, start / width, 1, dtype}, to);
 }
 
-sy_error *sy_weight_stream(const sy_engine *engine, int index, const sy_holding *holding,
+sy_error *sy_weight_stream(const sy_engine *engine, int index, const sy_weight_storage *storage,
                            sy_error *(*take)(void *user, const void *piece, size_t bytes), void *user,
                            uint32_t *checksum) {
   const sy_weight *weight = &engine->graph.info.weights[index];
   // A piece from the device is in memory twice, and should be a small part of the model.
   enum { MIB = 1 << 20 };
   int64_t total = sy_type_bytes(&weight->type), most = MIB;
-  if (holding->cell) most *= sy_min64(sy_max64(engine->graph.info.weight_bytes / MIB / 64, 1), 64);
-  bool at_hand = holding->elements != NULL;
+  if (storage->cell) most *= sy_min64(sy_max64(engine->graph.info.weight_bytes / MIB / 64, 1), 64);
+  bool at_hand = storage->elements != NULL;
   char *room = at_hand ? NULL : malloc((size_t)sy_min64(total, most) + 1);
   sy_error *error = at_hand || room ? NULL : sy_out_of_memory();
   *checksum = 0;
   for (int64_t start = 0; start < total && !error; start += most) {
     int64_t bytes = sy_min64(most, total - start);
-    const char *piece = at_hand ? holding->elements + start : room;
+    const char *piece = at_hand ? storage->elements + start : room;
     error = poll_interrupt();
-    if (!error && !at_hand) error = fetch(engine, holding, weight->type.dtype, start, bytes, room);
+    if (!error && !at_hand) error = fetch(engine, storage, weight->type.dtype, start, bytes, room);
     if (!error) *checksum = sy_checksum(*checksum, piece, (size_t)bytes);
     if (!error && take) error = take(user, piece, (size_t)bytes);
   }
   free(room);
-  return error || !holding->unverified ? error : compare_checksum(weight, holding, *checksum);
+  return error || !storage->unverified ? error : compare_checksum(weight, storage, *checksum);
 }
 
 sy_error *sy_engine_verify(sy_engine *engine) {
   int count = engine->graph.info.nweights;
-  sy_holding *weights = NULL;
-  SY_TRY(sy_engine_hold(engine, false, &weights));
+  sy_weight_storage *weights = NULL;
+  SY_TRY(sy_engine_retain_weights(engine, false, &weights));
   sy_error *error = NULL;
   for (int i = 0; i < count && !error; i++) {
     uint32_t checksum = 0;
     if (weights[i].unverified) error = sy_weight_stream(engine, i, &weights[i], NULL, NULL, &checksum);
   }
-  sy_holdings_release(weights, count);
+  sy_weight_storages_release(weights, count);
   return error;
 }

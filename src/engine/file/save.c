@@ -2,26 +2,26 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "engine/file/draft.h"
-#include "engine/file/file.h"
+#include "engine/file/atomic_file.h"
+#include "engine/file/format.h"
 
 typedef struct writer {
-  sy_file_draft draft;
+  sy_atomic_file output;
   int64_t offset; // of the next write
 } writer;
 
 static sy_error *write_piece(void *user, const void *piece, size_t bytes) {
   writer *w = user;
-  SY_TRY(sy_file_draft_write(&w->draft, w->offset, piece, bytes));
+  SY_TRY(sy_atomic_file_write(&w->output, w->offset, piece, bytes));
   w->offset += (int64_t)bytes;
   return NULL;
 }
 
-// `head` has the graph, and gets the rest.
+// `head` already holds the graph. The checksums and the header are added to it, and it is written after the weights.
 static sy_error *write_file(sy_engine *engine, sy_file_header *header, char *head, writer *w) {
   int count = engine->graph.info.nweights;
-  sy_holding *weights = NULL;
-  SY_TRY(sy_engine_hold(engine, false, &weights));
+  sy_weight_storage *weights = NULL;
+  SY_TRY(sy_engine_retain_weights(engine, false, &weights));
   size_t head_bytes = sy_head_bytes(header);
   char *checksums = head + sizeof *header + header->graph_bytes;
   sy_error *error = NULL;
@@ -32,9 +32,9 @@ static sy_error *write_file(sy_engine *engine, sy_file_header *header, char *hea
     error = sy_weight_stream(engine, i, &weights[i], write_piece, w, &checksum);
     memcpy(checksums + (size_t)i * sizeof checksum, &checksum, sizeof checksum);
   }
-  sy_holdings_release(weights, count);
+  sy_weight_storages_release(weights, count);
   SY_TRY(error);
-  if (ftruncate(w->draft.file, w->offset) != 0)
+  if (ftruncate(w->output.file, w->offset) != 0)
     return sy_file_error("write", "the file"); // the last weight may be empty
   header->file_bytes = (uint64_t)w->offset;
   header->checksum = sy_head_checksum(memcpy(head, header, sizeof *header), head_bytes);
@@ -57,10 +57,10 @@ static sy_error *save(sy_engine *engine, const char *path, const char *metadata)
   memcpy(text, metadata, length); // NOLINT(bugprone-not-null-terminated-result): a text has its length instead
   memcpy(head + sizeof header + text_bytes, graph->body, graph->body_bytes);
   writer w;
-  sy_error *error = sy_file_draft_open(path, &w.draft);
+  sy_error *error = sy_atomic_file_open(path, &w.output);
   if (!error) error = write_file(engine, &header, head, &w);
-  if (!error) error = sy_file_draft_publish(&w.draft);
-  sy_file_draft_close(&w.draft);
+  if (!error) error = sy_atomic_file_publish(&w.output);
+  sy_atomic_file_close(&w.output);
   free(head);
   return error;
 }

@@ -9,7 +9,7 @@ static int64_t size_along(sy_player *p, const sy_term *x, const sy_term *dim) {
 static sy_term *room_for_tuple(sy_player *p, int64_t count) {
   if (count > SY_MAX_ITEMS)
     sy_refuse(p, SY_INVALID, "it gives %" PRId64 " tensors, and the limit is %d", count, SY_MAX_ITEMS);
-  return p->error ? NULL : sy_player_room(p, count, sizeof(sy_term));
+  return p->error ? NULL : sy_player_alloc(p, count, sizeof(sy_term));
 }
 
 enum { BY_LENGTH, BY_COUNT };

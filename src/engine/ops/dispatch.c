@@ -1,7 +1,7 @@
 // Hands a call to its lowering, with the arguments that the PyTorch binding would give it.
 #include "engine/ops/player.h"
 
-// Lowerings multiply sizes, strides and the like by one another without looking.
+// Lowerings multiply integer arguments by one another without checking for overflow, so a file's are bounded.
 #define LARGEST_SETTING ((int64_t)INT32_MAX)
 
 static int64_t setting(sy_player *p, const sy_aten_op *op, int64_t value) {
@@ -13,7 +13,7 @@ static int64_t setting(sy_player *p, const sy_aten_op *op, int64_t value) {
 static void convert_ints(sy_player *p, const sy_aten_op *op, const sy_term *term, sy_arg *arg) {
   sy_list list = sy_wholes(term);
   if (list.n > 2 * SY_MAX_TENSOR_RANK) sy_refuse(p, SY_INVALID, "a list of integers is too long");
-  int64_t *ints = sy_player_room(p, list.n, sizeof *ints);
+  int64_t *ints = sy_player_alloc(p, list.n, sizeof *ints);
   for (int i = 0; ints && i < list.n; i++) ints[i] = setting(p, op, list.v[i]);
   *arg = (sy_arg){.kind = SY_ARG_INTS, .count = list.n, .ints = ints};
 }
@@ -49,7 +49,7 @@ static sy_call make_call(sy_player *p, const sy_aten_op *op, const sy_term *a) {
   bool in_place = schema->params[0].written && schema->has_results;
   sy_call call = {.op = op,
                   .name = schema->qualified_name,
-                  .args = sy_player_room(p, room, sizeof(sy_arg)),
+                  .args = sy_player_alloc(p, room, sizeof(sy_arg)),
                   .ninputs = schema->count - schema->has_out,
                   .nargs = schema->count,
                   .first_target = schema->has_out ? schema->count - 1 : 0,
@@ -68,7 +68,7 @@ static sy_term take_result(sy_player *p, const sy_result *result) {
 
 sy_term sy_play_lowering(sy_player *p, const sy_aten_op *op, const sy_term *a) {
   sy_call call = make_call(p, op, a);
-  sy_term *items = sy_player_room(p, SY_MAX_RETURNS, sizeof *items);
+  sy_term *items = sy_player_alloc(p, SY_MAX_RETURNS, sizeof *items);
   if (p->error || !items) return SY_NONE;
   sy_results results;
   sy_error *error = sy_aten_call(p->context, &call, &results);
@@ -77,7 +77,7 @@ sy_term sy_play_lowering(sy_player *p, const sy_aten_op *op, const sy_term *a) {
     sy_term again[SY_MAX_INPUTS] = {0};
     memcpy(again, a, (size_t)op->schema->count * sizeof *a);
     sy_term *out = &again[call.first_target];
-    *out = sy_unwritten(p, out->tensor.dtype, (sy_ints){results.items[0].rank, results.items[0].sizes}, SY_NO_INTS);
+    *out = sy_player_empty(p, out->tensor.dtype, (sy_ints){results.items[0].rank, results.items[0].sizes}, SY_NO_INTS);
     return p->error ? SY_NONE : sy_play_lowering(p, op, again);
   }
   if (call.ntargets) return a[call.first_target];

@@ -28,7 +28,7 @@ static sy_term make(sy_player *p, const sy_term *a, sy_dtype usual) {
   const sy_term *options = &a[1 + (p->row->variant == FULL)];
   sy_list sizes = sy_wholes(&a[0]);
   sy_list order = sy_format_order(sizes.n, format_or(&options[4], SY_CONTIGUOUS) == SY_CHANNELS_LAST);
-  return filled(p, sy_unwritten(p, dtype_or(options, usual), SY_VIEW(sizes), SY_VIEW(order)), &a[1]);
+  return filled(p, sy_player_empty(p, dtype_or(options, usual), SY_VIEW(sizes), SY_VIEW(order)), &a[1]);
 }
 
 static sy_term play_make(sy_player *p, const sy_term *a) {
@@ -43,16 +43,16 @@ static sy_term play_like(sy_player *p, const sy_term *a) {
   sy_format format = format_or(&options[4], SY_PRESERVE_FORMAT);
   sy_list order = format == SY_PRESERVE_FORMAT ? sy_pointwise_order(sy_sizes(x), 1, &x)
                                                : sy_format_order(x->rank, format == SY_CHANNELS_LAST);
-  return filled(p, sy_unwritten(p, dtype_or(options, x->dtype), sy_sizes(x), SY_VIEW(order)), &a[1]);
+  return filled(p, sy_player_empty(p, dtype_or(options, x->dtype), sy_sizes(x), SY_VIEW(order)), &a[1]);
 }
 
 static sy_term play_scalar(sy_player *p, const sy_term *a) {
-  return filled(p, sy_unwritten(p, dtype_or(&a[1], p->default_float), SY_NO_INTS, SY_NO_INTS), &a[0]);
+  return filled(p, sy_player_empty(p, dtype_or(&a[1], p->default_float), SY_NO_INTS, SY_NO_INTS), &a[0]);
 }
 
 // An out= tensor, which the call gives its size.
 static sy_term target(sy_player *p, const sy_term *dtype, sy_dtype usual) {
-  return sy_unwritten(p, dtype_or(dtype, usual), SY_INTS(0), SY_NO_INTS);
+  return sy_player_empty(p, dtype_or(dtype, usual), SY_INTS(0), SY_NO_INTS);
 }
 
 // The variant is the number of bounds and steps that are given.
@@ -81,7 +81,7 @@ static sy_term play_eye(sy_player *p, const sy_term *a) {
 static sy_term play_randint(sy_player *p, const sy_term *a) {
   const sy_term *high = &a[p->row->variant];
   sy_list sizes = sy_wholes(&high[1]);
-  sy_term x = sy_unwritten(p, dtype_or(&high[2], SY_I64), SY_VIEW(sizes), SY_NO_INTS);
+  sy_term x = sy_player_empty(p, dtype_or(&high[2], SY_I64), SY_VIEW(sizes), SY_NO_INTS);
   return SY_PLAY(p, "random_.from", x, p->row->variant ? a[0] : sy_term_int(0), *high);
 }
 

@@ -44,8 +44,8 @@ static sy_term play_dropout(sy_player *p, const sy_term *a) {
   return play_first(p, a);
 }
 
-// One entry for each of `count` dimensions.
-static sy_list spread(const sy_term *term, int count) {
+// A single integer stands for the same value in each of `count` dimensions.
+static sy_list per_dimension(const sy_term *term, int count) {
   sy_list list = sy_wholes(term);
   return list.n == 1 ? sy_repeated(count, list.v[0]) : list;
 }
@@ -71,7 +71,7 @@ static sy_term play_transposed_convolution(sy_player *p, const sy_term *a) {
 static sy_term play_padded_convolution(sy_player *p, const sy_term *a) {
   int count = p->row->variant;
   bool same = strcmp(a[4].text, "same") == 0, uneven = false;
-  sy_list dilations = spread(&a[5], count), padding = sy_repeated(count, 0), extra = sy_repeated(2 * count, 0);
+  sy_list dilations = per_dimension(&a[5], count), padding = sy_repeated(count, 0), extra = sy_repeated(2 * count, 0);
   SY_REQUIRE(p, same || strcmp(a[4].text, "valid") == 0, "the padding must be 'same' or 'valid'");
   SY_REQUIRE(p, a[1].tensor.rank == count + 2 && dilations.n == count, "the weight or the dilation has the wrong rank");
   for (int d = 0; same && d < count; d++) {

@@ -13,7 +13,7 @@ static bool whole_power(int64_t base, int64_t exponent, int64_t *out) {
   return true;
 }
 
-// False if the result is undefined or does not fit.
+// Returns false if the result is undefined or does not fit.
 static bool on_wholes(int op, int64_t x, int64_t y, int64_t *out) {
   switch (op) {
   case ADD: return !__builtin_add_overflow(x, y, out);

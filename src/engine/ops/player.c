@@ -26,7 +26,7 @@ sy_term sy_refuse(sy_player *p, sy_code code, const char *format, ...) {
   return sy_refuse_for(p, sy_errorf(code, "%s", message));
 }
 
-void *sy_player_room(sy_player *p, int64_t count, size_t each) {
+void *sy_player_alloc(sy_player *p, int64_t count, size_t each) {
   void *room = sy_arena_zalloc(&p->arena, (size_t)count * each);
   if (!room) sy_refuse_for(p, sy_out_of_memory());
   return room;
@@ -38,7 +38,7 @@ static bool check_sizes(sy_player *p, sy_ints sizes) {
 }
 
 sy_term sy_view_of(sy_player *p, const sy_term *base, sy_ints sizes, sy_ints strides, int64_t offset) {
-  int64_t *kept = check_sizes(p, sizes) ? sy_player_room(p, 2 * (int64_t)sizes.n, sizeof *kept) : NULL;
+  int64_t *kept = check_sizes(p, sizes) ? sy_player_alloc(p, 2 * (int64_t)sizes.n, sizeof *kept) : NULL;
   if (!kept) return placeholder();
   // An empty tensor reaches no element, so nothing else would bound its offset and strides.
   bool empty = sy_product(sizes.n, sizes.v) == 0;
@@ -62,7 +62,7 @@ sy_term sy_player_hold(sy_player *p, const sy_tensor *tensor) {
                     (sy_ints){tensor->rank, tensor->strides}, 0);
 }
 
-sy_term sy_unwritten(sy_player *p, sy_dtype dtype, sy_ints sizes, sy_ints order) {
+sy_term sy_player_empty(sy_player *p, sy_dtype dtype, sy_ints sizes, sy_ints order) {
   if (!check_sizes(p, sizes)) return placeholder();
   int64_t strides[SY_MAX_RANK];
   sy_list plain = sy_range(0, sizes.n);
@@ -73,7 +73,7 @@ sy_term sy_unwritten(sy_player *p, sy_dtype dtype, sy_ints sizes, sy_ints order)
 }
 
 sy_term sy_term_ints(sy_player *p, sy_ints ints) {
-  sy_term *items = sy_player_room(p, ints.n, sizeof *items);
+  sy_term *items = sy_player_alloc(p, ints.n, sizeof *items);
   for (int i = 0; items && i < ints.n; i++) items[i] = sy_term_int(ints.v[i]);
   return sy_term_list(items ? ints.n : 0, items);
 }
@@ -165,7 +165,7 @@ static sy_term write_back(sy_player *p, const sy_term *self, sy_term result) {
   return result.tensor.cell == self->tensor.cell ? *self : SY_PLAY(p, "copy_", *self, result);
 }
 
-sy_term sy_play(sy_player *p, sy_form form, int count, const sy_term *args) {
+sy_term sy_play(sy_player *p, sy_op_form form, int count, const sy_term *args) {
   if (!form.op) sy_refuse(p, SY_UNIMPLEMENTED, "engines have no such op");
   if (!form.op || p->error) return placeholder();
   sy_term a[SY_MAX_INPUTS] = {0};
@@ -183,5 +183,5 @@ sy_term sy_play(sy_player *p, sy_form form, int count, const sy_term *args) {
 sy_term sy_play_other(sy_player *p, const sy_term *a) {
   int count = SY_MAX_INPUTS;
   while (count && sy_is_none(&a[count - 1])) count--;
-  return sy_play(p, sy_form_named(p->row->other), count, a);
+  return sy_play(p, sy_op_form_named(p->row->other), count, a);
 }

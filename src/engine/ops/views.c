@@ -16,7 +16,7 @@ static void append(geometry *g, int64_t size, int64_t stride) {
   sy_push(&g->strides, stride);
 }
 
-// Without the dimensions whose bits are set.
+// Drops the dimensions whose bits are set in `dims`.
 static geometry without(const geometry *g, unsigned dims) {
   geometry rest = {.offset = g->offset};
   for (int d = 0; d < g->sizes.n; d++) {
@@ -261,7 +261,7 @@ static sy_term play_unfold(sy_player *p, const sy_term *a) {
   return view(p, &a[0], &g);
 }
 
-// The last dimension takes up the difference in width.
+// Views the bytes as another dtype. The size of the last dimension changes with the width of an element.
 static sy_term retype(sy_player *p, const sy_term *x, sy_dtype dtype) {
   int64_t from = sy_dtype_bytes(x->tensor.dtype), to = sy_dtype_bytes(dtype);
   geometry g = geometry_of(x);
@@ -303,7 +303,7 @@ static sy_term play_part(sy_player *p, const sy_term *a) {
   return SY_PLAY(p, "select.int", play_as_real(p, a), sy_term_int(-1), sy_term_int(p->row->variant));
 }
 
-// PyTorch only marks such a tensor, and an engine's tensors have no marks.
+// PyTorch conjugates and negates lazily, by a flag on a view. An engine's tensors have no flags, so it computes a copy.
 static sy_term play_lazy(sy_player *p, const sy_term *a) { return in_place_of_view(p, &a[0], sy_play_other(p, a)); }
 
 static sy_term play_conjugate(sy_player *p, const sy_term *a) {

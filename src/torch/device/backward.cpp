@@ -1,36 +1,22 @@
 // Whether a backward pass concerns this device, and when autograd starts its threads for it.
-#include "torch/device/backward.h"
-
-#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/python_cpp_function.h>
 #include <torch/csrc/autograd/python_function.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include <atomic>
 #include <unordered_set>
 
 #include "torch/bindings.h"
-#include "torch/device/session.h"
+#include "torch/core/autograd_threads.h"
+#include "torch/core/session.h"
 
 namespace systolic {
 namespace {
 
-thread_local bool hiding;
-std::atomic<bool> threads_deferred;
-
-struct EngineAccess : torch::autograd::Engine {
-  static void start_threads(torch::autograd::Engine &engine) { (engine.*&EngineAccess::start_device_threads)(); }
-};
-
 // Only the first call in a process has any effect, and only if no pass has come before it.
 void start_autograd() {
   if (is_open()) return;
-  {
-    hiding = true;
-    const auto restore = c10::make_scope_exit([] { hiding = false; });
-    torch::autograd::Engine::get_default_engine().initialize_device_threads_pool();
-  }
+  start_autograd_without_device();
   if (is_open()) start_deferred_autograd_threads(); // another thread has opened it meanwhile
 }
 
@@ -43,7 +29,7 @@ torch::autograd::Node *node_in(const auto &pointer) {
   }
 }
 
-// The node of a tensor or of a GradientEdge. Null for a leaf, and for whatever autograd is going to refuse.
+// Returns the node of a tensor or of a GradientEdge. It is null for a leaf, and for a root that autograd will refuse.
 torch::autograd::Node *root_node(py::handle root) {
   if (THPVariable_Check(root.ptr())) return THPVariable_Unpack(root.ptr()).grad_fn().get();
   const py::object node = py::getattr(root, "node", py::none());
@@ -70,15 +56,6 @@ bool backward_reaches_device(const py::iterable &roots) {
 }
 
 } // namespace
-
-bool is_hidden_from_autograd() {
-  if (hiding) threads_deferred = true;
-  return hiding;
-}
-
-void start_deferred_autograd_threads() {
-  if (threads_deferred.exchange(false)) EngineAccess::start_threads(torch::autograd::Engine::get_default_engine());
-}
 
 void bind_backward(py::module_ &module) {
   module.def("backward_reaches_device", backward_reaches_device);

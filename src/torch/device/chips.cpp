@@ -1,20 +1,26 @@
 // The table of chips. Nothing here opens a device.
 #include "torch/bindings.h"
-#include "torch/device/tensor.h"
+#include "torch/core/tensor.h"
 
 extern "C" {
 #include "base/chip.h"
-#include "ir/core/ir.h"
 }
 
 namespace systolic {
 namespace {
 
+constexpr int64_t kMostBytes = int64_t{1} << 50; // leaves room for padding without overflow
+
 int64_t padded_bytes(const sy_chip &chip, const std::vector<int64_t> &sizes, at::ScalarType dtype) {
   TORCH_CHECK_VALUE(sizes.size() <= SY_MAX_RANK, "an array has at most ", SY_MAX_RANK, " dimensions");
   sy_type type = {to_dtype(dtype), static_cast<int>(sizes.size()), {}};
   std::ranges::copy(sizes, type.dims);
-  check(sy_type_check(&type));
+  int64_t room = kMostBytes / sy_dtype_bytes(type.dtype);
+  for (const int64_t size : sizes) {
+    TORCH_CHECK(size >= 0, "size ", size, " is negative");
+    TORCH_CHECK(size <= room, "the array is too large");
+    room /= std::max<int64_t>(size, 1);
+  }
   return sy_chip_padded_bytes(&chip, &type);
 }
 

@@ -1,4 +1,6 @@
 // The allocators and hooks that make "tpu" a device and PyTorch's accelerator.
+#include "torch/device/device.h"
+
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/CachingDeviceAllocator.h>
@@ -8,12 +10,11 @@
 #include <map>
 #include <mutex>
 
-#include "torch/device/backend.h"
-#include "torch/device/profiler.h"
-#include "torch/device/stream.h"
-#include "torch/device/tensor.h"
-#include "torch/device/threads.h"
+#include "torch/core/generator.h"
+#include "torch/core/tensor.h"
+#include "torch/core/threads.h"
 #include "torch/ops/decompose.h"
+#include "torch/ops/storage.h"
 
 namespace systolic {
 namespace {
@@ -140,13 +141,9 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 
 } // namespace
 
-c10::Allocator *allocator() {
-  static auto *const cells = new CellAllocator;
-  return cells;
-}
-
 void register_device() {
-  c10::SetAllocator(kTpu, allocator());
+  static auto *const cells = new CellAllocator;
+  c10::SetAllocator(kTpu, cells);
   at::setHostAllocator(kTpu, &PinnedAllocator::instance());
   static auto *const hooks = new Hooks; // PyTorch uses it until the process ends
   at::RegisterPrivateUse1HooksInterface(hooks);

@@ -1,12 +1,12 @@
 // Hands the runtime's trace to Kineto, which files each kernel under the op that launched it.
-#include "torch/device/profiler.h"
+#include "torch/device/device.h"
 
 #include <libkineto.h>
 #include <output_base.h>
 #include <time_since_epoch.h>
 
-#include "torch/device/release.h"
-#include "torch/device/session.h"
+#include "torch/core/release.h"
+#include "torch/core/session.h"
 
 #if SY_TORCH_AT_LEAST(2, 12)
 #include <torch/csrc/profiler/standalone/privateuse1_profiler.h>

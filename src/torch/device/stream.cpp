@@ -1,14 +1,13 @@
 // There is one device with one queue. A stream is only a name for that queue, so work on any two is already in order.
-#include "torch/device/stream.h"
+#include "torch/device/device.h"
 
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <atomic>
 
-#include "torch/device/backend.h"
-#include "torch/device/backward.h"
-#include "torch/device/pending.h"
-#include "torch/device/tensor.h"
+#include "torch/core/autograd_threads.h"
+#include "torch/core/pending_call.h"
+#include "torch/core/tensor.h"
 
 namespace systolic {
 namespace {

@@ -4,7 +4,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/view_as_real.h>
 
-#include "torch/device/tensor.h"
+#include "torch/core/tensor.h"
 
 extern "C" {
 #include "aten/call/dense.h"
@@ -12,6 +12,8 @@ extern "C" {
 
 namespace systolic {
 namespace {
+
+bool has_device_elements(const at::Tensor &tensor) { return tensor.is_privateuseone() && tensor.numel() > 0; }
 
 std::string label_of(const std::string &name, const at::Tensor &tensor) {
   std::string label = c10::str(name, " of ", tensor.scalar_type(), tensor.sizes());
@@ -69,7 +71,7 @@ Receive::Receive(const at::Tensor &tensor, int source, int tag) {
   target_ = tensor.detach();
   elements_ = is_message(target_) ? target_ : room_for(target_);
   request_ = message(elements_, source, tag);
-  watch(target_);
+  if (has_device_elements(target_)) watch(describe(target_));
 }
 
 // A short message leaves the rest of the tensor as it is.
@@ -107,7 +109,7 @@ void Collective::add(const std::string &name, sy_collective collective, const at
   const at::Tensor target = sendable(result, joins ? group_.size : 1);
   flush(); // so that this thread hears of the failures of its deferred ops
   if (source.is_alias_of(target)) {
-    watch(source);
+    if (has_device_elements(source)) watch(describe(source));
   } else {
     source = snapshot(source);
   }
@@ -116,14 +118,14 @@ void Collective::add(const std::string &name, sy_collective collective, const at
   launches_.push_back({label, collective, source, target, from, to});
   if (collective.kind != SY_PERMUTE)
     label_ = launches_.size() == 1 ? label : c10::str(launches_[0].label, " and ", launches_.size() - 1, " more");
-  watch(target);
+  if (has_device_elements(target)) watch(describe(target));
   if (!direct) then_copy(result, out);
 }
 
 void Collective::then_copy(const at::Tensor &from, const at::Tensor &to) {
   const PlainOps plain;
   copies_.emplace_back(from, to.detach());
-  watch(to);
+  if (has_device_elements(to)) watch(describe(to));
 }
 
 sy_error *Collective::launch() noexcept {

@@ -1,7 +1,7 @@
 // The three kinds of call that ranks make: a send, a receive and a collective. Their tensors may be on the CPU.
 #pragma once
 
-#include "torch/device/pending.h"
+#include "torch/core/pending_call.h"
 
 extern "C" {
 #include "aten/call/collective.h"

@@ -103,7 +103,7 @@ class ProcessGroup final : public c10d::Backend {
 
   WorkPointer broadcast(TensorVector &tensors, const c10d::BroadcastOptions &options) override {
     const Call call = begin();
-    spread(*call, "broadcast", checked(options.rootRank), only(tensors), only(tensors));
+    broadcast_from(*call, "broadcast", checked(options.rootRank), only(tensors), only(tensors));
     return start(call, tensors);
   }
 
@@ -128,7 +128,7 @@ class ProcessGroup final : public c10d::Backend {
       call->add("all_gather", plain(SY_ALL_GATHER), in, joined);
       for (int r = 0; r < size_; r++) call->then_copy(joined[r].view(outs[r].sizes()), outs[r]);
     } else {
-      for (int r = 0; r < size_; r++) spread(*call, "all_gather", r, r == rank_ ? in : outs[r], outs[r]);
+      for (int r = 0; r < size_; r++) broadcast_from(*call, "all_gather", r, r == rank_ ? in : outs[r], outs[r]);
     }
     return start(call, outs);
   }
@@ -229,7 +229,7 @@ class ProcessGroup final : public c10d::Backend {
 
   static sy_collective plain(sy_collective_kind kind) { return {kind, SY_SUM, 0, 0, nullptr}; }
 
-  // Every rank's, or none if the plugin has no links of its own.
+  // The device ids of all ranks, or none if the plugin has no links of its own.
   std::vector<int64_t> device_ids() const {
     std::vector<int64_t> ids;
     if (sy_device_needs_transport(session().device)) return ids;
@@ -298,11 +298,13 @@ class ProcessGroup final : public c10d::Backend {
             root == rank_ ? out : at::empty(in.sizes(), in.options().device(our_device())));
   }
 
-  static void spread(Collective &call, const char *name, int root, const at::Tensor &in, const at::Tensor &out) {
+  static void broadcast_from(Collective &call, const char *name, int root, const at::Tensor &in,
+                             const at::Tensor &out) {
     call.add(c10::str(name, " from rank ", root), {SY_BROADCAST, SY_SUM, root, 0, nullptr}, in, out);
   }
 
-  // The source's `in` to the target's `out`. Only those two launch it, so all ranks must take their pairs in one order.
+  // Sends the source's `in` to the target's `out`. Only those two launch it, so all ranks must take their pairs in one
+  // order.
   void move(Collective &call, const char *name, int source, int target, const at::Tensor &in,
             const at::Tensor &out) const {
     if (source == rank_ && target == rank_) {

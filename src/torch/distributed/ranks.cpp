@@ -1,7 +1,7 @@
 #include "torch/distributed/ranks.h"
 
-#include "torch/device/pending.h"
-#include "torch/device/session.h"
+#include "torch/core/pending_call.h"
+#include "torch/core/session.h"
 
 namespace systolic {
 

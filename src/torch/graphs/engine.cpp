@@ -5,12 +5,11 @@
 #include <mutex>
 
 #include "torch/bindings.h"
-#include "torch/device/backend.h"
-#include "torch/device/mode.h"
-#include "torch/device/release.h"
-#include "torch/device/tensor.h"
+#include "torch/core/generator.h"
+#include "torch/core/mode.h"
+#include "torch/core/release.h"
+#include "torch/core/tensor.h"
 #include "torch/graphs/graph.h"
-#include "torch/ops/schemas.h"
 
 extern "C" {
 #include "engine/engine.h"
@@ -19,7 +18,7 @@ extern "C" {
 namespace systolic {
 namespace {
 
-// The core's refusals of an engine's inputs, weights or file are about values, whatever their code.
+// Raises ValueError, and not RuntimeError or IndexError, when the core refuses an engine's inputs, weights or file.
 void check_values(sy_error *error) {
   if (!error) return;
   const sy_code code = sy_error_code(error);
@@ -51,7 +50,7 @@ void materialize_if_shared(c10::StorageImpl *storage) {
 }
 #endif
 
-// The same memory, which is copied if its owner ever writes to it. Null for memory that PyTorch did not allocate, or
+// Shares the storage's memory until its owner writes to it. Returns null for memory that PyTorch did not allocate, or
 // that NumPy has seen, since that can change without PyTorch's knowing.
 c10::intrusive_ptr<c10::StorageImpl> copy_on_write(const c10::Storage &storage) {
   if (!storage.resizable()) return nullptr;
@@ -122,7 +121,8 @@ py::list describe_ports(const sy_port *ports, int count) {
   return described;
 }
 
-// Is told a call's number, its op and why it is refused. Gives tensors like its results, and whether they are a tuple.
+// The callback gets a call's number, its op and why it is refused. It returns tensors of the types that the call
+// should have given, and whether they are a tuple.
 using Refused = std::function<std::pair<Tensors, bool>(int, const std::string &, const std::string &)>;
 
 class Engine {
@@ -236,7 +236,6 @@ class Engine {
 
 void bind_engines(py::module_ &module) {
   using Unlocked = py::call_guard<py::gil_scoped_release>;
-  module.def("engine_runs", [](const std::string &op) { return sy_engine_op_named(op.c_str()) && !is_changed(op); });
   module.def(
       "create_engine",
       [](const std::string &graph, const Tensors &weights) { return std::make_unique<Engine>(graph, weights); },

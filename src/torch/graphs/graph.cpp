@@ -4,9 +4,9 @@
 
 #include <unordered_map>
 
-#include "torch/device/backend.h"
-#include "torch/device/mode.h"
-#include "torch/device/tensor.h"
+#include "torch/core/generator.h"
+#include "torch/core/mode.h"
+#include "torch/core/tensor.h"
 
 extern "C" {
 #include "aten/record/capture.h"

@@ -6,7 +6,7 @@
 #include <functional>
 #include <memory>
 
-#include "torch/device/session.h"
+#include "torch/core/session.h"
 
 namespace systolic {
 

@@ -4,9 +4,9 @@
 #include <pybind11/functional.h>
 
 #include "torch/bindings.h"
-#include "torch/device/backend.h"
-#include "torch/device/mode.h"
-#include "torch/device/tensor.h"
+#include "torch/core/generator.h"
+#include "torch/core/mode.h"
+#include "torch/core/tensor.h"
 #include "torch/graphs/graph.h"
 
 extern "C" {

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/_local_scalar_dense_native.h>
 
-#include "torch/device/tensor.h"
+#include "torch/core/tensor.h"
 
 namespace systolic {
 namespace {

@@ -6,7 +6,7 @@
 #include <ATen/core/ivalue.h>
 #include <c10/util/SmallVector.h>
 
-#include "torch/device/session.h"
+#include "torch/core/session.h"
 
 namespace systolic {
 

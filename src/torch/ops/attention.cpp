@@ -3,7 +3,7 @@
 #include <ATen/SDPBackend.h>
 #include <ATen/native/transformers/attention.h>
 
-#include "torch/device/backend.h"
+#include "torch/ops/registration.h"
 
 namespace systolic {
 namespace {

@@ -2,8 +2,8 @@
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "torch/device/backend.h"
-#include "torch/ops/autograd.h"
+#include "torch/ops/registration.h"
+#include "torch/ops/saved_tensors.h"
 
 namespace systolic {
 namespace {

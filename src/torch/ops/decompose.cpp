@@ -9,11 +9,11 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "torch/device/backend.h"
-#include "torch/device/mode.h"
-#include "torch/device/tensor.h"
+#include "torch/core/generator.h"
+#include "torch/core/mode.h"
+#include "torch/core/tensor.h"
 #include "torch/ops/arguments.h"
-#include "torch/ops/targets.h"
+#include "torch/ops/out_tensors.h"
 
 extern "C" {
 #include "aten/record/tape.h"
@@ -137,8 +137,8 @@ void trace(const c10::FunctionSchema &schema, const std::vector<c10::IValue> &in
   const py::gil_scoped_acquire gil;
   py::list arguments;
   for (size_t i = 0; i < inputs.size(); i++) arguments.append(to_python(schema.arguments()[i], inputs[i]));
-  const py::object outcome =
-      py::module_::import("systolic.decompositions.tracing").attr("trace")(schema.name(), schema.overload_name(), arguments);
+  const py::object outcome = py::module_::import("systolic.decompositions.tracing")
+                                 .attr("trace")(schema.name(), schema.overload_name(), arguments);
   if (py::isinstance<py::str>(outcome)) {
     out.obstacle = outcome.cast<std::string>();
   } else {
@@ -147,7 +147,7 @@ void trace(const c10::FunctionSchema &schema, const std::vector<c10::IValue> &in
 }
 
 Decomposition record(const c10::FunctionSchema &schema, c10::ArrayRef<c10::IValue> values) {
-  // Whatever modes the caller is in have had their turn.
+  // The caller's dispatch modes have already seen this call, and must not see the ops of its decomposition.
   const c10::impl::ForceDispatchKeyGuard keys(c10::default_included_set, c10::default_excluded_set);
   const c10::InferenceMode inference;
   std::vector<sy_cell *> stand_ins, returned;

@@ -3,7 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/utils/pybind.h>
 
-#include "torch/device/backend.h"
+#include "torch/ops/registration.h"
 #include "torch/ops/schemas.h"
 
 namespace torch::jit {

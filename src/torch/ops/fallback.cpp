@@ -8,9 +8,11 @@
 #include <set>
 #include <string_view>
 
-#include "torch/device/backend.h"
-#include "torch/device/mode.h"
+#include "torch/core/generator.h"
+#include "torch/core/mode.h"
 #include "torch/ops/decompose.h"
+#include "torch/ops/fallback.h"
+#include "torch/ops/registration.h"
 
 namespace systolic {
 namespace {
@@ -53,7 +55,7 @@ class Mirror {
     const bool written = argument.alias_info() && argument.alias_info()->isWrite();
     TORCH_CHECK_NOT_IMPLEMENTED(written || !argument.alias_info(), schema_.name(),
                                 " returns a view, which the tpu device cannot take from the CPU");
-    // The schemas of batch norm do not own up to the running statistics.
+    // The schemas of batch norm do not say that the running statistics are written.
     const bool changes = written || argument.name().starts_with("running_");
     return map_tensors(value, [&](const at::Tensor &tensor) { return copy_of(tensor, changes); });
   }

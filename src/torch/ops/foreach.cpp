@@ -1,10 +1,8 @@
 // A foreach op is one program: PyTorch's own loop over the tensors, with its calls deferred until the end.
-#include "torch/ops/foreach.h"
-
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "torch/device/backend.h"
 #include "torch/graphs/graph.h"
+#include "torch/ops/registration.h"
 
 namespace systolic {
 namespace {

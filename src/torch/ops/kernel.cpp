@@ -1,15 +1,16 @@
 // The one boxed kernel behind every lowered op, and its registration under each form of the op.
-#include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <unordered_map>
 
-#include "torch/device/backend.h"
-#include "torch/device/mode.h"
-#include "torch/device/tensor.h"
+#include "torch/core/generator.h"
+#include "torch/core/mode.h"
+#include "torch/core/tensor.h"
 #include "torch/ops/arguments.h"
+#include "torch/ops/fallback.h"
+#include "torch/ops/out_tensors.h"
+#include "torch/ops/registration.h"
 #include "torch/ops/schemas.h"
-#include "torch/ops/targets.h"
 
 namespace systolic {
 namespace {
@@ -132,7 +133,7 @@ class Kernel final : public c10::OperatorKernel {
   bool copies_;
 };
 
-// PyTorch makes it of other ops. A convolution's composite ends in an op that only a backend can supply.
+// Whether PyTorch can build the op from others. A convolution's composite ends in an op that only a backend can supply.
 bool is_composite(const c10::OperatorHandle &op) {
   return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) ||
          (op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd) &&
@@ -154,14 +155,6 @@ bool same_inputs(const c10::FunctionSchema &a, const c10::FunctionSchema &b) {
 }
 
 } // namespace
-
-sy_precisions current_precisions() {
-  if (chosen_precision) return {*chosen_precision, *chosen_precision};
-  const at::Float32Precision level =
-      at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
-  if (level == at::Float32Precision::BF16) return {SY_PRECISION_DEFAULT, SY_PRECISION_DEFAULT};
-  return {level == at::Float32Precision::TF32 ? SY_PRECISION_HIGH : SY_PRECISION_HIGHEST, SY_PRECISION_DEFAULT};
-}
 
 // PyTorch's composite kernels win over a backend's fallback, so each form is registered by name: the overloads of
 // `name` and `name_` that have the same inputs are its out= and in-place forms. An op that this PyTorch lacks

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "torch/bindings.h"
-#include "torch/device/session.h"
+#include "torch/core/session.h"
 
 extern "C" {
 #include "engine/engine.h"
@@ -61,6 +61,7 @@ void bind_schemas(py::module_ &module) {
   module.def("pytorch_schema", spell_schema);
   module.def("declarations", declarations);
   module.def("declaration_accepts", sy_declaration_accepts);
+  module.def("engine_runs", [](const std::string &op) { return sy_engine_op_named(op.c_str()) && !is_changed(op); });
   module.def("set_changed_ops", [](std::set<std::string> names) { changed_ops() = std::move(names); });
 }
 

@@ -10,9 +10,10 @@
 #include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
 
-#include "torch/device/backend.h"
-#include "torch/device/tensor.h"
+#include "torch/core/tensor.h"
+#include "torch/ops/registration.h"
 #include "torch/ops/schemas.h"
+#include "torch/ops/storage.h"
 
 namespace systolic {
 namespace {

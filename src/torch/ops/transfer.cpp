@@ -2,8 +2,9 @@
 #include <ATen/ops/_local_scalar_dense.h>
 #include <ATen/ops/empty_strided.h>
 
-#include "torch/device/backend.h"
-#include "torch/device/tensor.h"
+#include "torch/core/tensor.h"
+#include "torch/ops/fallback.h"
+#include "torch/ops/registration.h"
 #include "torch/ops/schemas.h"
 
 namespace systolic {

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "aten/call/dense.h"
-#include "engine/file/file.h"
+#include "engine/file/format.h"
 
 sy_client *client;
 sy_context *context;

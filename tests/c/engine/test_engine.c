@@ -9,7 +9,7 @@
 
 #include "aten/call/dense.h"
 #include "engine/file/checksum.h"
-#include "engine/file/graph.h"
+#include "engine/graph/graph.h"
 #include "support.h"
 
 static sample_weights first, second;
@@ -22,7 +22,7 @@ static void every_op_can_be_played(void) {
     if (!CHECK(sy_engine_op_named(sy_aten_op_at(i)->schema->name))) puts(sy_aten_op_at(i)->schema->name);
   }
   for (int i = 0; sy_engine_op_at(i); i++) {
-    const sy_engine_row *row = sy_form_named(sy_engine_op_at(i)->name).op->row;
+    const sy_engine_row *row = sy_op_form_named(sy_engine_op_at(i)->name).op->row;
     if (row && row->other) CHECK(sy_engine_op_named(row->other) != NULL);
     if (i) CHECK(strcmp(sy_engine_op_at(i - 1)->name, sy_engine_op_at(i)->name) < 0);
   }

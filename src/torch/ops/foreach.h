@@ -1,7 +1,0 @@
-#pragma once
-
-namespace systolic {
-
-void register_foreach_ops();
-
-} // namespace systolic

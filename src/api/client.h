@@ -3,7 +3,7 @@
 
 #include <systolic/systolic.h>
 
-#include "aten/tensor/aten.h"
+#include "aten/aten.h"
 
 struct systolic_client {
   sy_client *runtime;

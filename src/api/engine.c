@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "api/client.h"
-#include "aten/call/dense.h"
+#include "aten/aten.h"
 
 _Static_assert((int)SYSTOLIC_MAX_RANK == (int)SY_MAX_TENSOR_RANK, "every tensor of an engine can be described");
 

@@ -5,7 +5,7 @@
 // Every call is thread-safe.
 #pragma once
 
-#include "aten/tensor/aten.h"
+#include "aten/aten.h"
 
 enum { SY_ENGINE_VERSION = 1, SY_ENGINE_SHAPES = 64 }; // of the files that are written; how many shapes are kept
 

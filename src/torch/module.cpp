@@ -6,6 +6,7 @@
 #include <map>
 
 #include "torch/bindings.h"
+#include "torch/core/cache.h"
 #include "torch/core/generator.h"
 #include "torch/core/mode.h"
 #include "torch/core/threads.h"
@@ -96,7 +97,14 @@ void bind_graphs(py::module_ &module) {
              return with_inputs(tensors, [&](const Inputs &inputs) { return graph.run(inputs); });
            })
       .def_property_readonly("touched", &Graph::touched)
-      .def_property_readonly("cache_share", &Graph::cache_share);
+      .def_property_readonly("nbytes", &Graph::bytes);
+  // A compiled graph keeps between 4 and 128 programs, as many as the device's bound in bytes allows.
+  py::class_<Cache<py::object>>(module, "GraphCache")
+      .def(py::init())
+      .def("find", &Cache<py::object>::find)
+      .def("put", [](Cache<py::object> &cache, std::string_view key, py::object value, int64_t bytes) {
+        cache.put(key, std::move(value), bytes, {sy_context_cache_bound(session().context), 4, 128});
+      });
   module.def("flush", flush, WithoutGil());
   module.def("run_deferred", run_deferred, WithoutGil());
 }

@@ -3,9 +3,7 @@
 import array
 import contextlib
 import operator
-import threading
 import warnings
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -21,8 +19,6 @@ from systolic.compiler.host_part import UncapturableError
 from systolic.compiler.nodes import devices, example, name
 from systolic.device import counters
 
-# For each graph. Between these two counts, the device's bound on a cache's bytes decides how many are kept.
-MIN_SPECIALISATIONS, MAX_SPECIALISATIONS = 4, 128
 # A capture takes whole tensors. Parts of larger ones are copied for it, up to this much in a call.
 MAX_COPIED_BYTES = 16 << 20
 
@@ -96,7 +92,6 @@ class _Specialisation:
     graph: _C.Graph
     outputs: list[Any]  # with None in place of each tensor
     tensor_places: list[int]
-    cache_share: float
 
     def run(self, tensors: list[torch.Tensor]) -> list[Any]:
         outputs = self.outputs.copy()
@@ -118,8 +113,7 @@ class _Captures:
         is_tensor = [torch.is_tensor(example(node)) for node in module.graph.find_nodes(op="placeholder")]
         self._tensor_places = [place for place, flag in enumerate(is_tensor) if flag]
         self._number_places = [place for place, flag in enumerate(is_tensor) if not flag]
-        self._kept: OrderedDict[tuple[Any, ...], _Specialisation | str] = OrderedDict()  # the latest comes last
-        self._lock = threading.Lock()
+        self._cache = _C.GraphCache()
         self._copies_large_parts = True
 
     def run(self, inputs: tuple[Any, ...]) -> list[Any] | str:
@@ -153,20 +147,13 @@ class _Captures:
         return key, [*copies.items(), *packed]
 
     def _find(self, key: bytes, inputs: tuple[Any, ...], tensors: list[torch.Tensor]) -> _Specialisation | str:
-        entry = (key, *(inputs[place] for place in self._number_places))
-        with self._lock:
-            if entry in self._kept:
-                self._kept.move_to_end(entry)
-                return self._kept[entry]
-        made = self._record(list(inputs), tensors)
-        with self._lock:
-            self._kept[entry] = made
-            while len(self._kept) > MAX_SPECIALISATIONS or (
-                len(self._kept) > MIN_SPECIALISATIONS
-                and sum(kept.cache_share for kept in self._kept.values() if not isinstance(kept, str)) > 1
-            ):
-                self._kept.popitem(last=False)
-        return made
+        if self._number_places:
+            key += repr([inputs[place] for place in self._number_places]).encode()
+        found: _Specialisation | str | None = self._cache.find(key)
+        if found is None:
+            found = self._record(list(inputs), tensors)
+            self._cache.put(key, found, 0 if isinstance(found, str) else found.graph.nbytes)
+        return found
 
     def _record(self, inputs: list[Any], tensors: list[torch.Tensor]) -> _Specialisation | str:
         outputs: list[Any] = []
@@ -185,7 +172,7 @@ class _Captures:
             graph = _C.Graph(tensors, trace)
         except Exception as error:  # Nothing has run. If the graph is at fault, running it for real raises this again.
             return f"its capture failed: {str(error).strip().partition(chr(10))[0] or type(error).__name__}"
-        return _Specialisation(graph, outputs, places, graph.cache_share)
+        return _Specialisation(graph, outputs, places)
 
 
 class Runner:

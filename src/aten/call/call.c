@@ -1,18 +1,20 @@
 // One ATen call from end to end: decide when it runs, pack small views, measure if need be, then launch or record it.
 #include <math.h>
 
-#include "aten/call/join.h"
+#include "aten/call/long_lists.h"
+#include "aten/call/transfer.h"
+#include "aten/launch/launch.h"
 #include "aten/program/lowering.h"
 #include "aten/program/number.h"
-#include "aten/record/context.h"
+#include "aten/record/capture.h"
+#include "aten/record/deferred.h"
+#include "aten/record/recorder.h"
 #include "aten/tensor/cell.h"
 #include "aten/tensor/view.h"
 
-// Past this many in one call, such as a long list to concatenate, views are read in place.
+// A call packs at most this many small views. Any others, such as those of a long list to concatenate, are read in
+// place.
 enum { MAX_PACKED = 8 };
-
-// The bounds on deferred work.
-enum { LONG_RUN = 64, LONGEST_RUN = 256, MOST_INPUT_BYTES = 256 << 20 };
 
 typedef struct packed_views {
   int count;
@@ -25,8 +27,8 @@ static sy_error *pack_small_views(sy_context *context, const sy_call *call, pack
     if (call->args[i].kind != SY_ARG_TENSOR) continue;
     sy_tensor *tensor = &call->args[i].tensor;
     if (call->args[i].written || !tensor->cell->buffer || tensor->cell->stale || packed->count == MAX_PACKED) continue;
-    sy_view view;
-    SY_TRY(sy_view_plan(tensor, &view));
+    sy_view_geometry view;
+    SY_TRY(sy_view_analyze(tensor, &view));
     if (!sy_view_is_packed(tensor, &view) || sy_role_at(call->op->schema, i) == SY_ROLE_STRIDED) continue;
     SY_TRY(sy_pack_view(context, tensor, &packed->cells[packed->count]));
     sy_packed_strides(tensor, packed->strides[packed->count]);
@@ -50,7 +52,7 @@ static void apply_roles(const sy_call *call) {
   }
 }
 
-// Other threads may defer calls meanwhile.
+// Waits for the device without the lock, and then launches any calls that other threads have deferred meanwhile.
 static sy_error *wait_unlocked(sy_context *context) {
   pthread_mutex_unlock(&context->lock);
   sy_error *error = sy_device_wait(context->device);
@@ -61,7 +63,8 @@ static sy_error *wait_unlocked(sy_context *context) {
 // Runs the op's `measure` and waits for its counts.
 static sy_error *measure(sy_context *context, const sy_call *call, sy_list *counts) {
   sy_results results;
-  SY_TRY(sy_run_request(context, &(sy_request){.call = call, .lower = call->op->measure}, SY_FIND_PROGRAM, &results));
+  SY_TRY(sy_run_request(context, &(sy_lower_request){.call = call, .lower = call->op->measure}, SY_FIND_PROGRAM,
+                        &results));
   if (results.count == 0) return NULL;
   const sy_buffer *buffer = results.items[0].cell->buffer;
   char elements[sizeof counts->v];
@@ -79,7 +82,7 @@ static sy_error *measure(sy_context *context, const sy_call *call, sy_list *coun
 static sy_error *run_at_once(sy_context *context, const sy_call *call, packed_views *packed, sy_results *out) {
   if (context->pending.nslots) SY_TRY(sy_flush(context));
   SY_TRY(pack_small_views(context, call, packed));
-  sy_request request = {.call = call, .lower = call->op->lower, .to_targets = true};
+  sy_lower_request request = {.call = call, .lower = call->op->lower, .to_targets = true};
   sy_list counts;
   if (call->op->measure) {
     counts.n = 0;
@@ -89,31 +92,10 @@ static sy_error *run_at_once(sy_context *context, const sy_call *call, packed_vi
   return sy_run_request(context, &request, SY_FIND_PROGRAM, out);
 }
 
-static bool reads_table_entry(const sy_call *call) {
-  for (int i = 0; i < call->ninputs; i++) {
-    const sy_tensor *tensor = &call->args[i].tensor;
-    if (!tensor->cell || call->args[i].written || tensor->cell->stale) continue;
-    bool single = tensor->cell->bytes > sy_dtype_bytes(tensor->dtype);
-    for (int d = 0; single && d < tensor->rank; d++) single = tensor->sizes[d] == 1 || tensor->strides[d] == 0;
-    if (single) return true;
-  }
-  return false;
-}
-
-// Runs are cut by what is in them, never by when they began, so that each pass of a loop is cut alike and finds its
-// programs. A product takes the ops after it along, since those are what can be folded into it. Looking
-// up one entry of a table, such as a timestep, is how a new stage of a loop begins.
-bool sy_ends_run(const sy_recording *pending, const sy_call *next) {
-  if (next->timing != SY_DEFER || pending->nsteps == 0) return false;
-  if (pending->nsteps >= LONG_RUN && next->name == sy_steps(pending)->signature->call.name) return true;
-  return (next->op->contracts && pending->contracts) || reads_table_entry(next) || pending->nsteps >= LONGEST_RUN ||
-         pending->input_bytes > MOST_INPUT_BYTES;
-}
-
 static sy_error *needs_data(sy_context *context, const sy_call *call, bool *out) {
   sy_recipe *signature = NULL;
   if (call->op->measure) {
-    SY_TRY(sy_find_recipe(context, &(sy_request){.call = call, .lower = call->op->measure}, SY_FIND_SIGNATURE,
+    SY_TRY(sy_find_recipe(context, &(sy_lower_request){.call = call, .lower = call->op->measure}, SY_FIND_SIGNATURE,
                           &signature));
   }
   *out = signature && signature->nresults > 0;

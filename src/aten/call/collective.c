@@ -1,12 +1,12 @@
 #include "aten/call/collective.h"
 
 #include "aten/program/lowering.h"
-#include "aten/program/nodes.h"
 #include "aten/program/promote.h"
 #include "ir/core/collective.h"
+#include "ir/recipes/nodes.h"
 #include "ir/sharding/placement.h"
 
-// The places of the arguments. A group's collective has them all, and a replica's those before OUT.
+// The indices of the arguments. A collective among processes has them all, and one among replicas has those before OUT.
 enum { IN, KIND, REDUCTION, DIM, REPLICAS, COLUMNS, OUT, ROOT, WIDENS_ITSELF, DEVICES, LABEL, NARGS };
 
 static const sy_func *combiner(const sy_node *x, sy_reduction reduction) {
@@ -15,7 +15,7 @@ static const sy_func *combiner(const sy_node *x, sy_reduction reduction) {
   return sy_combiner(x->func->module, (x->type.dtype == SY_BOOL ? on_bools : on_numbers)[reduction], x->type.dtype);
 }
 
-// No plugin need have a broadcast of its own: it is the sum of the root's bits and the others' zeros.
+// A broadcast is built as the sum of the root's bits and the other ranks' zeros, so that a plugin needs no op for it.
 static sy_node *broadcast(sy_node *x, sy_rows_of_replicas group, int64_t root) {
   static const sy_dtype words[] = {[1] = SY_U8, [2] = SY_U16, [4] = SY_U32, [8] = SY_U64};
   sy_dtype dtype = x->type.dtype;
@@ -25,8 +25,8 @@ static sy_node *broadcast(sy_node *x, sy_rows_of_replicas group, int64_t root) {
   return sy_is_float(dtype) ? sy_bitcast(bits, dtype) : bits;
 }
 
-// Narrow floats are combined in f32 and rounded once, where a ring of chips would round at every hop. They can stay
-// narrow on the way if there is only one step, or if the plugin is known to do so itself.
+// Narrow floats are combined in f32 and rounded once, because a ring of chips would round them at every hop. They can
+// travel narrow if there is only one hop, or if the plugin is known to widen them itself.
 static sy_node *reduce(sy_node *x, bool scatters, sy_reduction reduction, sy_rows_of_replicas rows, int dim,
                        bool widens_itself) {
   sy_dtype dtype = x->type.dtype;
@@ -62,7 +62,7 @@ static void lower_in_group(sy_lowering *l, const sy_arg *a) {
   sy_placement *placement = sy_module_place(sy_main(l)->module, (int)a[DEVICES].count, 1, a[DEVICES].ints);
   memcpy(placement->label, a[LABEL].text, (size_t)a[LABEL].count);
   sy_node *result = build(l, a, sy_flatten(sy_read(l, &a[IN])), a[WIDENS_ITSELF].integer);
-  sy_write(l, &a[OUT], sy_reshape(result, sy_sizes(out)));
+  sy_write_arg(l, &a[OUT], sy_reshape(result, sy_sizes(out)));
 }
 
 static sy_arg int_arg(int64_t value) { return (sy_arg){.kind = SY_ARG_INT, .integer = value}; }
@@ -116,7 +116,7 @@ sy_error *sy_aten_collective(sy_context *context, const sy_group *group, const s
   describe(&(sy_cross_replica){collective->kind, collective->reduction, 0, 1, size, replicas}, in, args);
   args[OUT] = (sy_arg){.kind = SY_ARG_TENSOR, .written = true, .tensor = *out};
   args[ROOT] = int_arg(collective->source);
-  args[WIDENS_ITSELF] = int_arg(group->linked); // true of the host plugin, the only one that is lent a transport
+  args[WIDENS_ITSELF] = int_arg(group->linked); // only the host plugin is linked, and it widens
   args[DEVICES] = ints_arg(size, is_pair ? pair : group->ids);
   args[LABEL] = (sy_arg){
       .kind = SY_ARG_STRING, .count = (int64_t)strnlen(collective->name, SY_LABEL_BYTES - 1), .text = collective->name};

@@ -1,7 +1,7 @@
 // Collectives on tensors: among the processes of a group, or among the replicas of a capture.
 #pragma once
 
-#include "aten/tensor/aten.h"
+#include "aten/aten.h"
 #include "runtime/ranks/group.h"
 
 typedef enum sy_collective_kind {
@@ -27,9 +27,9 @@ typedef struct sy_collective {
 // Finds the caller's mistakes, so that a rank can refuse a call before the others hear of it.
 sy_error *sy_collective_check(const sy_group *group, const sy_collective *collective, const sy_tensor *in,
                               const sy_tensor *out);
-// Launches one program, which is the same on every rank but for how it reads and writes the tensors. What is split or
-// joined is their elements in row-major order, so only the number of those in `out` matters. It must have passed the
-// check.
+// Launches a collective that has passed sy_collective_check. The program is the same on every rank, except for how it
+// reads and writes the tensors. It splits and joins their elements in row-major order, so the shape of `out` does not
+// matter, only its number of elements.
 sy_error *sy_aten_collective(sy_context *context, const sy_group *group, const sy_collective *collective,
                              const sy_tensor *in, const sy_tensor *out);
 
@@ -41,6 +41,6 @@ typedef struct sy_cross_replica {
   const int64_t *replicas;
 } sy_cross_replica;
 
-// Records it in a capture that is to be replicated. `in` is NULL for SY_REPLICA_ID.
+// Records a collective in a capture that is to be replicated. `in` is NULL for SY_REPLICA_ID.
 sy_error *sy_aten_cross_replica(sy_context *context, sy_capture *capture, const sy_cross_replica *op,
                                 const sy_tensor *in, sy_results *out);

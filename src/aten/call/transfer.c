@@ -1,10 +1,11 @@
 // Moving elements between the host and cells, and from one cell to another.
-#include "aten/call/dense.h"
+#include "aten/call/transfer.h"
+#include "aten/launch/launch.h"
 #include "aten/program/lowering.h"
-#include "aten/program/nodes.h"
-#include "aten/record/context.h"
+#include "aten/record/deferred.h"
 #include "aten/tensor/cell.h"
 #include "aten/tensor/view.h"
+#include "ir/recipes/nodes.h"
 
 static sy_arg tensor_arg(const sy_tensor *tensor, bool written) {
   return (sy_arg){.kind = SY_ARG_TENSOR, .written = written, .tensor = *tensor};
@@ -20,24 +21,24 @@ sy_error *sy_pack_view(sy_context *context, const sy_tensor *tensor, sy_cell **o
   sy_arg arg = tensor_arg(tensor, false);
   arg.tensor.sizes = sizes.v;
   sy_results results;
-  SY_TRY(sy_run_own(context, "pack_view", lower_pack, 1, &arg, &results));
+  SY_TRY(sy_run_internal(context, "pack_view", lower_pack, 1, &arg, &results));
   *out = results.items[0].cell;
   return NULL;
 }
 
 sy_error *sy_aten_pack(sy_context *context, const sy_tensor *tensor, sy_cell **out) {
   SY_TRY(sy_context_enter(context));
-  sy_error *error = sy_settle(context, tensor->cell);
+  sy_error *error = sy_flush_cell(context, tensor->cell);
   if (!error) error = sy_pack_view(context, tensor, out);
   pthread_mutex_unlock(&context->lock);
   return error;
 }
 
-// A tensor with room for one more dimension, which makes a complex one real.
+// A tensor that is viewed as real. A complex one gains a last dimension of size 2.
 typedef struct real_tensor {
   sy_tensor tensor;
   int64_t sizes[SY_MAX_RANK], strides[SY_MAX_RANK];
-  sy_view view;
+  sy_view_geometry view;
 } real_tensor;
 
 static sy_error *as_real(const sy_tensor *tensor, real_tensor *out) {
@@ -54,14 +55,14 @@ static sy_error *as_real(const sy_tensor *tensor, real_tensor *out) {
     sy_dtype part = sy_part_dtype(tensor->dtype);
     out->tensor = (sy_tensor){tensor->cell, out->sizes, out->strides, 2 * tensor->offset, tensor->rank + 1, part};
   }
-  return sy_view_plan(&out->tensor, &out->view);
+  return sy_view_analyze(&out->tensor, &out->view);
 }
 
-static void lower_unpack(sy_lowering *l, const sy_arg *a) { sy_write(l, &a[0], sy_read(l, &a[1])); }
+static void lower_unpack(sy_lowering *l, const sy_arg *a) { sy_write_arg(l, &a[0], sy_read(l, &a[1])); }
 
-// Leaves in `staged` what the caller must release.
+// Moves uploaded elements into their tensor. The caller releases the buffer that is left in `staged`, if any.
 static sy_error *place(sy_context *context, const real_tensor *real, sy_cell *staged) {
-  if (!real->tensor.cell->lost) SY_TRY(sy_settle(context, real->tensor.cell)); // a lost cell can be filled anew
+  if (!real->tensor.cell->lost) SY_TRY(sy_flush_cell(context, real->tensor.cell)); // a lost cell can be filled anew
   if (real->view.kind == SY_VIEW_WHOLE) {
     sy_cell_replace(real->tensor.cell, staged->buffer);
     staged->buffer = NULL;
@@ -72,7 +73,7 @@ static sy_error *place(sy_context *context, const real_tensor *real, sy_cell *st
   sy_tensor source = {staged, real->tensor.sizes, strides, 0, real->tensor.rank, real->tensor.dtype};
   sy_arg args[] = {tensor_arg(&real->tensor, true), tensor_arg(&source, false)};
   sy_results none;
-  return sy_run_own(context, "unpack_view", lower_unpack, 2, args, &none);
+  return sy_run_internal(context, "unpack_view", lower_unpack, 2, args, &none);
 }
 
 sy_error *sy_aten_upload(sy_context *context, const sy_tensor *tensor, const void *packed) {
@@ -93,7 +94,7 @@ sy_error *sy_aten_upload(sy_context *context, const sy_tensor *tensor, const voi
 }
 
 static sy_error *start_download(sy_context *context, const real_tensor *real, void *packed, sy_transfer **out) {
-  SY_TRY(sy_settle(context, real->tensor.cell));
+  SY_TRY(sy_flush_cell(context, real->tensor.cell));
   if (!real->tensor.cell->buffer) {
     memset(packed, 0, (size_t)(real->view.count * sy_dtype_bytes(real->tensor.dtype)));
     return NULL;
@@ -110,27 +111,13 @@ sy_error *sy_aten_download(sy_context *context, const sy_tensor *tensor, void *p
   real_tensor real;
   SY_TRY(as_real(tensor, &real));
   if (real.view.kind == SY_VIEW_EMPTY) return NULL;
-  SY_TRY(sy_context_flush(context));       // all of it, so that a read reports the mistakes of every call before it
+  SY_TRY(sy_context_flush(context));       // so that a read reports the mistakes of every call before it
   SY_TRY(sy_device_wait(context->device)); // first, since a copy that has begun cannot be abandoned
   sy_transfer *transfer = NULL;
   pthread_mutex_lock(&context->lock);
   sy_error *error = start_download(context, &real, packed, &transfer);
   pthread_mutex_unlock(&context->lock);
   return transfer ? sy_transfer_finish(transfer) : error;
-}
-
-static void lower_retype(sy_lowering *l, const sy_arg *a) { sy_yield(l, sy_read(l, &a[0])); }
-
-sy_error *sy_retype(sy_context *context, sy_cell *cell, const sy_type *type) {
-  int64_t strides[SY_MAX_RANK];
-  sy_tensor whole = sy_dense_tensor(cell, type, strides);
-  sy_arg arg = tensor_arg(&whole, false);
-  sy_results results;
-  SY_TRY(sy_run_own(context, "retype_storage", lower_retype, 1, &arg, &results));
-  sy_cell_replace(cell, results.items[0].cell->buffer);
-  results.items[0].cell->buffer = NULL;
-  sy_discard_results(&results);
-  return NULL;
 }
 
 static void lower_resize(sy_lowering *l, const sy_arg *a) {
@@ -140,14 +127,14 @@ static void lower_resize(sy_lowering *l, const sy_arg *a) {
 }
 
 static sy_error *resize(sy_context *context, sy_cell *cell, int64_t bytes, sy_cell **out) {
-  SY_TRY(sy_settle(context, cell));
+  SY_TRY(sy_flush_cell(context, cell));
   if (!cell->buffer || bytes == 0) return sy_cell_create(bytes, out);
   sy_dtype dtype = bytes % sy_dtype_bytes(cell->buffer->type.dtype) ? SY_U8 : cell->buffer->type.dtype;
   int64_t length = cell->bytes / sy_dtype_bytes(dtype), stride = 1;
   sy_arg args[] = {tensor_arg(&(sy_tensor){cell, &length, &stride, 0, 1, dtype}, false),
                    {.kind = SY_ARG_INT, .integer = bytes / sy_dtype_bytes(dtype)}};
   sy_results results;
-  SY_TRY(sy_run_own(context, "resize_storage", lower_resize, 2, args, &results));
+  SY_TRY(sy_run_internal(context, "resize_storage", lower_resize, 2, args, &results));
   *out = results.items[0].cell;
   return NULL;
 }
@@ -156,5 +143,40 @@ sy_error *sy_aten_resized(sy_context *context, sy_cell *cell, int64_t bytes, sy_
   SY_TRY(sy_context_enter(context));
   sy_error *error = resize(context, cell, bytes, out);
   pthread_mutex_unlock(&context->lock);
+  return error;
+}
+
+static void lower_copy(sy_lowering *l, const sy_arg *a) { sy_yield(l, sy_read(l, &a[0])); }
+
+static sy_error *snapshot(sy_context *context, const sy_tensor *tensor, sy_cell **out) {
+  SY_TRY(sy_flush_cell(context, tensor->cell));
+  if (sy_is_dense(tensor)) {
+    SY_TRY(sy_cell_create(tensor->cell->bytes, out));
+    if (tensor->cell->buffer) (*out)->buffer = sy_buffer_share(tensor->cell->buffer);
+    return NULL;
+  }
+  sy_arg arg = tensor_arg(tensor, false);
+  sy_results results;
+  SY_TRY(sy_run_internal(context, "copy_view", lower_copy, 1, &arg, &results));
+  *out = results.items[0].cell;
+  return NULL;
+}
+
+sy_error *sy_aten_snapshot(sy_context *context, const sy_tensor *tensor, sy_cell **out) {
+  SY_TRY(sy_rank_check(tensor->rank));
+  SY_TRY(sy_context_enter(context));
+  sy_error *error = snapshot(context, tensor, out);
+  pthread_mutex_unlock(&context->lock);
+  return error;
+}
+
+sy_error *sy_aten_borrow(sy_context *context, const sy_type *type, const void *elements, void (*release)(void *owner),
+                         void *owner, sy_cell **out) {
+  sy_type stored = sy_stored_type(type);
+  sy_buffer *buffer = NULL;
+  SY_TRY(sy_buffer_borrow(context->device, &stored, elements, release, owner, &buffer));
+  sy_error *error = sy_cell_create(buffer->bytes, out);
+  if (error) sy_buffer_release(buffer);
+  if (!error) (*out)->buffer = buffer;
   return error;
 }

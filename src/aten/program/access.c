@@ -1,62 +1,62 @@
 // Reading and writing strided views: strides become slices, reshapes, transposes and broadcasts of the cell's buffer.
-#include "aten/program/nodes.h"
 #include "aten/program/positions.h"
-#include "aten/program/retype.h"
+#include "aten/program/reinterpret.h"
 #include "aten/program/state.h"
 #include "aten/tensor/cell.h"
 #include "aten/tensor/view.h"
+#include "ir/recipes/nodes.h"
 
 typedef struct access {
   sy_lowering *l;
   const sy_arg *arg;
-  sy_view view;
+  sy_view_geometry view;
   sy_dtype dtype; // in which the cell is handled
   sy_dtype index_dtype;
 } access;
 
 static bool begin(sy_lowering *l, const sy_arg *arg, access *out) {
   *out = (access){.l = l, .arg = arg, .dtype = arg->tensor.dtype};
-  sy_error *error = sy_view_plan(&arg->tensor, &out->view);
+  sy_error *error = sy_view_analyze(&arg->tensor, &out->view);
   if (error) sy_module_fail(l->module, error);
   out->index_dtype = sy_index_dtype(out->view.length);
   return !sy_failed(l);
 }
 
-// The whole cell as a vector of `dtype`, whose width must divide its size.
+// Returns the whole cell as a vector of `dtype`, whose width must divide the cell's size.
 static sy_node *contents(sy_lowering *l, const sy_cell *cell, sy_dtype dtype) {
   sy_base *base = &l->bases[cell->slot];
   if (base->written) return sy_reinterpret(base->written, dtype);
   if (!base->stored) return sy_splat_int(sy_main(l), dtype, SY_INTS(cell->bytes / sy_dtype_bytes(dtype)), 0);
   if (!base->parameter)
-    base->parameter = sy_add_input(l, &(sy_input){.source = SY_FROM_CELL, .index = cell->slot}, base->stored);
+    base->parameter = sy_add_input(l, &(sy_recipe_input){.source = SY_FROM_CELL, .index = cell->slot}, base->stored);
   return sy_reinterpret(base->parameter, dtype);
 }
 
 static int64_t used_bytes(const access *a) { return a->view.length * sy_dtype_bytes(a->dtype); }
 
-// The cell's whole elements, which leave out its last bytes if its size is ragged.
+// Returns the cell's elements. If its size is no multiple of their width, the last bytes are left out.
 static sy_node *load(const access *a) {
   const sy_cell *cell = a->arg->tensor.cell;
   if (used_bytes(a) == cell->bytes) return contents(a->l, cell, a->dtype);
-  return sy_reinterpret(sy_narrow(contents(a->l, cell, SY_U8), 0, 0, used_bytes(a)), a->dtype);
+  return sy_reinterpret(sy_slice_along(contents(a->l, cell, SY_U8), 0, 0, used_bytes(a)), a->dtype);
 }
 
 static void store(const access *a, sy_node *elements) {
   const sy_cell *cell = a->arg->tensor.cell;
   if (used_bytes(a) != cell->bytes) {
-    sy_node *tail = sy_narrow(contents(a->l, cell, SY_U8), 0, used_bytes(a), cell->bytes - used_bytes(a));
+    sy_node *tail = sy_slice_along(contents(a->l, cell, SY_U8), 0, used_bytes(a), cell->bytes - used_bytes(a));
     elements = sy_concatenate(2, (sy_node *[]){sy_reinterpret(elements, SY_U8), tail}, 0);
   }
   a->l->bases[cell->slot].written = elements;
 }
 
-// One digit of the view's offset, as a scalar.
+// Returns offset / unit % extent for the view's offset, as a scalar that is a constant or an input of the program.
 static sy_node *offset_digit(const access *a, int64_t unit, int64_t extent) {
   int place = a->l->first_place + a->arg->place;
   if (a->l->recipe->offsets[place] != SY_OFFSET_VARIES) {
     return sy_splat_int(sy_main(a->l), a->index_dtype, SY_NO_INTS, a->arg->tensor.offset / unit % extent);
   }
-  sy_input input = {SY_FROM_DIGIT, place, a->index_dtype, (uint64_t)unit, (uint64_t)extent};
+  sy_recipe_input input = {SY_FROM_DIGIT, place, a->index_dtype, (uint64_t)unit, (uint64_t)extent};
   return sy_add_input(a->l, &input, &(sy_type){.dtype = a->index_dtype});
 }
 
@@ -75,15 +75,15 @@ static void add_axis(region *r, int64_t extent, int64_t span, int64_t step, sy_n
   r->stepped = r->stepped || step > 1;
 }
 
-// An axis that is taken whole keeps the tensor's own dimensions. Merged, x[..., 0] of pairs would come from an array
-// of two columns, which a TPU pads to 128.
+// Finds the view in its grid. An axis that the view spans keeps the tensor's own dimensions. If they were merged,
+// x[..., 0] of pairs would be cut from an array of two columns, which a TPU pads to 128.
 static region locate(const access *a) {
   const sy_tensor *tensor = &a->arg->tensor;
   sy_list order = sy_storage_order(tensor), distinct = sy_distinct_sizes(tensor);
   sy_node *zero = sy_splat_int(sy_main(a->l), a->index_dtype, SY_NO_INTS, 0);
   region r = {0};
   for (int i = 0, next = 0; i < a->view.naxes; i++) {
-    const sy_axis *axis = &a->view.axes[i];
+    const sy_view_axis *axis = &a->view.axes[i];
     bool whole = axis->size > 1 && axis->size == axis->extent;
     for (int64_t merged = 1; merged < axis->size;) {
       int64_t size = distinct.v[order.v[next++]];
@@ -98,7 +98,7 @@ static region locate(const access *a) {
   return r;
 }
 
-// A dynamic_slice, or a plain one when every start is known.
+// Builds a dynamic_slice, or a plain slice when every start is a constant.
 static sy_node *cut(sy_node *x, sy_node *const *starts, sy_ints sizes) {
   sy_list first = {0}, limit = {0};
   for (int i = 0; i < sizes.n; i++) {
@@ -109,7 +109,7 @@ static sy_node *cut(sy_node *x, sy_node *const *starts, sy_ints sizes) {
   return sy_slice(x, SY_VIEW(first), SY_VIEW(limit), SY_NO_INTS);
 }
 
-// The place in the cell of each element of the view's first `naxes` axes, in storage order.
+// Returns the position in the cell of each element of the view's first `naxes` axes, in storage order.
 static sy_node *positions(const access *a, int naxes) {
   sy_list sizes = {0};
   for (int i = 0; i < naxes; i++) sy_push(&sizes, a->view.axes[i].size);
@@ -123,8 +123,8 @@ static sy_node *positions(const access *a, int naxes) {
 
 enum {
   SMALL_PART = 8,       // a small part has this many times fewer elements, or runs, than the whole
-  FEW_RUNS = 1024,      // are gathered about as quickly as they are sliced
-  SMALL_CELL = 1 << 16, // bytes, which are converted to another type about as quickly as a part of them
+  FEW_RUNS = 1024,      // up to this many runs are gathered about as quickly as they are sliced
+  SMALL_CELL = 1 << 16, // a cell of fewer bytes is converted whole about as quickly as in part
 };
 
 static const sy_type *held_type(const access *a) {
@@ -136,8 +136,9 @@ static bool is_mask_of_numbers(const access *a) {
   return a->dtype == SY_BOOL && held_type(a) && held_type(a)->dtype != SY_BOOL;
 }
 
-// The type in which a small part is replaced. It is the one that the cell holds if each element of the view is some
-// whole elements of that, as a complex number is two floats, since the rest of the cell then needs no conversion.
+// Returns the type in which a small part of the cell is replaced. If each element of the view is a whole number of the
+// cell's elements, as a complex number is two floats, this is the cell's own type, so that the rest of the cell needs
+// no conversion.
 static sy_dtype part_dtype(const access *a) {
   const sy_type *held = held_type(a);
   if (!held || held->dtype == SY_BOOL || sy_is_complex(held->dtype)) return a->dtype;
@@ -148,8 +149,8 @@ static bool is_small_and_retyped(const access *a) {
   return sy_view_is_partial(a->view.kind) && part_dtype(a) != a->dtype && a->view.count <= a->view.length / SMALL_PART;
 }
 
-// Whether the cell holds a wider type than the view's, and `count` elements are quicker to reach within that than the
-// cell is to convert.
+// Returns whether the cell holds a wider type than the view, and picking `count` elements out of that type is quicker
+// than converting the whole cell.
 static bool are_few_and_narrow(const access *a, int64_t count) {
   const sy_type *held = held_type(a);
   if (!held || sy_is_complex(held->dtype) || a->arg->tensor.cell->bytes < SMALL_CELL) return false;
@@ -159,13 +160,13 @@ static bool are_few_and_narrow(const access *a, int64_t count) {
 
 static sy_node *as_held(const access *a) { return contents(a->l, a->arg->tensor.cell, held_type(a)->dtype); }
 
-// Where each of a partial view's runs of adjacent elements starts.
+// Returns the position at which each run of adjacent elements starts in a partial view.
 static sy_node *run_starts(const access *a) {
   int naxes = a->view.naxes;
   return positions(a, naxes > 0 && a->view.axes[naxes - 1].stride == 1 ? naxes - 1 : naxes);
 }
 
-// How many elements of part_dtype make one of the view's.
+// Returns how many elements of part_dtype make one element of the view.
 static int64_t group_size(const access *a) { return sy_dtype_bytes(a->dtype) / sy_dtype_bytes(part_dtype(a)); }
 
 static sy_node *in_parts(const access *a, sy_node *starts) {
@@ -181,7 +182,7 @@ static sy_node *extract_retyped(const access *a) {
   return sy_reinterpret(sy_gather(all, in_parts(a, starts), &indexing, run), a->dtype);
 }
 
-// The view's distinct elements in storage order, in any shape.
+// Returns the view's distinct elements in storage order, in any shape.
 static sy_node *extract(const access *a) {
   if (sy_view_is_partial(a->view.kind) && are_few_and_narrow(a, a->view.count))
     return sy_take_narrow(as_held(a), positions(a, a->view.naxes), a->dtype);
@@ -200,7 +201,7 @@ static sy_node *extract(const access *a) {
   return sy_slice(block, SY_VIEW(zeros), SY_VIEW(r.spans), SY_VIEW(r.steps));
 }
 
-// Each of the two is its own inverse, so this serves reading and writing.
+// Conjugation and negation are their own inverses, so this function serves both reading and writing.
 static sy_node *apply_lazy_ops(const sy_arg *arg, sy_node *x) {
   if (arg->conjugated) x = sy_conj(x);
   return arg->negated ? sy_negate(x) : x;
@@ -223,14 +224,16 @@ sy_node *sy_read_view(sy_lowering *l, const sy_arg *arg) {
 
 static const sy_func *replacement(const access *a) { return sy_combiner(a->l->module, SY_OP_PARAMETER, a->dtype); }
 
-// For writing a part of a mask of numbers. The bytes around it would not survive being read as bools.
+// A bool view of a cell that holds numbers is written as bytes, because the bytes around it would not survive being
+// read as bools.
 static access as_bytes(const access *a) {
   access bytes = *a;
   bytes.dtype = SY_U8;
   return bytes;
 }
 
-// `body` is a scatter's. For a mask of numbers, it must replace.
+// Scatters runs into the cell, combining them by `body`. For a bool view of a cell that holds numbers, `body` must
+// replace.
 static void write_runs(const access *a, sy_runs runs, const sy_func *body) {
   const sy_cell *cell = a->arg->tensor.cell;
   sy_indexing indexing = {SY_INTS(1), SY_NO_INTS, SY_INTS(0), 1};
@@ -256,7 +259,7 @@ static void write_runs(const access *a, sy_runs runs, const sy_func *body) {
                                                &indexing, sy_combiner(a->l->module, SY_OP_PARAMETER, dtype));
 }
 
-// Whether x is the view's present contents after some scatters of a few windows.
+// Returns whether x is the view's present contents with a few windows scattered into them.
 static bool scatters_into_view(const access *a, const sy_node *x) {
   const sy_tensor *tensor = &a->arg->tensor;
   if (x->type.dtype != a->dtype || a->arg->conjugated || a->arg->negated) return false;
@@ -267,7 +270,8 @@ static bool scatters_into_view(const access *a, const sy_node *x) {
   return false;
 }
 
-// Makes those scatters in the cell itself, so that the view is neither copied out nor written back.
+// Repeats the scatters that changed `old` into x on the cell itself, so that the view is neither copied out nor written
+// back.
 static void scatter_into_cell(const access *a, const sy_node *x, const sy_node *old) {
   if (x == old) return;
   scatter_into_cell(a, x->args[0], old);
@@ -278,13 +282,13 @@ static void scatter_into_cell(const access *a, const sy_node *x, const sy_node *
 
 // Whether dynamic_update_slice can replace a partial view without touching much else.
 static bool is_block(const access *a) {
-  const sy_view *view = &a->view;
+  const sy_view_geometry *view = &a->view;
   if (view->kind == SY_VIEW_SCATTERED || locate(a).stepped) return false;
   if (view->kind == SY_VIEW_WINDOW && view->count <= view->window / SMALL_PART) return false;
   return !is_small_and_retyped(a) && !are_few_and_narrow(a, view->count);
 }
 
-// The cell's elements with those of such a view replaced.
+// Returns the cell's elements with those of the view replaced, for a view that is_block accepts.
 static sy_node *insert(const access *a, sy_node *stored) {
   sy_node *all = load(a);
   region r = locate(a);
@@ -305,7 +309,7 @@ static sy_runs view_runs(const access *a, sy_node *stored) {
   return (sy_runs){starts, sy_reshape(stored, SY_INTS(starts->type.dims[0], a->view.count / starts->type.dims[0]))};
 }
 
-void sy_write(sy_lowering *l, const sy_arg *arg, sy_node *value) {
+void sy_write_arg(sy_lowering *l, const sy_arg *arg, sy_node *value) {
   SY_EXPECT(l, arg->kind == SY_ARG_TENSOR && arg->written, "cannot write to a tensor that is not on the tpu");
   const sy_tensor *tensor = &arg->tensor;
   SY_EXPECT(l, sy_ints_equal(sy_dims(value), sy_sizes(tensor)),
@@ -315,7 +319,8 @@ void sy_write(sy_lowering *l, const sy_arg *arg, sy_node *value) {
   if (!begin(l, arg, &a) || a.view.kind == SY_VIEW_EMPTY) return;
   SY_EXPECT_OR(SY_FAILED_PRECONDITION, l, a.view.count == sy_numel(tensor),
                "more than one element of the written-to tensor refers to a single memory location; clone() it first");
-  // `x[i] += 1` ends by copying the part to itself. As an update that reads its own array, that would copy all of it.
+  // `x[i] += 1` ends by copying x[i] to itself. That write is skipped, because an update that reads its own array would
+  // copy the whole array.
   if (l->bases[tensor->cell->slot].written && sy_view_is_partial(a.view.kind) && value == sy_read_view(l, arg)) return;
   bool whole = a.view.kind == SY_VIEW_WHOLE;
   bool retyped = part_dtype(&a) != a.dtype || are_few_and_narrow(&a, 1) || is_mask_of_numbers(&a);

@@ -1,23 +1,26 @@
 // What a lowering works with: it reads its arguments as nodes, builds on them, and yields its results.
 //
-// Failure sticks, as it does in the IR's builders: after sy_fail everything here still returns something safe to use.
+// As in the IR's builders, the first failure is kept, and every function here goes on returning something that is safe
+// to use. The functions are in state.c, except that arguments.c reads arguments and access.c writes them.
 #pragma once
 
 #include <inttypes.h>
 
-#include "aten/tensor/aten.h"
+#include "aten/program/cast.h"
+#include "aten/program/op.h"
 #include "aten/tensor/layout.h"
-#include "aten/tensor/list.h"
 #include "ir/core/build.h"
+#include "ir/recipes/list.h"
 
 const sy_aten_op *sy_current_op(const sy_lowering *l);
 sy_func *sy_main(const sy_lowering *l);
 sy_dtype sy_default_float(const sy_lowering *l);
 sy_precision sy_precision_for(const sy_lowering *l, sy_dtype operands);
-const sy_tensor *sy_target(const sy_lowering *l); // the first tensor that receives a result, or NULL
+const sy_tensor *sy_destination(const sy_lowering *l); // the first tensor that receives a result, or NULL
 const sy_arg *sy_items(const sy_lowering *l, const sy_arg *list);
-sy_ints sy_measured(const sy_lowering *l);                    // what the op's `measure` yielded
-void *sy_scratch(sy_lowering *l, int64_t count, size_t each); // zeroed, freed with the lowering; NULL on failure
+sy_ints sy_measured(const sy_lowering *l); // what the op's `measure` yielded
+void *sy_lowering_zalloc(sy_lowering *l, int64_t count,
+                         size_t each); // zeroed, freed with the lowering; NULL on failure
 
 // Failing
 
@@ -32,11 +35,11 @@ bool sy_failed(const sy_lowering *l);
     }                                         \
   } while (0)
 
-// The caller's mistake, and a valid call that has no lowering.
+// SY_EXPECT reports the caller's mistake. SY_SUPPORT declines a valid call, which then goes to PyTorch's decomposition.
 #define SY_EXPECT(...) SY_EXPECT_OR(SY_INVALID, __VA_ARGS__)
 #define SY_SUPPORT(...) SY_EXPECT_OR(SY_UNIMPLEMENTED, __VA_ARGS__)
 
-// A mistake that only the data can show. If any element of `bad` is true, the next read from the device fails.
+// Reports a mistake that only the data can show. If any element of `bad` is true, the next read from the device fails.
 void sy_fail_if(sy_lowering *l, sy_node *bad, sy_code code, const char *format, ...) SY_PRINTF(4);
 
 typedef struct sy_text {
@@ -62,10 +65,10 @@ sy_ints sy_sizes_of(const sy_arg *arg);
 sy_node *sy_read(sy_lowering *l, const sy_arg *arg);
 sy_node *sy_read_as(sy_lowering *l, const sy_arg *arg, sy_dtype dtype);
 sy_node *sy_read_wide(sy_lowering *l, const sy_arg *arg); // in its compute type; declines complex numbers
-// As sy_read_as, for a cast that the user wrote: a plugin may not skip its rounding when it fuses calls.
+// Reads as sy_read_as does, for a cast that the user wrote. A plugin may not skip its rounding when it fuses calls.
 sy_node *sy_read_narrowed(sy_lowering *l, const sy_arg *arg, sy_dtype dtype);
-// A value of `dtype` in its compute type, with the rounding that a fused program may have skipped. This is for ops
-// whose results jump, where a skipped rounding would change more than the last bits.
+// Takes a value of `dtype` in its compute type, and applies the rounding that a fused program may have skipped. Ops
+// with discontinuous results need this, because a skipped rounding would change more than their last bits.
 sy_node *sy_as_stored(const sy_lowering *l, sy_node *wide, sy_dtype dtype);
 
 int sy_wrap_dim(sy_lowering *l, int64_t dim, int rank);       // rank 0 has the dimension 0
@@ -77,6 +80,7 @@ void sy_read_seed(sy_lowering *l, sy_node *key[2]); // two ui32 scalars that dif
 
 void sy_yield(sy_lowering *l, sy_node *value); // contiguous; NULL leaves the result undefined
 void sy_yield_ordered(sy_lowering *l, sy_node *value, sy_ints order);
+void sy_yield_like(sy_lowering *l, sy_node *value, const sy_arg *like); // with its dimensions in that tensor's order
 void sy_yield_formatted(sy_lowering *l, sy_node *value, bool channels_last);
 // Changes a `written` argument. Results need no such call: they are written to the call's targets, if it has any.
-void sy_write(sy_lowering *l, const sy_arg *arg, sy_node *value);
+void sy_write_arg(sy_lowering *l, const sy_arg *arg, sy_node *value);

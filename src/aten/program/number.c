@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "aten/program/promote.h"
-
 static double real_part(const sy_scalar *number) {
   if (sy_is_inexact(number->dtype)) return number->real;
   return number->dtype == SY_U64 ? (double)(uint64_t)number->integer : (double)number->integer;
@@ -25,18 +23,6 @@ uint64_t sy_number_bits(const sy_scalar *number, bool imaginary, sy_dtype dtype)
   return bits;
 }
 
-double sy_largest(sy_dtype dtype) {
-  const sy_dtype_info *info = &sy_dtypes[dtype];
-  if (dtype == SY_F8E4M3FN) return 448; // it has no infinity, so its last binade holds numbers
-  if (!sy_is_float(dtype)) return ldexp(1, 8 * sy_dtype_bytes(dtype) - sy_is_signed(dtype)) - 1;
-  return ldexp(2 - ldexp(1, -info->mantissa_bits), (1 << (info->exponent_bits - 1)) - 1);
-}
-
-double sy_lowest(sy_dtype dtype) {
-  if (sy_is_unsigned(dtype)) return 0;
-  return -sy_largest(dtype) - sy_is_integer(dtype);
-}
-
 static bool overflows(const sy_scalar *number, sy_dtype dtype) {
   double value = real_part(number);
   if (dtype == SY_BOOL) return false;
@@ -46,7 +32,8 @@ static bool overflows(const sy_scalar *number, sy_dtype dtype) {
   return !(value >= sy_lowest(dtype) && value <= sy_largest(dtype));
 }
 
-// The CPU lets a single narrow float overflow to infinity. torch.where and x[i] = 1e9 make their numbers into such.
+// PyTorch's CPU kernels let a single narrow float overflow to infinity. torch.where and x[i] = 1e9 turn their numbers
+// into such tensors.
 static bool is_one_narrow_float(const sy_tensor *tensor) {
   return sy_compute_dtype(tensor->dtype) != tensor->dtype && sy_product(tensor->rank, tensor->sizes) == 1;
 }
@@ -65,4 +52,9 @@ sy_error *sy_check_numbers(const sy_call *call) {
     }
   }
   return NULL;
+}
+
+sy_scalar sy_random_key(uint64_t seed, uint64_t draw) {
+  return (sy_scalar){.dtype = SY_U64,
+                     .integer = (int64_t)sy_mix_bits(sy_mix_bits(seed) + (draw + 1) * UINT64_C(0x9e3779b97f4a7c15))};
 }

@@ -4,7 +4,7 @@ sy_node *sy_window_positions(sy_node *vectors, sy_ints indexed, sy_ints sizes, c
   sy_ints batch = {(int)sy_max64(vectors->type.rank - 1, 0), vectors->type.dims};
   sy_node *sum = sy_splat_int(vectors->func, dtype, batch, 0), *inside = sy_splat_int(sum->func, SY_BOOL, batch, true);
   for (int i = 0; i < indexed.n; i++) {
-    sy_node *coordinate = sy_reshape(sy_narrow(vectors, batch.n, i, 1), batch);
+    sy_node *coordinate = sy_reshape(sy_slice_along(vectors, batch.n, i, 1), batch);
     sy_node *below = sy_compare(SY_LT, coordinate, sy_like_int(coordinate, sizes.v[indexed.v[i]]));
     inside = sy_and(inside, sy_and(sy_is(coordinate, SY_GE, 0), below));
     sum = sy_add(sum, sy_mul(sy_convert(coordinate, dtype), sy_like_int(sum, strides[indexed.v[i]])));

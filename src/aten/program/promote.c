@@ -2,34 +2,11 @@
 
 #include <math.h>
 
-#include "aten/program/nodes.h"
-#include "aten/program/number.h"
+#include "ir/recipes/nodes.h"
 
 #define UNDEFINED SY_DTYPE_COUNT
 
-const char *sy_dtype_name(sy_dtype dtype) {
-  static const char *const names[SY_DTYPE_COUNT] = {
-      [SY_BOOL] = "Bool",          [SY_I8] = "Char",
-      [SY_I16] = "Short",          [SY_I32] = "Int",
-      [SY_I64] = "Long",           [SY_U8] = "Byte",
-      [SY_U16] = "UInt16",         [SY_U32] = "UInt32",
-      [SY_U64] = "UInt64",         [SY_F8E4M3FN] = "Float8_e4m3fn",
-      [SY_F8E5M2] = "Float8_e5m2", [SY_F16] = "Half",
-      [SY_BF16] = "BFloat16",      [SY_F32] = "Float",
-      [SY_F64] = "Double",         [SY_C64] = "ComplexFloat",
-      [SY_C128] = "ComplexDouble",
-  };
-  return names[dtype];
-}
-
-// bool < integer < float < complex
-static int category(sy_dtype dtype) {
-  return dtype == SY_BOOL ? 0 : sy_is_integer(dtype) ? 1 : sy_is_float(dtype) ? 2 : 3;
-}
-
-bool sy_can_cast(sy_dtype from, sy_dtype to) { return category(from) <= category(to); }
-
-// Types that PyTorch stores and casts, but does not mix with others of their category.
+// A shell type is one that PyTorch stores and casts, but does not promote with others of its category.
 static bool is_shell(sy_dtype dtype) {
   return sy_is_float(dtype) ? sy_dtype_bytes(dtype) == 1 : sy_is_unsigned(dtype) && dtype != SY_U8;
 }
@@ -38,7 +15,7 @@ sy_dtype sy_promote(sy_lowering *l, sy_dtype a, sy_dtype b) {
   if (a == b || b == UNDEFINED) return a;
   if (a == UNDEFINED) return b;
   if (sy_is_complex(a) != sy_is_complex(b) && (a == SY_F64 || b == SY_F64)) return SY_C128;
-  if (category(a) != category(b)) return category(a) > category(b) ? a : b;
+  if (sy_dtype_category(a) != sy_dtype_category(b)) return sy_dtype_category(a) > sy_dtype_category(b) ? a : b;
   if (is_shell(a) || is_shell(b)) {
     sy_fail(l, SY_INVALID, "%s and %s cannot be promoted to a common type", sy_dtype_name(a), sy_dtype_name(b));
     return a;
@@ -47,10 +24,10 @@ sy_dtype sy_promote(sy_lowering *l, sy_dtype a, sy_dtype b) {
   return sy_is_float(a) ? SY_F32 : SY_I16; // f16 with bf16, or i8 with u8
 }
 
-// What has less say changes the type only by being of a higher category.
+// A weaker operand, such as a number beside a tensor, changes the type only if it is of a higher category.
 static sy_dtype combine(sy_lowering *l, sy_dtype stronger, sy_dtype weaker) {
   if (stronger == UNDEFINED) return weaker;
-  if (weaker == UNDEFINED || category(weaker) <= category(stronger)) return stronger;
+  if (weaker == UNDEFINED || sy_dtype_category(weaker) <= sy_dtype_category(stronger)) return stronger;
   if (stronger == SY_F16) sy_fail(l, SY_INVALID, "the tpu device has no dtype ComplexHalf");
   return sy_is_float(stronger) ? sy_complex_dtype(stronger) : weaker;
 }
@@ -106,7 +83,7 @@ sy_node *sy_read_fill(sy_lowering *l, const sy_arg *arg, sy_dtype dtype) {
 }
 
 sy_dtype sy_float_dtype(const sy_lowering *l, sy_dtype dtype) {
-  return category(dtype) >= 2 ? dtype : sy_default_float(l);
+  return sy_is_inexact(dtype) ? dtype : sy_default_float(l);
 }
 
 sy_list sy_broadcast_sizes(sy_lowering *l, sy_ints a, sy_ints b) {

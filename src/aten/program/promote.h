@@ -2,17 +2,17 @@
 #pragma once
 
 #include "aten/program/lowering.h"
+#include "aten/tensor/dtypes.h"
 
-const char *sy_dtype_name(sy_dtype dtype); // as PyTorch's messages spell it
-bool sy_can_cast(sy_dtype from, sy_dtype to);
 sy_dtype sy_promote(sy_lowering *l, sy_dtype a, sy_dtype b);
-// Of tensors and scalars; absent arguments are passed over.
+// Returns the type to which tensors and scalars are promoted. Absent arguments are skipped.
 sy_dtype sy_result_dtype(sy_lowering *l, int count, const sy_arg *const *args);
-// An argument converted to `dtype`, in the compute type of that. No plugin can skip the conversion's rounding.
+// Converts an argument to `dtype`, and returns it in the compute type of that. No plugin can skip the conversion's
+// rounding.
 sy_node *sy_read_rounded(sy_lowering *l, const sy_arg *arg, sy_dtype dtype);
-// As sy_read_as, for the value of a fill: a tensor's must fit `dtype`, as sy_check_numbers has it for a number.
+// Reads the value of a fill as sy_read_as does. A tensor's value must fit `dtype`, just as a number must.
 sy_node *sy_read_fill(sy_lowering *l, const sy_arg *arg, sy_dtype dtype);
-// The type itself if it is a float, otherwise the default one.
+// Returns `dtype` if it is a float or complex, and the default float type otherwise.
 sy_dtype sy_float_dtype(const sy_lowering *l, sy_dtype dtype);
 sy_list sy_broadcast_sizes(sy_lowering *l, sy_ints a, sy_ints b);
 // Broadcasts as Tensor.expand does, and fails in PyTorch's words.

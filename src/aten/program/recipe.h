@@ -1,37 +1,42 @@
-// One or more lowered calls: their program, and how the arguments of any calls with the same key feed it.
+// A recipe is the result of lowering one or more calls: their program, and the rules by which any later calls with the
+// same key supply its inputs and receive its outputs.
 #pragma once
 
-#include "aten/tensor/aten.h"
-#include "aten/tensor/list.h"
+#include "aten/program/op.h"
 #include "base/arena.h"
+#include "ir/recipes/list.h"
+#include "runtime/client/runtime.h"
 
-// What a launch is given. Cells are found by slot, and numbers by place. A call has a place for each of its arguments,
-// holding a scalar's value or a view's offset, and then one for its random key.
+// The values for one launch of a recipe. A slot is an index into `cells`, and a place is an index into `numbers`. A
+// call has a place for each argument, which holds a scalar's value or a view's offset, and then one for its random key.
 typedef struct sy_feed {
   sy_cell **cells;
   sy_scalar *numbers;
 } sy_feed;
 
-typedef enum sy_source {
+typedef enum sy_input_source {
   SY_FROM_CELL,
   SY_FROM_NUMBER,
   SY_FROM_IMAGINARY, // that part of a number
   SY_FROM_DIGIT,     // number / unit % extent
-} sy_source;
+} sy_input_source;
 
-typedef struct sy_input {
-  sy_source source;
+typedef struct sy_recipe_input {
+  sy_input_source source;
   int index; // a slot or a place
   sy_dtype dtype;
   uint64_t unit, extent;
-} sy_input;
+} sy_recipe_input;
 
-// The new contents of a cell or, if it has a message, a flag that reports a mistake.
-typedef struct sy_output {
+// Returns the bits of the scalar that an input takes from a number.
+uint64_t sy_input_bits(const sy_recipe_input *input, const sy_scalar *number);
+
+// An output is the new contents of a cell or, if it has a message, a flag that reports a mistake.
+typedef struct sy_recipe_output {
   int slot;
   sy_code code;
   const char *message;
-} sy_output;
+} sy_recipe_output;
 
 // A list of offsets has, for each place, the offset that a program was built for, or one of these.
 #define SY_OFFSET_VARIES INT64_C(-1) // it is an input of the program
@@ -42,33 +47,31 @@ typedef struct sy_recipe {
   int users;           // changed only under the context's lock
   sy_program *program; // NULL when there is nothing to run, and in a signature
   int ninputs, noutputs;
-  sy_input *inputs;
-  sy_output *outputs;
+  sy_recipe_input *inputs;
+  sy_recipe_output *outputs;
   int64_t *offsets;
 
-  // Of a single call.
+  // These describe the results of a single call.
   int nresults;
   bool resize;
   sy_result *results; // without cells; an undefined one has a negative rank
 
-  // A signature is a recipe that was not compiled: it tells a recording the results, and keeps the call for later.
+  // A signature is a recipe that was not compiled. It tells a recording what the results are, and keeps the call so
+  // that it can be lowered later.
   sy_call call;
-  int64_t serial; // never used twice
-
-  // Kept by the cache.
-  struct sy_recipe *older, *newer;
-  const void *key;
-  size_t key_bytes;
-  int64_t bytes;
+  int64_t serial; // identifies the signature, and is never reused
 } sy_recipe;
 
 int64_t sy_recipe_bytes(const sy_recipe *recipe); // with its program
 void sy_recipe_release(sy_recipe *recipe);
+// Returns whether a recipe can be launched with these offsets. Each offset that differs from the recipe's is replaced
+// by SY_OFFSET_VARIES, so an offset is a constant of the program until it has changed once, and an input from then on.
+bool sy_recipe_serves(const sy_recipe *recipe, int count, int64_t *offsets);
 
-// A call whose arguments have their places and whose cells have their slots, with what else decides its program.
-typedef struct sy_request {
+// A call that is ready to be lowered: its arguments have their places, and its cells have their slots.
+typedef struct sy_lower_request {
   const sy_call *call;
   sy_lower_fn lower;
   bool to_targets;
   sy_ints measured;
-} sy_request;
+} sy_lower_request;

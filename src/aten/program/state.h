@@ -4,10 +4,10 @@
 #include "aten/program/lowering.h"
 #include "aten/program/recipe.h"
 
-// A cell as the program sees it. Whoever opens the lowering sets the first two.
+// A cell as the program sees it. Whoever opens the lowering sets `stored` and `dropped`.
 typedef struct sy_base {
   const sy_type *stored; // the type of its buffer; NULL if it has none
-  bool dropped;          // nobody will look at it afterwards
+  bool dropped;          // nothing reads the cell afterwards, so its new contents are no output
   sy_node *parameter;    // once it has been read
   sy_node *written;      // its new contents
 } sy_base;
@@ -28,7 +28,7 @@ struct sy_lowering {
   bool fused;       // a result may feed another call in the same program
 
   // The call that is being lowered.
-  const sy_request *request;
+  const sy_lower_request *request;
   int first_place;
   int nyielded;
   sy_yielded yielded[SY_MAX_RETURNS];
@@ -37,11 +37,11 @@ struct sy_lowering {
 // `offsets` has `nplaces` entries, which are copied. After success, sy_lowering_close must follow.
 sy_error *sy_lowering_open(sy_lowering *l, int nslots, int nplaces, const int64_t *offsets);
 // Each defined result takes a slot of its own, from `first_result` on.
-void sy_lower_call(sy_lowering *l, const sy_request *request, int first_place, int first_result);
+void sy_lower_call(sy_lowering *l, const sy_lower_request *request, int first_place, int first_result);
 // Compiles for `device`, unless that is NULL.
 sy_error *sy_lowering_close(sy_lowering *l, sy_device *device, const char *label, sy_recipe **out);
 
-// The parameter that `input` feeds, added on first use.
-sy_node *sy_add_input(sy_lowering *l, const sy_input *input, const sy_type *type);
-void sy_add_output(sy_lowering *l, const sy_output *output, sy_node *value);
+// Returns the parameter that `input` feeds, and adds it on first use.
+sy_node *sy_add_input(sy_lowering *l, const sy_recipe_input *input, const sy_type *type);
+void sy_add_output(sy_lowering *l, const sy_recipe_output *output, sy_node *value);
 sy_node *sy_read_view(sy_lowering *l, const sy_arg *arg);

@@ -1,8 +1,9 @@
 #include "aten/record/capture.h"
 
-#include "aten/call/dense.h"
+#include "aten/launch/launch.h"
+#include "aten/program/number.h"
 #include "aten/program/state.h"
-#include "aten/record/context.h"
+#include "aten/record/deferred.h"
 #include "aten/tensor/cell.h"
 #include "aten/tensor/view.h"
 
@@ -25,19 +26,19 @@ struct sy_capture {
   int *draws; // the place of each random key
 
   int nstand_ins;         // they have the first slots
-  const sy_type **stored; // the type of the buffer of each one's original, if it had one
+  const sy_type **stored; // for each stand-in, the type of its original's buffer, or NULL
   sy_recording recording; // until it is finished
 
   sy_recipe *recipe;
   int nslots;
-  sy_feed feed; // between launches its cells are only the constants, which are held
+  sy_feed feed; // between launches it holds only the cells of constants
 };
 
 sy_error *sy_capture_fit(const sy_tensor *tensor, sy_fit *out) {
   *out = SY_DOES_NOT_FIT;
   if (tensor->rank > SY_MAX_TENSOR_RANK) return NULL;
-  sy_view view;
-  SY_TRY(sy_view_plan(tensor, &view));
+  sy_view_geometry view;
+  SY_TRY(sy_view_analyze(tensor, &view));
   if (!sy_view_is_partial(view.kind)) *out = SY_FITS;
   if (sy_view_is_packed(tensor, &view)) *out = SY_FITS_PACKED;
   return NULL;
@@ -92,7 +93,7 @@ static sy_error *add_types(sy_capture *capture, const sy_type *inputs) {
   return NULL;
 }
 
-// The inputs are either tensors or types.
+// The inputs are given either as tensors or as types, and the other list is NULL.
 static sy_error *begin(sy_capture *capture, const sy_tensor *tensors, const sy_type *types, sy_cell **stand_ins) {
   size_t count = (size_t)capture->ninputs;
   capture->inputs = sy_arena_zalloc(&capture->arena, count * sizeof *capture->inputs);
@@ -131,7 +132,7 @@ sy_error *sy_capture_declare(sy_context *context, int count, const sy_type *inpu
 
 sy_recording *sy_capture_recording(sy_capture *capture) { return &capture->recording; }
 
-// A cell that was filled from the host while recording.
+// A constant is a cell that was filled from the host during the recording.
 static bool is_constant(const sy_cell *cell) { return cell->buffer != NULL; }
 
 static sy_error *note_results(sy_capture *capture, int count, sy_cell *const *returned) {
@@ -159,7 +160,7 @@ static sy_error *prepare_feed(sy_capture *capture) {
     capture->feed.cells[capture->nslots] = sy_cell_retain(cell);
   }
   for (int i = 0; i < recording->nsteps; i++) {
-    const sy_step *step = &sy_steps(recording)[i];
+    const sy_recorded_call *step = &sy_recorded_calls(recording)[i];
     if (step->signature->call.op->random)
       capture->draws[capture->ndraws++] = step->first_place + step->signature->call.nargs;
   }
@@ -203,16 +204,29 @@ int64_t sy_capture_bytes(const sy_capture *capture) {
   return bytes;
 }
 
-int64_t sy_context_cache_bound(const sy_context *context) { return context->recipes.bound; }
+static void lower_retype(sy_lowering *l, const sy_arg *a) { sy_yield(l, sy_read(l, &a[0])); }
 
-// An equal tensor may lie in a buffer of another shape, as a pipeline's first latents often do. Moving it to the shape
-// that the program takes is far cheaper than compiling the graph again.
+// Gives a cell a buffer of another type that holds the same bytes.
+static sy_error *retype(sy_context *context, sy_cell *cell, const sy_type *type) {
+  int64_t strides[SY_MAX_RANK];
+  sy_tensor whole = sy_dense_tensor(cell, type, strides);
+  sy_arg arg = {.kind = SY_ARG_TENSOR, .tensor = whole};
+  sy_results results;
+  SY_TRY(sy_run_internal(context, "retype_storage", lower_retype, 1, &arg, &results));
+  sy_cell_replace(cell, results.items[0].cell->buffer);
+  results.items[0].cell->buffer = NULL;
+  sy_discard_results(&results);
+  return NULL;
+}
+
+// An input may lie in a buffer of another shape than the program takes, as a pipeline's first latents often do.
+// Reshaping the buffer is far cheaper than compiling the graph again.
 static sy_error *conform_inputs(const sy_capture *capture, const sy_tensor *inputs) {
   for (int i = 0; i < capture->ninputs; i++) {
     const sy_type *expected = capture->stored[capture->inputs[i].slot];
     sy_cell *cell = inputs[i].cell;
     if (expected && (!cell->buffer || !sy_type_equal(expected, &cell->buffer->type)))
-      SY_TRY(sy_retype(capture->context, cell, expected));
+      SY_TRY(retype(capture->context, cell, expected));
   }
   return NULL;
 }

@@ -1,7 +1,8 @@
 #include "aten/record/tape.h"
 
 #include "aten/record/capture.h"
-#include "aten/record/context.h"
+#include "aten/record/deferred.h"
+#include "aten/record/recorder.h"
 #include "aten/tensor/cell.h"
 
 struct sy_tape {
@@ -11,7 +12,7 @@ struct sy_tape {
   int ninputs, nresults; // the inputs have the first slots
   uint64_t ndraws;
   int *results;    // their slots
-  sy_cell **cells; // by slot, what a playback has put in the place of the recording's own; all NULL in between
+  sy_cell **cells; // by slot, the cells of the playback in progress; otherwise all NULL
 };
 
 sy_error *sy_tape_begin(sy_context *context, int count, sy_cell *const *stand_ins, sy_tape **out) {
@@ -39,7 +40,8 @@ sy_error *sy_tape_finish(sy_tape *tape, int count, sy_cell *const *returned) {
   for (int slot = 0; slot < recording->nslots; slot++) {
     if (sy_cells(recording)[slot]->buffer) return sy_errorf(SY_UNIMPLEMENTED, "it takes data from the CPU");
   }
-  for (int i = 0; i < recording->nsteps; i++) tape->ndraws += sy_steps(recording)[i].signature->call.op->random;
+  for (int i = 0; i < recording->nsteps; i++)
+    tape->ndraws += sy_recorded_calls(recording)[i].signature->call.op->random;
   tape->cells = (sy_cell **)calloc((size_t)recording->nslots + 1, sizeof(sy_cell *));
   return tape->cells ? NULL : sy_out_of_memory();
 }
@@ -50,11 +52,11 @@ int64_t sy_tape_bytes(const sy_tape *tape) {
   const sy_recording *r = tape->recording;
   size_t lists = r->steps.bytes + r->cells.bytes + r->wiring.bytes + r->offsets.bytes + r->numbers.bytes;
   int64_t bytes = (int64_t)(lists + (size_t)r->nslots * sizeof(sy_cell));
-  for (int i = 0; i < r->nsteps; i++) bytes += sy_steps(r)[i].signature->bytes;
+  for (int i = 0; i < r->nsteps; i++) bytes += sy_recipe_bytes(sy_recorded_calls(r)[i].signature);
   return bytes;
 }
 
-// A slot that no call has filled so far is that of a tensor from `empty`.
+// A slot that no call has filled yet belongs to a tensor from `empty`, and gets a new cell.
 static sy_error *fill_slot(const sy_tape *tape, int slot) {
   return tape->cells[slot] ? NULL : sy_cell_create(sy_cells(tape->recording)[slot]->bytes, &tape->cells[slot]);
 }
@@ -75,12 +77,12 @@ static sy_error *play(const sy_tape *tape, const sy_playback *playback) {
   sy_recording *into = playback->capture ? sy_capture_recording(playback->capture) : &context->pending;
   uint64_t draw = playback->first_draw;
   for (int i = 0; i < tape->recording->nsteps; i++) {
-    const sy_step *step = &sy_steps(tape->recording)[i];
+    const sy_recorded_call *step = &sy_recorded_calls(tape->recording)[i];
     if (i == 0 && !playback->capture) {
       sy_call first = {.op = step->signature->call.op, .name = step->signature->call.name, .timing = playback->timing};
       if (sy_ends_run(into, &first)) SY_TRY(sy_flush(context));
     }
-    sy_call call = *sy_step_call(tape->recording, step);
+    sy_call call = *sy_restore_call(tape->recording, step);
     call.seed = playback->seed;
     call.draw = call.op->random ? draw++ : 0;
     for (int place = 0; place < call.nargs; place++) {

@@ -49,7 +49,8 @@ static int64_t broadcast_stride(const sy_tensor *tensor, sy_ints sizes, int64_t 
   return own < 0 || tensor->sizes[own] != sizes.v[dim] ? 0 : tensor->strides[own];
 }
 
-// Positive if `inner` belongs outside `outer`, negative if not, 0 if no tensor has a say. The first with one decides.
+// Returns a positive number if `inner` belongs outside `outer`, a negative one if it does not, and 0 if no tensor's
+// strides tell. The first tensor whose strides tell decides.
 static int misplaced(sy_ints sizes, int count, const sy_tensor *const *tensors, int64_t inner, int64_t outer) {
   for (int i = 0; i < count; i++) {
     int64_t a = broadcast_stride(tensors[i], sizes, inner), b = broadcast_stride(tensors[i], sizes, outer);
@@ -103,4 +104,27 @@ int64_t sy_packed_strides(const sy_tensor *tensor, int64_t *strides) {
     if (sizes.v[d] != tensor->sizes[d]) strides[d] = 0;
   }
   return sy_product(sizes.n, sizes.v);
+}
+
+sy_type sy_stored_type(const sy_type *type) {
+  sy_type stored = *type;
+  stored.dtype = sy_part_dtype(type->dtype);
+  if (sy_is_complex(type->dtype)) stored.dims[stored.rank++] = 2;
+  return stored;
+}
+
+sy_type sy_tensor_type(const sy_tensor *tensor) {
+  sy_type type = {.dtype = tensor->dtype, .rank = tensor->rank};
+  for (int d = 0; d < tensor->rank; d++) type.dims[d] = tensor->sizes[d];
+  return type;
+}
+
+sy_tensor sy_dense_tensor(sy_cell *cell, const sy_type *type, int64_t *strides) {
+  sy_list order = sy_range(0, type->rank);
+  sy_dense_strides((sy_ints){type->rank, type->dims}, SY_VIEW(order), strides);
+  return (sy_tensor){cell, type->dims, strides, 0, type->rank, type->dtype};
+}
+
+bool sy_is_dense(const sy_tensor *tensor) {
+  return sy_numel(tensor) * sy_dtype_bytes(tensor->dtype) == sy_cell_bytes(tensor->cell) && sy_is_contiguous(tensor);
 }

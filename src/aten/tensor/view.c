@@ -20,7 +20,7 @@ static int64_t gcd(int64_t a, int64_t b) {
   return a;
 }
 
-static void find_axes(const sy_tensor *tensor, sy_view *view) {
+static void find_axes(const sy_tensor *tensor, sy_view_geometry *view) {
   sy_list order = sy_storage_order(tensor);
   view->naxes = 0;
   view->count = 1;
@@ -29,25 +29,26 @@ static void find_axes(const sy_tensor *tensor, sy_view *view) {
     if (size == 1 || stride == 0) continue;
     view->count *= size;
     if (view->naxes && view->axes[view->naxes - 1].stride == size * stride) size *= view->axes[--view->naxes].size;
-    view->axes[view->naxes++] = (sy_axis){.size = size, .stride = stride};
+    view->axes[view->naxes++] = (sy_view_axis){.size = size, .stride = stride};
   }
 }
 
-// Factors `length` into one extent for each axis, so that moving along an axis never carries into the one before it.
-static bool fit_grid(sy_view *view, int64_t length, int64_t offset) {
+// Tries to factor `length` into one extent for each axis, such that moving along an axis never carries into the axis
+// before it.
+static bool fit_grid(sy_view_geometry *view, int64_t length, int64_t offset) {
   for (int i = 0; i < view->naxes; i++) {
-    sy_axis *axis = &view->axes[i];
+    sy_view_axis *axis = &view->axes[i];
     axis->unit = gcd(length, axis->stride);
     axis->extent = length / axis->unit;
     if (offset + (axis->size - 1) * axis->stride >= length) return false;
     length = axis->unit;
     offset %= length;
   }
-  if (length > 1) view->axes[view->naxes++] = (sy_axis){.size = 1, .stride = 1, .extent = length, .unit = 1};
+  if (length > 1) view->axes[view->naxes++] = (sy_view_axis){.size = 1, .stride = 1, .extent = length, .unit = 1};
   return true;
 }
 
-sy_error *sy_view_plan(const sy_tensor *tensor, sy_view *out) {
+sy_error *sy_view_analyze(const sy_tensor *tensor, sy_view_geometry *out) {
   int64_t width = sy_dtype_bytes(tensor->dtype), bytes = tensor->cell->bytes;
   out->window = 0;
   out->count = out->length = sy_numel(tensor);

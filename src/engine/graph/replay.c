@@ -1,6 +1,6 @@
 #include "engine/graph/replay.h"
 
-#include "aten/call/dense.h"
+#include "aten/aten.h"
 #include "base/map.h"
 #include "engine/ops/player.h"
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "aten/call/dense.h"
+#include "aten/aten.h"
 #include "aten/program/lowering.h"
 #include "aten/tensor/cell.h"
 #include "engine/instance/instance.h"
@@ -31,7 +31,7 @@ sy_error *sy_engine_open(sy_context *context, const void *graph, size_t bytes, s
 
 void sy_engine_destroy(sy_engine *engine) {
   if (!engine) return;
-  while (engine->nshapes) sy_shape_release(engine->shapes[--engine->nshapes]);
+  for (sy_shape *shape; (shape = sy_cache_evict(&engine->shapes, (sy_cache_limits){0}));) sy_shape_release(shape);
   sy_weight_storages_release(engine->weights, engine->graph.info.nweights);
   if (engine->file >= 0) close(engine->file);
   sy_arena_destroy(&engine->graph.arena);

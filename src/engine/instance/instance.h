@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "base/cache.h"
 #include "engine/graph/graph.h"
 #include "engine/instance/weight_memory.h"
 
@@ -13,8 +14,7 @@ struct sy_engine {
 
   pthread_mutex_t lock; // guards the fields below, and is never held while waiting for the device
   sy_weight_storage *weights;
-  int nshapes;
-  sy_shape *shapes[SY_ENGINE_SHAPES]; // the one that was used last comes first
+  sy_cache shapes;
 };
 
 // Makes an engine from its graph alone. The caller fills in the weights.

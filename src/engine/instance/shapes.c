@@ -1,7 +1,7 @@
 // The program of each shape: finding it, making it and running it.
 #include <stdlib.h>
 
-#include "aten/call/dense.h"
+#include "aten/aten.h"
 #include "engine/graph/replay.h"
 #include "engine/instance/instance.h"
 
@@ -9,10 +9,9 @@ struct sy_shape {
   atomic_int users;
   sy_engine *engine;
   sy_capture *capture;
-  int64_t bytes; // of the capture
   sy_precisions precisions;
   sy_type *outputs;
-  int64_t dimensions[];
+  int64_t key[]; // in the engine's cache: the precisions, and then the size of each dimension
 };
 
 void sy_shape_release(sy_shape *shape) {
@@ -26,20 +25,25 @@ const sy_type *sy_shape_outputs(const sy_shape *shape) { return shape->outputs; 
 
 uint64_t sy_shape_draws(const sy_shape *shape) { return sy_capture_draws(shape->capture); }
 
-// A shape that has no program yet.
+static size_t key_bytes(const sy_engine *engine) {
+  return (size_t)(1 + engine->graph.info.ndimensions) * sizeof(int64_t);
+}
+
+// Creates a shape that has no program yet.
 static sy_error *bind(sy_engine *engine, const sy_type *inputs, sy_precisions precisions, sy_shape **out) {
   if (!engine->context) return sy_errorf(SY_FAILED_PRECONDITION, "the engine was loaded without a device");
-  sy_shape *shape = malloc(sizeof *shape + (size_t)engine->graph.info.ndimensions * sizeof(int64_t));
+  sy_shape *shape = malloc(sizeof *shape + key_bytes(engine));
   if (!shape) return sy_out_of_memory();
   *shape = (sy_shape){1, engine, .precisions = precisions};
-  sy_error *error = sy_graph_bind(&engine->graph, inputs, shape->dimensions);
+  shape->key[0] = sy_precisions_key(precisions);
+  sy_error *error = sy_graph_bind(&engine->graph, inputs, shape->key + 1);
   if (error) free(shape);
   if (!error) *out = shape;
   return error;
 }
 
 static sy_graph_replay_args replay_args(const sy_shape *shape, const sy_type *inputs) {
-  return (sy_graph_replay_args){shape->engine->context, &shape->engine->graph, inputs, shape->dimensions,
+  return (sy_graph_replay_args){shape->engine->context, &shape->engine->graph, inputs, shape->key + 1,
                                 .precisions = shape->precisions};
 }
 
@@ -56,64 +60,50 @@ sy_error *sy_engine_check(sy_engine *engine, const sy_type *inputs,
   return error;
 }
 
-static bool same_shape(const sy_shape *a, const sy_shape *b) {
-  return sy_precisions_key(a->precisions) == sy_precisions_key(b->precisions) &&
-         memcmp(a->dimensions, b->dimensions, (size_t)a->engine->graph.info.ndimensions * sizeof(int64_t)) == 0;
-}
-
-// Gives the caller a reference to the equal shape that is kept, or NULL. One that has a program is kept if it is new.
-static sy_shape *recall(sy_engine *engine, sy_shape *wanted) {
-  sy_shape *found = NULL, *evicted = NULL;
-  pthread_mutex_lock(&engine->lock);
-  int at = 0;
-  while (at < engine->nshapes && !same_shape(engine->shapes[at], wanted)) at++;
-  if (at < engine->nshapes) {
-    found = engine->shapes[at];
-  } else if (wanted->capture) {
-    found = wanted;
-    found->users++;
-    if (at == SY_ENGINE_SHAPES) evicted = engine->shapes[--at];
-    engine->nshapes = at + 1;
-  }
-  if (found) {
-    for (; at > 0; at--) engine->shapes[at] = engine->shapes[at - 1];
-    engine->shapes[0] = found;
-    found->users++;
-  }
-  pthread_mutex_unlock(&engine->lock);
-  sy_shape_release(evicted);
-  return found;
-}
-
-// Takes out the oldest shape if all together pass the bound on a cache. A few always stay, since calls may alternate.
-static sy_shape *take_excess(sy_engine *engine) {
-  enum { ALWAYS_KEPT = 4 };
-  int64_t room = sy_context_cache_bound(engine->context);
-  pthread_mutex_lock(&engine->lock);
-  for (int i = 0; i < engine->nshapes; i++) room -= engine->shapes[i]->bytes;
-  sy_shape *oldest = room < 0 && engine->nshapes > ALWAYS_KEPT ? engine->shapes[--engine->nshapes] : NULL;
-  pthread_mutex_unlock(&engine->lock);
-  return oldest;
-}
-
 static sy_error *compile(sy_shape *shape, const sy_type *inputs) {
   shape->outputs = calloc((size_t)shape->engine->graph.info.noutputs + 1, sizeof *shape->outputs);
   sy_graph_replay_args replay = replay_args(shape, inputs);
   if (!shape->outputs) return sy_out_of_memory();
-  SY_TRY(sy_graph_replay(&replay, shape->outputs, &shape->capture));
-  shape->bytes = sy_capture_bytes(shape->capture);
-  return NULL;
+  return sy_graph_replay(&replay, shape->outputs, &shape->capture);
+}
+
+// Returns a new reference to the cached shape that equals `wanted`, or NULL.
+static sy_shape *find_cached(sy_engine *engine, const sy_shape *wanted) {
+  pthread_mutex_lock(&engine->lock);
+  sy_shape *found = sy_cache_find(&engine->shapes, wanted->key, key_bytes(engine));
+  if (found) found->users++;
+  pthread_mutex_unlock(&engine->lock);
+  return found;
+}
+
+// Caches a compiled shape, unless another thread has cached an equal one meanwhile. A few shapes stay however large
+// they are, because calls may alternate between them.
+static sy_error *keep(sy_engine *engine, sy_shape *shape) {
+  const sy_cache_limits limits = {sy_context_cache_bound(engine->context), 4, SY_ENGINE_SHAPES};
+  const int64_t bytes = sy_capture_bytes(shape->capture);
+  sy_error *error = NULL;
+  pthread_mutex_lock(&engine->lock);
+  if (!sy_cache_find(&engine->shapes, shape->key, key_bytes(engine))) {
+    error = sy_cache_put(&engine->shapes, shape->key, key_bytes(engine), shape, bytes);
+    if (!error) shape->users++;
+  }
+  for (sy_shape *evicted; (evicted = sy_cache_evict(&engine->shapes, limits));) {
+    pthread_mutex_unlock(&engine->lock); // releasing a shape may wait for the context
+    sy_shape_release(evicted);
+    pthread_mutex_lock(&engine->lock);
+  }
+  pthread_mutex_unlock(&engine->lock);
+  return error;
 }
 
 sy_error *sy_engine_specialise(sy_engine *engine, const sy_type *inputs, sy_precisions precisions, sy_shape **out) {
   sy_shape *wanted = NULL;
   SY_TRY(bind(engine, inputs, precisions, &wanted));
-  sy_shape *found = recall(engine, wanted);
+  sy_shape *found = find_cached(engine, wanted);
   sy_error *error = found ? NULL : compile(wanted, inputs);
-  if (!error) *out = found ? found : recall(engine, wanted);
-  sy_shape_release(wanted);
-  if (found) return NULL;
-  for (sy_shape *excess = take_excess(engine); excess; excess = take_excess(engine)) sy_shape_release(excess);
+  if (!found && !error) error = keep(engine, wanted);
+  if (!error) *out = found ? found : wanted;
+  if (found || error) sy_shape_release(wanted);
   return error;
 }
 

@@ -52,7 +52,7 @@ sy_term sy_view_of(sy_player *p, const sy_term *base, sy_ints sizes, sy_ints str
 }
 
 sy_term sy_player_hold(sy_player *p, const sy_tensor *tensor) {
-  sy_error *error = sy_space_reserve(&p->cells, (size_t)p->ncells + 1, sizeof(sy_cell *));
+  sy_error *error = sy_growable_reserve(&p->cells, (size_t)p->ncells + 1, sizeof(sy_cell *));
   if (error) {
     sy_cell_release(tensor->cell);
     return sy_refuse_for(p, error);

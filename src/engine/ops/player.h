@@ -6,9 +6,9 @@
 
 #include <inttypes.h>
 
+#include "aten/program/growable.h"
 #include "aten/program/lowering.h"
 #include "aten/record/capture.h"
-#include "aten/record/space.h"
 #include "base/arena.h"
 #include "base/map.h"
 #include "engine/ops/table.h"
@@ -21,8 +21,8 @@ struct sy_player {
   const sy_engine_row *row; // of the op that is playing, or NULL for a lowering
   sy_arena arena;
   int ncells;
-  sy_space cells; // every cell that was made; they are held until the replay ends
-  sy_map copied;  // by address, the cells of which a view had to be a copy
+  sy_growable cells; // every cell that was made; they are held until the replay ends
+  sy_map copied;     // by address, the cells of which a view had to be a copy
   sy_error *error;
 };
 

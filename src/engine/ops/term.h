@@ -1,6 +1,7 @@
 // The values of a graph, and the arguments of its calls.
 #pragma once
 
+#include "aten/aten.h"
 #include "aten/tensor/layout.h"
 
 enum { SY_MAX_ITEMS = 4096 };

@@ -62,8 +62,7 @@ static const sy_func *selector(sy_site *site, const sy_func *select, sy_dtype dt
   sy_node *p[4];
   for (int i = 0; i < 4; i++) p[i] = sy_parameter(body, &(sy_type){.dtype = i % 2 ? index_dtype : dtype});
   sy_node *zero = sy_like(p[1], 0), *keeps = apply(site, select, body, 2, (sy_node *[]){p[0], p[2]}, SY_NO_INTS);
-  keeps =
-      sy_binary(SY_OP_OR, sy_binary(SY_OP_AND, keeps, sy_compare(SY_GE, p[1], zero)), sy_compare(SY_LT, p[3], zero));
+  keeps = sy_or(sy_and(keeps, sy_compare(SY_GE, p[1], zero)), sy_compare(SY_LT, p[3], zero));
   sy_func_return(body, 2, (sy_node *[]){sy_select(keeps, p[0], p[2]), sy_select(keeps, p[1], p[3])});
   return body;
 }
@@ -134,17 +133,17 @@ static void import_select_and_scatter(sy_site *site) {
   sy_node *start = sy_broadcast(sy_convert(site->args[2], dtype), SY_INTS(count), SY_NO_INTS);
   bool one_op = sy_import_ok(site->im) && combine->nnodes == 3 && sy_ops[combine->nodes[2]->op].traits & SY_COMMUTES;
   int64_t overlaps = one_op ? few_overlaps(reduction) : 0;
-  sy_node *sums = sy_reshape(start, sy_dims(x));
+  sy_node *result = sy_reshape(start, sy_dims(x));
   for (int64_t number = overlaps - 1; number >= 0; number--) {
-    sy_node *pair[] = {sums, by_element(reduction, sy_convert(source, dtype), number, 0)};
+    sy_node *pair[] = {result, by_element(reduction, sy_convert(source, dtype), number, 0)};
     sy_node *is_chosen = sy_compare(SY_EQ, by_element(reduction, chosen, number, -1), args[1]);
-    sums = sy_select(is_chosen, apply(site, combine, func, 2, pair, sy_dims(x)), sums);
+    result = sy_select(is_chosen, apply(site, combine, func, 2, pair, sy_dims(x)), result);
   }
   if (!overlaps)
-    sums =
+    result =
         sy_scatter(start, sy_reshape(chosen, SY_INTS(windows)), sy_reshape(sy_convert(source, dtype), SY_INTS(windows)),
                    &(sy_indexing){SY_NO_INTS, SY_INTS(0), SY_INTS(0), 1}, combine);
-  site->results[0] = sy_reshape(sums, sy_dims(x));
+  site->results[0] = sy_reshape(result, sy_dims(x));
 }
 
 // ---- Products
@@ -273,7 +272,7 @@ static norm open_norm(sy_site *site) {
   return n;
 }
 
-static sy_node *spread(const norm *n, sy_node *features) {
+static sy_node *per_feature(const norm *n, sy_node *features) {
   return sy_broadcast(features, sy_dims(n->x), SY_INTS(n->feature));
 }
 static sy_node *inverse_deviation(const norm *n, sy_node *variance) {
@@ -281,24 +280,18 @@ static sy_node *inverse_deviation(const norm *n, sy_node *variance) {
 }
 
 static sy_node *sum(const norm *n, sy_node *x) {
-  int64_t dims[SY_MAX_RANK];
-  int count = 0;
-  for (int i = 0; i < x->type.rank; i++) {
-    if (i != n->feature) dims[count++] = i;
-  }
-  sy_node *zero = sy_splat(x->func, x->type.dtype, SY_NO_INTS, 0);
-  return sy_reduce(1, &x, &zero, (sy_ints){count, dims}, sy_combiner(x->func->module, SY_OP_ADD, x->type.dtype));
+  sy_list others = sy_all_but(x->type.rank, (int)n->feature);
+  return sy_reduce_by(SY_OP_ADD, x, SY_VIEW(others));
 }
 
 static sy_node *mean(const norm *n, sy_node *x) {
-  sy_node *total = sum(n, x);
-  return sy_div(total,
-                sy_like(total, (double)sy_type_count(&x->type) / (double)sy_max64(sy_type_count(&total->type), 1)));
+  sy_list others = sy_all_but(x->type.rank, (int)n->feature);
+  return sy_mean(x, SY_VIEW(others));
 }
 
 static sy_node *normalise(const norm *n, sy_node *centred, sy_node *variance) {
   sy_node *scale = sy_mul(norm_operand(n->site, 1), inverse_deviation(n, variance));
-  return sy_add(sy_mul(centred, spread(n, scale)), spread(n, norm_operand(n->site, 2)));
+  return sy_add(sy_mul(centred, per_feature(n, scale)), per_feature(n, norm_operand(n->site, 2)));
 }
 
 static void return_norm(sy_site *site, int count, sy_node *const *results) {
@@ -307,13 +300,13 @@ static void return_norm(sy_site *site, int count, sy_node *const *results) {
 
 static void import_norm_inference(sy_site *site) {
   norm n = open_norm(site);
-  sy_node *y = normalise(&n, sy_sub(n.x, spread(&n, norm_operand(site, 3))), norm_operand(site, 4));
+  sy_node *y = normalise(&n, sy_sub(n.x, per_feature(&n, norm_operand(site, 3))), norm_operand(site, 4));
   return_norm(site, 1, &y);
 }
 
 static void import_norm_training(sy_site *site) {
   norm n = open_norm(site);
-  sy_node *average = mean(&n, n.x), *centred = sy_sub(n.x, spread(&n, average));
+  sy_node *average = mean(&n, n.x), *centred = sy_sub(n.x, per_feature(&n, average));
   sy_node *variance = mean(&n, sy_mul(centred, centred));
   return_norm(site, 3, (sy_node *[]){normalise(&n, centred, variance), average, variance});
 }
@@ -321,9 +314,10 @@ static void import_norm_training(sy_site *site) {
 static void import_norm_grad(sy_site *site) {
   norm n = open_norm(site);
   sy_node *rstd = inverse_deviation(&n, norm_operand(site, 3)), *dy = norm_operand(site, 4);
-  sy_node *unit = sy_mul(sy_sub(n.x, spread(&n, norm_operand(site, 2))), spread(&n, rstd)), *product = sy_mul(dy, unit);
-  sy_node *dx = sy_sub(sy_sub(dy, spread(&n, mean(&n, dy))), sy_mul(unit, spread(&n, mean(&n, product))));
-  dx = sy_mul(dx, spread(&n, sy_mul(norm_operand(site, 1), rstd)));
+  sy_node *unit = sy_mul(sy_sub(n.x, per_feature(&n, norm_operand(site, 2))), per_feature(&n, rstd)),
+          *product = sy_mul(dy, unit);
+  sy_node *dx = sy_sub(sy_sub(dy, per_feature(&n, mean(&n, dy))), sy_mul(unit, per_feature(&n, mean(&n, product))));
+  dx = sy_mul(dx, per_feature(&n, sy_mul(norm_operand(site, 1), rstd)));
   return_norm(site, 3, (sy_node *[]){dx, sum(&n, product), sum(&n, dy)});
 }
 

@@ -215,7 +215,7 @@ static void import_case(sy_site *site) { choose(site, site->args[0]); }
 
 static void import_if(sy_site *site) {
   if (SY_SITE_NEED(site, sy_is_scalar(site->args[0], SY_BOOL), "the condition must be one bool")) {
-    choose(site, sy_convert(sy_unary(SY_OP_NOT, site->args[0]), SY_I32));
+    choose(site, sy_convert(sy_not(site->args[0]), SY_I32));
   }
 }
 

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "base/map.h"
-#include "ir/core/build.h"
 #include "ir/import/source.h"
+#include "ir/recipes/nodes.h"
 #include "ir/sharding/placement.h"
 
 typedef struct sy_values {
@@ -61,7 +61,7 @@ typedef struct sy_handler {
 } sy_handler;
 
 extern const sy_handler sy_control_handlers[], sy_pointwise_handlers[], sy_array_handlers[], sy_random_handlers[],
-    sy_custom_handlers[], sy_spread_handlers[];
+    sy_custom_handlers[], [];
 
 // ---- import.c
 
@@ -126,7 +126,7 @@ void sy_import_constraint(sy_site *site);
 void sy_import_manual(sy_site *site);
 void sy_import_sharding(sy_importer *im, const sy_source_attr *attr, const sy_node *value, sy_sharding *out);
 
-// ---- spread.c
+// ---- devices.c
 
 // The donations and shardings of main, once it is built, and the module's own attributes.
 void sy_import_placement(sy_importer *im, const sy_source_op *main_op);

@@ -15,10 +15,8 @@ static sy_dtype unsigned_for(int bits) {
 }
 
 static sy_node *masked(sy_node *x, uint64_t mask) {
-  return sy_binary(SY_OP_AND, x, sy_splat_int(x->func, x->type.dtype, sy_dims(x), (int64_t)mask));
+  return sy_and(x, sy_splat_int(x->func, x->type.dtype, sy_dims(x), (int64_t)mask));
 }
-
-static sy_node *shifted(sy_node *x, int by) { return sy_binary(SY_OP_SHIFT_RIGHT_LOGICAL, x, sy_like(x, by)); }
 
 // The bits of each element, as an unsigned integer.
 static sy_node *bits_of(sy_node *x, const sy_narrow *narrow) {
@@ -28,10 +26,10 @@ static sy_node *bits_of(sy_node *x, const sy_narrow *narrow) {
 }
 
 static sy_node *count_ones(sy_node *x) {
-  x = sy_sub(x, masked(shifted(x, 1), 0x5555555555555555));
-  x = sy_add(masked(x, 0x3333333333333333), masked(shifted(x, 2), 0x3333333333333333));
-  x = masked(sy_add(x, shifted(x, 4)), 0x0f0f0f0f0f0f0f0f);
-  for (int by = 8; by < width(x->type.dtype, NULL); by *= 2) x = sy_add(x, shifted(x, by));
+  x = sy_sub(x, masked(sy_shift_right(x, 1), 0x5555555555555555));
+  x = sy_add(masked(x, 0x3333333333333333), masked(sy_shift_right(x, 2), 0x3333333333333333));
+  x = masked(sy_add(x, sy_shift_right(x, 4)), 0x0f0f0f0f0f0f0f0f);
+  for (int by = 8; by < width(x->type.dtype, NULL); by *= 2) x = sy_add(x, sy_shift_right(x, by));
   return masked(x, 0x7f);
 }
 
@@ -49,7 +47,7 @@ static void import_leading_zeros(sy_site *site) {
   sy_dtype dtype = site->args[0]->type.dtype;
   int bits = width(dtype, narrow_operand(site));
   sy_node *x = bits_of(site->args[0], narrow_operand(site));
-  for (int by = 1; by < bits; by *= 2) x = sy_binary(SY_OP_OR, x, shifted(x, by));
+  for (int by = 1; by < bits; by *= 2) x = sy_or(x, sy_shift_right(x, by));
   site->results[0] = sy_bitcast(sy_sub(sy_like(x, bits), count_ones(x)), dtype);
 }
 
@@ -103,9 +101,7 @@ static void import_bitcast(sy_site *site) {
   site->results[0] = (dtype == SY_BOOL ? sy_convert : sy_bitcast)(x, dtype);
 }
 
-static sy_node *clamp(sy_node *low, sy_node *x, sy_node *high) {
-  return sy_binary(SY_OP_MINIMUM, sy_binary(SY_OP_MAXIMUM, x, low), high);
-}
+static sy_node *clamp(sy_node *low, sy_node *x, sy_node *high) { return sy_min(sy_max(x, low), high); }
 
 static void import_clamp(sy_site *site) { site->results[0] = clamp(site->args[0], site->args[1], site->args[2]); }
 

@@ -4,38 +4,26 @@
 
 #include "ir/core/composites.h"
 #include "ir/import/import.h"
+#include "ir/recipes/threefry.h"
 
 typedef struct generator {
   sy_node *key, *counter[2]; // ui64 scalars; the counter's low half is first, and Threefry has only that
 } generator;
 
-static sy_node *shift(sy_op op, sy_node *x, int by) { return sy_binary(op, x, sy_like(x, by)); }
-static sy_node *mix(sy_node *a, sy_node *b) { return sy_binary(SY_OP_XOR, a, b); }
 static sy_node *low_word(sy_node *x) { return sy_convert(x, SY_U32); }
-static sy_node *high_word(sy_node *x) { return low_word(shift(SY_OP_SHIFT_RIGHT_LOGICAL, x, 32)); }
+static sy_node *high_word(sy_node *x) { return low_word(sy_shift_right(x, 32)); }
 
 static sy_node *join_words(sy_node *low, sy_node *high) {
-  return sy_binary(SY_OP_OR, sy_convert(low, SY_U64), shift(SY_OP_SHIFT_LEFT, sy_convert(high, SY_U64), 32));
+  return sy_or(sy_convert(low, SY_U64), sy_shift_left(sy_convert(high, SY_U64), 32));
 }
 
-// Threefry2x32 with 20 rounds, on the next `count` values of the counter.
+// Runs Threefry on the next `count` values of the counter.
 static void threefry(generator *g, int64_t count, sy_node *x[2]) {
-  static const int rotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
-  sy_node *keys[] = {low_word(g->key), high_word(g->key), NULL};
-  keys[2] = mix(mix(keys[0], keys[1]), sy_like(keys[0], 0x1BD11BDA));
   sy_node *counters = sy_add(g->counter[0], sy_iota(g->key->func, SY_U64, SY_INTS(count), 0));
   g->counter[0] = sy_add(g->counter[0], sy_like(g->key, (double)count));
-  x[0] = sy_add(low_word(counters), keys[0]);
-  x[1] = sy_add(high_word(counters), keys[1]);
-  for (int round = 1; round <= 20; round++) {
-    int by = rotations[(round - 1) % 8], injection = round / 4;
-    x[0] = sy_add(x[0], x[1]);
-    x[1] = sy_binary(SY_OP_OR, shift(SY_OP_SHIFT_LEFT, x[1], by), shift(SY_OP_SHIFT_RIGHT_LOGICAL, x[1], 32 - by));
-    x[1] = mix(x[0], x[1]);
-    if (round % 4) continue;
-    x[0] = sy_add(x[0], keys[injection % 3]);
-    x[1] = sy_add(x[1], sy_add(keys[(injection + 1) % 3], sy_like(keys[0], injection)));
-  }
+  x[0] = low_word(counters);
+  x[1] = high_word(counters);
+  sy_threefry((sy_node *[]){low_word(g->key), high_word(g->key)}, x);
 }
 
 static void advance(sy_node *const counter[2], sy_node *by, sy_node *sum[2]) {
@@ -44,7 +32,7 @@ static void advance(sy_node *const counter[2], sy_node *by, sy_node *sum[2]) {
   sum[0] = low;
 }
 
-// Philox4x32 with 10 rounds, likewise.
+// Runs Philox-4x32 with 10 rounds on the next `count` values of the counter.
 static void philox(generator *g, int64_t count, sy_node *x[4]) {
   sy_node *keys[] = {low_word(g->key), high_word(g->key)}, *counters[2];
   advance(g->counter, sy_iota(g->key->func, SY_U64, SY_INTS(count), 0), counters);
@@ -53,9 +41,9 @@ static void philox(generator *g, int64_t count, sy_node *x[4]) {
   for (int round = 0; round < 10; round++) {
     sy_node *first = sy_mul(sy_convert(x[0], SY_U64), sy_like(g->key, 0xD2511F53));
     sy_node *second = sy_mul(sy_convert(x[2], SY_U64), sy_like(g->key, 0xCD9E8D57));
-    x[0] = mix(mix(high_word(second), x[1]), keys[0]);
+    x[0] = sy_xor(sy_xor(high_word(second), x[1]), keys[0]);
     x[1] = low_word(second);
-    x[2] = mix(mix(high_word(first), x[3]), keys[1]);
+    x[2] = sy_xor(sy_xor(high_word(first), x[3]), keys[1]);
     x[3] = low_word(first);
     keys[0] = sy_add(keys[0], sy_like(keys[0], 0x9E3779B9));
     keys[1] = sy_add(keys[1], sy_like(keys[1], 0xBB67AE85));
@@ -99,7 +87,7 @@ static sy_node *threefry_bits(generator *g, sy_ints dims, bool wide) {
 }
 
 static sy_node *element(sy_node *list, int64_t index) {
-  return sy_reshape(sy_slice(list, SY_INTS(index), SY_INTS(index + 1), SY_NO_INTS), SY_NO_INTS);
+  return sy_reshape(sy_slice_along(list, 0, index, 1), SY_NO_INTS);
 }
 
 static void import_bit_generator(sy_site *site) {
@@ -127,7 +115,7 @@ static void import_bit_generator(sy_site *site) {
 
 // In [0, 1), with no more bits than `dtype` can hold.
 static sy_node *unit_uniform(generator *g, sy_ints dims, sy_dtype dtype, int bits) {
-  sy_node *x = sy_convert(shift(SY_OP_SHIFT_RIGHT_LOGICAL, threefry_bits(g, dims, true), 64 - bits), dtype);
+  sy_node *x = sy_convert(sy_shift_right(threefry_bits(g, dims, true), 64 - bits), dtype);
   return sy_mul(x, sy_like(x, ldexp(1, -bits)));
 }
 
@@ -160,7 +148,7 @@ static void import_rng(sy_site *site) {
   int bits = sy_dtypes[compute].mantissa_bits;
   sy_node *u = unit_uniform(&g, dims, compute, bits);
   if (normal) { // Box and Muller
-    sy_node *radius = sy_unary(SY_OP_SQRT, sy_mul(sy_like(u, -2), sy_unary(SY_OP_LOG, sy_sub(sy_like(u, 1), u))));
+    sy_node *radius = sy_sqrt(sy_mul(sy_like(u, -2), sy_log(sy_sub(sy_like(u, 1), u))));
     sy_node *angle = sy_mul(unit_uniform(&g, dims, compute, bits), sy_like(u, 2 * M_PI));
     site->results[0] = sy_convert(sy_add(a, sy_mul(b, sy_mul(radius, sy_unary(SY_OP_COS, angle)))), dtype);
     return;

@@ -8,7 +8,7 @@
 #include <vector>
 
 extern "C" {
-#include "aten/tensor/aten.h"
+#include "aten/aten.h"
 }
 
 namespace systolic {

@@ -7,7 +7,7 @@
 #include "torch/core/tensor.h"
 
 extern "C" {
-#include "aten/call/dense.h"
+#include "aten/aten.h"
 }
 
 namespace systolic {

@@ -119,10 +119,7 @@ size_t Graph::note(const at::Tensor &tensor, Numbering &numbering) {
   return numbering.tensors[tensor.unsafeGetTensorImpl()] = inputs_ + made_.size() - 1;
 }
 
-double Graph::cache_share() const {
-  return static_cast<double>(sy_capture_bytes(capture_.get())) /
-         static_cast<double>(sy_context_cache_bound(session().context));
-}
+int64_t Graph::bytes() const { return sy_capture_bytes(capture_.get()); }
 
 Tensors Graph::run(const Inputs &inputs) const {
   TORCH_CHECK(inputs.size() == inputs_, "the graph takes ", inputs_, " tensors, not ", inputs.size());

@@ -29,8 +29,8 @@ class Graph {
   Tensors run(const Inputs &inputs) const;
   // The indices of the inputs that it writes to, or returns views of.
   const std::vector<size_t> &touched() const { return touched_; }
-  // The part of a cache's bound in bytes that it takes.
-  double cache_share() const;
+  // The memory that its program and its constants take.
+  int64_t bytes() const;
 
  private:
   // A run's tensors are numbered, the inputs first and then these. So are its storages, with the new cells second.

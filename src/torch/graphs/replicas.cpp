@@ -11,8 +11,8 @@
 
 extern "C" {
 #include "aten/call/collective.h"
-#include "aten/call/replicate.h"
 #include "aten/record/capture.h"
+#include "aten/record/replicate.h"
 #include "runtime/replicas/replication.h"
 }
 

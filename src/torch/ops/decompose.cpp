@@ -5,10 +5,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/utils/pybind.h>
 
-#include <list>
-#include <mutex>
-#include <unordered_map>
-
+#include "torch/core/cache.h"
 #include "torch/core/generator.h"
 #include "torch/core/mode.h"
 #include "torch/core/tensor.h"
@@ -172,61 +169,18 @@ Decomposition record(const c10::FunctionSchema &schema, c10::ArrayRef<c10::IValu
   return made;
 }
 
-// The decompositions that were used last, within a bound on their bytes.
-class Cache {
- public:
-  static constexpr int64_t kBound = 64 << 20;
+using Decompositions = Cache<std::shared_ptr<const Decomposition>>;
+constexpr int64_t kCacheBytes = 64 << 20;
+constexpr int64_t kEntryBytes = 8 << 10; // an empty capture, and the tensors that stand for the results
 
-  static Cache &instance() {
-    static auto *const cache = new Cache;
-    return *cache;
-  }
-
-  std::shared_ptr<const Decomposition> find(std::string_view key) {
-    const std::scoped_lock guard(mutex_);
-    const auto found = by_key_.find(key);
-    if (found == by_key_.end()) return nullptr;
-    entries_.splice(entries_.end(), entries_, found->second);
-    return found->second->decomposition;
-  }
-
-  void put(const std::string &key, const std::shared_ptr<const Decomposition> &made) {
-    constexpr int64_t kEntryBytes = 8 << 10; // an empty capture, and the tensors that stand for the results
-    const int64_t bytes = kEntryBytes + std::ssize(key) + (made->tape ? sy_tape_bytes(made->tape.get()) : 0);
-    shrink(kBound - bytes);
-    const std::scoped_lock guard(mutex_);
-    if (by_key_.contains(key)) return;
-    const auto entry = entries_.insert(entries_.end(), {key, made, bytes});
-    by_key_.emplace(entry->key, entry);
-    bytes_ += bytes;
-  }
-
-  void shrink(int64_t bytes) {
-    std::list<Entry> evicted; // outlives the guard, since freeing a tensor that Python has seen takes the GIL
-    const std::scoped_lock guard(mutex_);
-    while (!entries_.empty() && bytes_ > bytes) {
-      bytes_ -= entries_.front().bytes;
-      by_key_.erase(entries_.front().key);
-      evicted.splice(evicted.end(), entries_, entries_.begin());
-    }
-  }
-
- private:
-  struct Entry {
-    std::string key;
-    std::shared_ptr<const Decomposition> decomposition;
-    int64_t bytes;
-  };
-
-  std::mutex mutex_;
-  std::list<Entry> entries_; // the oldest first
-  std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key_;
-  int64_t bytes_ = 0;
-};
+Decompositions &cache() {
+  static auto *const decompositions = new Decompositions;
+  return *decompositions;
+}
 
 std::shared_ptr<const Decomposition> find(const c10::FunctionSchema &schema, c10::ArrayRef<c10::IValue> values,
                                           const std::string &key) {
-  if (auto found = Cache::instance().find(key)) return found;
+  if (auto found = cache().find(key)) return *std::move(found);
   thread_local std::vector<std::string> under_way;
   // Many decompositions end in a prim whose kernel is the op itself.
   TORCH_CHECK(under_way.size() < kDeepest && std::ranges::find(under_way, key) == under_way.end(), schema.name(),
@@ -234,7 +188,7 @@ std::shared_ptr<const Decomposition> find(const c10::FunctionSchema &schema, c10
   under_way.push_back(key);
   const auto done = c10::make_scope_exit([] { under_way.pop_back(); });
   auto made = std::make_shared<const Decomposition>(record(schema, values));
-  Cache::instance().put(key, made);
+  cache().put(key, made, kEntryBytes + (made->tape ? sy_tape_bytes(made->tape.get()) : 0), {kCacheBytes, 1, 0});
   return made;
 }
 
@@ -277,7 +231,7 @@ void write_targets(const c10::FunctionSchema &schema, c10::ArrayRef<c10::IValue>
 
 } // namespace
 
-void trim_decompositions() { Cache::instance().shrink(Cache::kBound / 8); }
+void trim_decompositions() { cache().shrink({kCacheBytes / 8, 0, 0}); }
 
 std::optional<std::string> run_decomposed(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
   const c10::FunctionSchema &schema = op.schema();

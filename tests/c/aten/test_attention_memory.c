@@ -1,9 +1,9 @@
 // What XLA's CPU plugin says that attention needs beyond its operands and results. Nothing is run.
 #include <stdlib.h>
 
-#include "aten/ops/layers/fused.h"
-#include "aten/program/nodes.h"
+#include "aten/ops/layers/attention_composite.h"
 #include "check.h"
+#include "ir/recipes/nodes.h"
 #include "runtime/client/program.h"
 
 enum { HEADS = 24, CHANNELS = 128, FLUX_TOKENS = 4608 };

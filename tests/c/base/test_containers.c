@@ -1,4 +1,5 @@
 #include "base/arena.h"
+#include "base/cache.h"
 #include "base/map.h"
 #include "check.h"
 
@@ -42,6 +43,21 @@ static void every_bit_and_the_seed_change_the_hash(void) {
   }
 }
 
+static void a_cache_evicts_what_was_used_longest_ago(void) {
+  sy_cache cache = {0};
+  int keys[] = {0, 1, 2, 3, 4};
+  for (int i = 0; i < 5; i++) CHECK_OK(sy_cache_put(&cache, &keys[i], sizeof(int), &keys[i], 1000));
+  CHECK(sy_cache_find(&cache, &keys[0], sizeof(int)) == &keys[0]);
+  CHECK(sy_cache_remove(&cache, &keys[2], sizeof(int)) == &keys[2] && !sy_cache_find(&cache, &keys[2], sizeof(int)));
+  CHECK(!sy_cache_evict(&cache, (sy_cache_limits){5000, 0, 4}));
+  CHECK(sy_cache_evict(&cache, (sy_cache_limits){5000, 0, 3}) == &keys[1]);
+  CHECK(sy_cache_evict(&cache, (sy_cache_limits){2500, 0, 0}) == &keys[3]);
+  CHECK(!sy_cache_evict(&cache, (sy_cache_limits){0, 2, 0}));
+  CHECK(sy_cache_evict(&cache, (sy_cache_limits){0}) == &keys[4]);
+  CHECK(sy_cache_evict(&cache, (sy_cache_limits){0}) == &keys[0]);
+  CHECK(!sy_cache_evict(&cache, (sy_cache_limits){0}) && cache.bytes == 0 && !cache.entries.slots);
+}
+
 static void an_arena_gives_aligned_zeros(void) {
   sy_arena arena = {0};
   for (size_t bytes = 0; bytes < 4 << 20; bytes = 3 * bytes + 1) {
@@ -65,6 +81,7 @@ int main(void) {
   RUN(a_map_finds_what_was_put_and_not_removed);
   RUN(keys_differ_by_length);
   RUN(every_bit_and_the_seed_change_the_hash);
+  RUN(a_cache_evicts_what_was_used_longest_ago);
   RUN(an_arena_gives_aligned_zeros);
   RUN(errors_gather_context);
   return check_summary();

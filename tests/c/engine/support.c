@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "aten/call/dense.h"
+#include "aten/aten.h"
 #include "engine/file/format.h"
 
 sy_client *client;

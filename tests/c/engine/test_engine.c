@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "aten/call/dense.h"
+#include "aten/aten.h"
 #include "engine/file/checksum.h"
 #include "engine/graph/graph.h"
 #include "support.h"

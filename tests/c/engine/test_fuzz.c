@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "aten/call/dense.h"
+#include "aten/aten.h"
 #include "fuzz.h"
 #include "support.h"
 

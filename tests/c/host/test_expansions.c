@@ -160,6 +160,7 @@ static void random_bits(void) {
 }
 
 static void qr(void) {
+  AGREES("custom_call", "{call_target_name = \"Qr\"}", "70x66xf64", "70x66xf64 66xf64", .tolerance = 1e-9);
   AGREES("custom_call", "{call_target_name = \"Qr\"}", "2x5x3xf32", "2x5x3xf32 2x3xf32", .tolerance = 1e-5);
   AGREES("custom_call", "{call_target_name = \"Qr\"}", "3x4xcomplex<f32>", "3x4xcomplex<f32> 3xcomplex<f32>",
          .tolerance = 1e-5);

@@ -163,8 +163,7 @@ for _name, _function in {
 
 
 def _matrix(n):
-    """LU and QR run on the device for up to 256 columns, which ten times the usual size stays within."""
-    return randn(_side(n // 21), _side(n // 21))
+    return randn(_side(n // 8), _side(n // 8))
 
 
 def _definite(n):

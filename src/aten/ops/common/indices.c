@@ -1,9 +1,8 @@
 #include "aten/ops/common/indices.h"
 
-#include "aten/ops/indexing/scatter.h"
-#include "aten/ops/reductions/order.h"
-#include "aten/program/nodes.h"
+#include "aten/ops/common/search.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/nodes.h"
 
 sy_node *sy_read_indices(sy_lowering *l, const sy_arg *arg, int64_t size, bool wrap) {
   sy_dtype dtype = sy_dtype_of(arg), narrow = sy_index_dtype(size);
@@ -21,65 +20,42 @@ sy_node *sy_read_indices(sy_lowering *l, const sy_arg *arg, int64_t size, bool w
   return sy_convert(index->type.dtype == narrow ? index : sy_clip(index, -1, (double)size), narrow);
 }
 
-sy_node *sy_index_vectors(int count, sy_node **coordinates, sy_ints sizes) {
-  sy_dtype dtype = SY_I32;
-  for (int i = 0; i < count; i++) {
-    if (coordinates[i]->type.dtype == SY_I64) dtype = SY_I64;
-  }
-  for (int i = 0; i < count; i++) {
-    sy_node *whole = sy_expand(sy_convert(coordinates[i], dtype), sizes);
-    coordinates[i] = sy_unsqueeze(whole, whole->type.rank);
-  }
-  return sy_concatenate(count, coordinates, sizes.n);
-}
-
 sy_node *sy_read_source(sy_lowering *l, const sy_arg *source, sy_dtype dtype) {
   if (source->kind != SY_ARG_TENSOR || source->tensor.dtype == dtype) return sy_read_as(l, source, dtype);
   return sy_fail(l, SY_INVALID, "expected the source to have dtype %s, but got %s", sy_dtype_name(dtype),
                  sy_dtype_name(source->tensor.dtype));
 }
 
-sy_node *sy_take_along(sy_node *x, int dim, sy_node *index) {
-  if (sy_type_count(&index->type) == 0) return sy_splat_int(x->func, x->type.dtype, sy_dims(index), 0);
-  sy_selection s = sy_select_elements(x, dim, index);
-  return sy_take_selected(x, &s);
-}
-
-sy_node *sy_put_along(sy_node *x, int dim, sy_node *index, sy_node *updates, sy_op op) {
-  sy_selection s = sy_select_elements(x, dim, index);
-  return sy_put_selected(x, &s, updates, (sy_combining){.op = op});
-}
-
 static sy_node *as_counts(sy_node *mask) {
   return sy_convert(sy_flatten(mask), sy_index_dtype(sy_type_count(&mask->type) + 1));
 }
 
-sy_node *sy_count_true(sy_node *mask) { return sy_flatten(sy_fold_all(SY_OP_ADD, as_counts(mask))); }
+sy_node *sy_count_true(sy_node *mask) { return sy_flatten(sy_reduce_all(SY_OP_ADD, as_counts(mask))); }
 
-sy_node *sy_true_before(sy_node *mask) { return sy_sub(sy_scan(SY_OP_ADD, as_counts(mask), 0), as_counts(mask)); }
+sy_node *sy_true_before(sy_node *mask) { return sy_sub(sy_scan_by(SY_OP_ADD, as_counts(mask), 0), as_counts(mask)); }
 
 enum { BLOCK = 256, FEWEST_BLOCKS = 256 };
 
-// For few among many: counts whole blocks, finds each true element's block by bisection, and looks only into those.
-// Whatever is left after the whole blocks is one more.
+// Finds a few true elements among many. It counts them block by block, finds each one's block by bisection, and looks
+// only into those blocks. The elements after the last whole block form one more block.
 static sy_node *sparse_true_places(sy_node *mask, int64_t count) {
   int64_t length = sy_type_count(&mask->type), blocks = length / BLOCK;
   sy_dtype dtype = sy_index_dtype(length + BLOCK);
-  sy_node *whole = sy_reshape(sy_narrow(sy_flatten(mask), 0, 0, blocks * BLOCK), SY_INTS(1, blocks, BLOCK));
-  sy_node *ends = sy_scan(SY_OP_ADD, sy_fold(SY_OP_ADD, sy_convert(whole, dtype), SY_INTS(2)), 1);
+  sy_node *whole = sy_reshape(sy_slice_along(sy_flatten(mask), 0, 0, blocks * BLOCK), SY_INTS(1, blocks, BLOCK));
+  sy_node *ends = sy_scan_by(SY_OP_ADD, sy_reduce_by(SY_OP_ADD, sy_convert(whole, dtype), SY_INTS(2)), 1);
   sy_node *rank = sy_iota(mask->func, dtype, SY_INTS(1, count), 1),
           *block = sy_convert(sy_bisect(ends, rank, true), dtype);
   rank = sy_select(sy_is(block, SY_EQ, 0), rank, sy_sub(rank, sy_take_along(ends, 1, sy_plus(block, -1))));
   sy_ints sizes = SY_INTS(count, BLOCK);
   sy_node *first = sy_flatten(sy_times(block, BLOCK));
   sy_node *inside =
-      sy_take(sy_flatten(mask), 0, sy_add(sy_spread(first, sizes, 0), sy_iota(mask->func, dtype, sizes, 1)));
-  sy_node *passed =
-      sy_compare(SY_LE, sy_scan(SY_OP_ADD, sy_convert(inside, dtype), 1), sy_spread(sy_flatten(rank), sizes, 0));
-  return sy_add(first, sy_fold(SY_OP_ADD, sy_convert(passed, dtype), SY_INTS(1)));
+      sy_take(sy_flatten(mask), 0, sy_add(sy_broadcast_along(first, sizes, 0), sy_iota(mask->func, dtype, sizes, 1)));
+  sy_node *passed = sy_compare(SY_LE, sy_scan_by(SY_OP_ADD, sy_convert(inside, dtype), 1),
+                               sy_broadcast_along(sy_flatten(rank), sizes, 0));
+  return sy_add(first, sy_reduce_by(SY_OP_ADD, sy_convert(passed, dtype), SY_INTS(1)));
 }
 
-sy_node *sy_true_places(sy_node *mask, int64_t count) {
+sy_node *sy_true_indices(sy_node *mask, int64_t count) {
   if (sy_type_count(&mask->type) / BLOCK >= sy_max64(count, FEWEST_BLOCKS)) return sparse_true_places(mask, count);
   sy_node *rank = sy_true_before(mask), *slots = sy_select(sy_flatten(mask), rank, sy_like_int(rank, count));
   sy_node *places = sy_iota(mask->func, rank->type.dtype, sy_dims(rank), 0);

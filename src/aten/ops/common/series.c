@@ -4,7 +4,7 @@
 
 enum { NODES = 64 };
 
-// Gives how many of the coefficients matter.
+// Computes the function's Chebyshev coefficients, and returns how many of them matter at a precision of `bits`.
 static int fit(sy_reference function, int variant, long double middle, long double radius, int bits,
                long double *coefficients) {
   long double largest = 0;

@@ -1,7 +1,7 @@
 // Each file of lowerings ends in its table, closed by a row without names.
 #pragma once
 
-#include "aten/tensor/aten.h"
+#include "aten/program/op.h"
 
 #define SY_OP_TABLES(X)         \
   X(sy_activation_backward_ops) \

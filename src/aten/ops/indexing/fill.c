@@ -2,15 +2,14 @@
 #include <math.h>
 
 #include "aten/ops/common/tables.h"
-#include "aten/program/nodes.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/nodes.h"
 
 static void yield_copy(sy_lowering *l, const sy_arg *source, sy_dtype dtype, const sy_arg *format) {
   sy_node *y = sy_read_narrowed(l, source, dtype);
   sy_format wanted = (sy_format)sy_int_or(format, SY_PRESERVE_FORMAT);
   if (wanted == SY_PRESERVE_FORMAT && source->kind == SY_ARG_TENSOR) {
-    sy_list order = sy_pointwise_order(sy_sizes_of(source), 1, (const sy_tensor *[]){&source->tensor});
-    sy_yield_ordered(l, y, SY_VIEW(order));
+    sy_yield_like(l, y, source);
     return;
   }
   SY_EXPECT(l, wanted != SY_CHANNELS_LAST || y->type.rank == 4 || y->type.rank == 5,
@@ -26,7 +25,7 @@ static void lower_to_copy(sy_lowering *l, const sy_arg *a) {
 }
 
 static void lower_copy(sy_lowering *l, const sy_arg *a) {
-  sy_write(l, &a[0], sy_expand_checked(l, sy_read_narrowed(l, &a[1], sy_dtype_of(&a[0])), sy_sizes_of(&a[0])));
+  sy_write_arg(l, &a[0], sy_expand_checked(l, sy_read_narrowed(l, &a[1], sy_dtype_of(&a[0])), sy_sizes_of(&a[0])));
 }
 
 // Unlike other writes, a fill may go to a view that repeats its elements.
@@ -37,10 +36,11 @@ static void lower_fill(sy_lowering *l, const sy_arg *a) {
   sy_list sizes = sy_distinct_sizes(&a[0].tensor);
   sy_arg distinct = a[0];
   distinct.tensor.sizes = sizes.v;
-  sy_write(l, &distinct, sy_expand(sy_read_as(l, sy_given(&a[1]) ? &a[1] : &zero, a[0].tensor.dtype), SY_VIEW(sizes)));
+  sy_write_arg(l, &distinct,
+               sy_expand(sy_read_as(l, sy_given(&a[1]) ? &a[1] : &zero, a[0].tensor.dtype), SY_VIEW(sizes)));
 }
 
-// The type that a range is worked out in.
+// Returns the type in which a range is computed.
 static sy_dtype range_dtype(sy_dtype dtype, bool whole) {
   if (sy_is_inexact(dtype)) return sy_compute_dtype(dtype);
   if (whole) return sy_dtype_bytes(dtype) == 8 ? SY_I64 : SY_I32;
@@ -51,7 +51,7 @@ static sy_node *counted(sy_lowering *l, int64_t count, sy_dtype dtype) {
   return sy_cast(sy_iota(sy_main(l), sy_index_dtype(count), SY_INTS(count), 0), dtype);
 }
 
-enum { OPEN, CLOSED }; // at its end
+enum { OPEN, CLOSED }; // whether a range includes its end
 
 static void lower_arange(sy_lowering *l, const sy_arg *a) {
   double start = sy_fixed_or(&a[0], 0), end = sy_fixed_or(&a[1], 0), step = sy_fixed_or(&a[2], 1);
@@ -63,7 +63,7 @@ static void lower_arange(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, length < 0x1p46, "invalid size, possible overflow?");
   int64_t count = (int64_t)length;
   bool whole = !sy_is_float(a[0].scalar.dtype) && !sy_is_float(a[1].scalar.dtype) && !sy_is_float(a[2].scalar.dtype);
-  sy_dtype dtype = sy_target(l)->dtype;
+  sy_dtype dtype = sy_destination(l)->dtype;
   SY_EXPECT(l, !sy_is_complex(dtype), "not implemented for '%s'", sy_dtype_name(dtype));
   SY_SUPPORT(l, whole || sy_is_float(dtype), "a range of integers with fractional bounds is not lowered");
   if (whole) { // doubles cannot tell large integers apart
@@ -79,7 +79,7 @@ static void lower_arange(sy_lowering *l, const sy_arg *a) {
 static sy_node *evenly_spaced(sy_lowering *l, const sy_arg *a) {
   int64_t count = a[2].integer;
   if (count < 0) return sy_fail(l, SY_INVALID, "number of steps must be non-negative");
-  sy_dtype dtype = sy_target(l)->dtype, wide = range_dtype(dtype, false);
+  sy_dtype dtype = sy_destination(l)->dtype, wide = range_dtype(dtype, false);
   sy_node *start = sy_cast(sy_read_as(l, &a[0], dtype), wide), *end = sy_cast(sy_read_as(l, &a[1], dtype), wide);
   sy_node *step = sy_over(sy_sub(end, start), (double)sy_max64(count - 1, 1)), *index = counted(l, count, wide);
   sy_node *rising = sy_add(sy_mul(index, step), start),
@@ -89,14 +89,14 @@ static sy_node *evenly_spaced(sy_lowering *l, const sy_arg *a) {
 }
 
 static void lower_linspace(sy_lowering *l, const sy_arg *a) {
-  sy_yield(l, sy_cast(evenly_spaced(l, a), sy_target(l)->dtype));
+  sy_yield(l, sy_cast(evenly_spaced(l, a), sy_destination(l)->dtype));
 }
 
 static void lower_logspace(sy_lowering *l, const sy_arg *a) {
-  SY_EXPECT(l, sy_target(l)->dtype != SY_BOOL, "not implemented for 'Bool'");
+  SY_EXPECT(l, sy_destination(l)->dtype != SY_BOOL, "not implemented for 'Bool'");
   sy_node *exponents = evenly_spaced(l, a);
   sy_node *base = sy_read_as(l, &a[3], exponents->type.dtype);
-  sy_yield(l, sy_cast(sy_binary(SY_OP_POWER, base, exponents), sy_target(l)->dtype));
+  sy_yield(l, sy_cast(sy_binary(SY_OP_POWER, base, exponents), sy_destination(l)->dtype));
 }
 
 static void lower_eye(sy_lowering *l, const sy_arg *a) {
@@ -104,7 +104,7 @@ static void lower_eye(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, sizes.v[0] >= 0 && sizes.v[1] >= 0, "sizes must not be negative, but are %s", sy_show(sizes).text);
   sy_dtype index = sy_index_dtype(sy_max64(sizes.v[0], sizes.v[1]));
   sy_node *diagonal = sy_compare(SY_EQ, sy_iota(sy_main(l), index, sizes, 0), sy_iota(sy_main(l), index, sizes, 1));
-  sy_yield(l, sy_cast(diagonal, sy_target(l)->dtype));
+  sy_yield(l, sy_cast(diagonal, sy_destination(l)->dtype));
 }
 
 const sy_aten_op sy_fill_ops[] = {

@@ -1,8 +1,8 @@
 // Ops that rearrange elements into a new tensor: padding, repeating, rolling, flipping, triangles.
-#include "aten/call/join.h"
 #include "aten/ops/common/tables.h"
+#include "aten/ops/indexing/concatenate.h"
 #include "aten/program/lowering.h"
-#include "aten/program/nodes.h"
+#include "ir/recipes/nodes.h"
 
 // PyTorch lists padding from the last dimension backwards, low before high.
 static void read_padding(sy_lowering *l, const sy_arg *a, sy_list *low, sy_list *high) {
@@ -27,11 +27,11 @@ static void lower_constant_pad(sy_lowering *l, const sy_arg *a) {
 
 enum { REPLICATE, REFLECT };
 
-// The `count` elements that go before x along `dim`, or after it.
+// Returns the `count` elements of padding that go before x along `dim`, or after it.
 static sy_node *border(sy_node *x, int dim, int64_t count, bool after, bool reflect) {
   int64_t size = x->type.dims[dim];
-  if (reflect) return sy_reverse(sy_narrow(x, dim, after ? size - 1 - count : 1, count), SY_INTS(dim));
-  return sy_repeat_each(sy_narrow(x, dim, after ? size - 1 : 0, 1), dim, count);
+  if (reflect) return sy_reverse(sy_slice_along(x, dim, after ? size - 1 - count : 1, count), SY_INTS(dim));
+  return sy_repeat_each(sy_slice_along(x, dim, after ? size - 1 : 0, 1), dim, count);
 }
 
 static void lower_edge_pad(sy_lowering *l, const sy_arg *a) {
@@ -47,7 +47,7 @@ static void lower_edge_pad(sy_lowering *l, const sy_arg *a) {
       x = sy_concatenate(
           3, (sy_node *[]){border(x, dim, before, false, reflect), x, border(x, dim, after, true, reflect)}, dim);
     }
-    x = sy_narrow(x, dim, before - low.v[dim], size + low.v[dim] + high.v[dim]);
+    x = sy_slice_along(x, dim, before - low.v[dim], size + low.v[dim] + high.v[dim]);
   }
   sy_yield_formatted(l, x, sy_is_channels_last(&a[0].tensor));
 }
@@ -73,8 +73,7 @@ static void lower_repeat(sy_lowering *l, const sy_arg *a) {
 
 static void lower_flip(sy_lowering *l, const sy_arg *a) {
   sy_list dims = sy_wrap_dims(l, sy_ints_of(&a[1]), sy_sizes_of(&a[0]).n);
-  sy_list order = sy_pointwise_order(sy_sizes_of(&a[0]), 1, (const sy_tensor *[]){&a[0].tensor});
-  sy_yield_ordered(l, sy_reverse(sy_read(l, &a[0]), SY_VIEW(dims)), SY_VIEW(order));
+  sy_yield_like(l, sy_reverse(sy_read(l, &a[0]), SY_VIEW(dims)), &a[0]);
 }
 
 static void lower_roll(sy_lowering *l, const sy_arg *a) {
@@ -89,8 +88,8 @@ static void lower_roll(sy_lowering *l, const sy_arg *a) {
     int dim = dims.n ? sy_wrap_dim(l, dims.v[i], x->type.rank) : 0;
     int64_t size = x->type.dims[dim], moved = size > 0 ? (shifts.v[i] % size + size) % size : 0;
     if (moved)
-      x = sy_concatenate(2, (sy_node *[]){sy_narrow(x, dim, size - moved, moved), sy_narrow(x, dim, 0, size - moved)},
-                         dim);
+      x = sy_concatenate(
+          2, (sy_node *[]){sy_slice_along(x, dim, size - moved, moved), sy_slice_along(x, dim, 0, size - moved)}, dim);
   }
   sy_yield(l, sy_reshape(x, sy_sizes_of(&a[0])));
 }

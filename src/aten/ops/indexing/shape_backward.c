@@ -1,7 +1,7 @@
 // The gradients of ops that only pick or repeat elements: slices, and padding at the edges.
-#include "aten/ops/common/gradient.h"
+#include "aten/ops/common/floats.h"
 #include "aten/ops/common/tables.h"
-#include "aten/program/nodes.h"
+#include "ir/recipes/nodes.h"
 
 static int64_t bound(int64_t index, int64_t size) {
   return sy_min64(sy_max64(index < 0 ? index + size : index, 0), size);
@@ -33,11 +33,12 @@ static void lower_edge_pad(sy_lowering *l, const sy_arg *a) {
   for (int i = 0, dim = sizes.n - 1; i < pads.n && dim >= 0 && dim < SY_MAX_RANK && !sy_failed(l); i += 2, dim--) {
     int64_t size = sizes.v[dim], counts[] = {sy_max64(pads.v[i], 0), sy_max64(pads.v[i + 1], 0)};
     sy_node *whole = sy_pad_along(x, dim, counts[0] - pads.v[i], counts[1] - pads.v[i + 1], 0);
-    x = sy_narrow(whole, dim, counts[0], size);
+    x = sy_slice_along(whole, dim, counts[0], size);
     for (int after = 0; after < 2; after++) {
       if (counts[after] == 0) continue;
-      sy_node *border = sy_narrow(whole, dim, after ? counts[0] + size : 0, counts[after]);
-      border = reflect ? sy_reverse(border, SY_INTS(dim)) : sy_unsqueeze(sy_fold(SY_OP_ADD, border, SY_INTS(dim)), dim);
+      sy_node *border = sy_slice_along(whole, dim, after ? counts[0] + size : 0, counts[after]);
+      border =
+          reflect ? sy_reverse(border, SY_INTS(dim)) : sy_unsqueeze(sy_reduce_by(SY_OP_ADD, border, SY_INTS(dim)), dim);
       int64_t near = reflect, far = size - near - border->type.dims[dim];
       x = sy_add(x, sy_pad_along(border, dim, after ? far : near, after ? near : far, 0));
     }

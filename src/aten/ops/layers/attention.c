@@ -2,10 +2,11 @@
 #include <math.h>
 
 #include "aten/ops/common/tables.h"
-#include "aten/ops/layers/fused.h"
-#include "aten/program/nodes.h"
+#include "aten/ops/layers/attention_composite.h"
+#include "aten/ops/layers/norm_composites.h"
 #include "aten/program/promote.h"
 #include "aten/tensor/layout.h"
+#include "ir/recipes/nodes.h"
 
 #define SWAP_HEADS SY_INTS(0, 2, 1, 3)
 
@@ -18,7 +19,7 @@ static bool operands_fit(const sy_arg *qkv) {
          sy_ints_equal((sy_ints){3, k}, (sy_ints){3, v});
 }
 
-// `a` is query, key, value, bias.
+// `a` starts with the query, the key, the value and the bias.
 static void read_inputs(sy_lowering *l, const sy_arg *a, const sy_arg *dropout, const sy_arg *causal,
                         const sy_arg *scale, sy_attention_inputs *out) {
   SY_EXPECT(l, operands_fit(a), "query, key and value must be 4-D float tensors of one dtype and of matching sizes");
@@ -43,9 +44,8 @@ static void read_inputs(sy_lowering *l, const sy_arg *a, const sy_arg *dropout, 
 }
 
 // Yields a result of the composite in the layout of `like`, as the CPU does and as PyTorch's tracing assumes.
-static void yield_like(sy_lowering *l, sy_node *result, const sy_arg *like) {
-  sy_list order = sy_pointwise_order(sy_sizes_of(like), 1, (const sy_tensor *[]){&like->tensor});
-  sy_yield_ordered(l, result ? sy_permute(result, SWAP_HEADS) : NULL, SY_VIEW(order));
+static void yield_heads_first(sy_lowering *l, sy_node *result, const sy_arg *like) {
+  sy_yield_like(l, result ? sy_permute(result, SWAP_HEADS) : NULL, like);
 }
 
 static void lower_attention(sy_lowering *l, const sy_arg *a) {
@@ -54,7 +54,7 @@ static void lower_attention(sy_lowering *l, const sy_arg *a) {
   if (sy_failed(l)) return;
   sy_node *fused = sy_fused_attention(&inputs);
   if (sy_failed(l)) return;
-  yield_like(l, fused->results[0], &a[0]);
+  yield_heads_first(l, fused->results[0], &a[0]);
   sy_yield(l, fused->results[1]);
 }
 
@@ -65,7 +65,7 @@ static sy_node *sum_to(sy_node *x, sy_ints sizes) {
   for (int d = 0, added = x->type.rank - sizes.n; d < x->type.rank; d++) {
     if (x->type.dims[d] != (d < added ? 1 : sizes.v[d - added])) dims[count++] = d;
   }
-  return sy_reshape(count ? sy_fold(SY_OP_ADD, x, (sy_ints){count, dims}) : x, sizes);
+  return sy_reshape(count ? sy_reduce_by(SY_OP_ADD, x, (sy_ints){count, dims}) : x, sizes);
 }
 
 static void lower_attention_backward(sy_lowering *l, const sy_arg *a) {
@@ -85,7 +85,7 @@ static void lower_attention_backward(sy_lowering *l, const sy_arg *a) {
   sy_node *logs = sy_read_as(l, logsumexp, sy_compute_dtype(dtype));
   sy_node *fused = sy_fused_attention_backward(&in, output, logs, sy_permute(sy_read_as(l, dy, dtype), SWAP_HEADS));
   if (sy_failed(l)) return;
-  for (int i = 0; i < 3; i++) yield_like(l, wanted.v[i] ? fused->results[i] : NULL, &a[1 + i]);
+  for (int i = 0; i < 3; i++) yield_heads_first(l, wanted.v[i] ? fused->results[i] : NULL, &a[1 + i]);
   sy_yield(l,
            in.bias && wanted.v[3] ? sy_convert(sum_to(fused->results[3], sy_sizes_of(bias)), sy_dtype_of(bias)) : NULL);
 }
@@ -94,8 +94,8 @@ enum { PLAIN, SAFE, LOGARITHM };
 
 static sy_node *log_softmax(sy_node *x) {
   sy_ints last = SY_INTS(x->type.rank - 1);
-  x = sy_sub(x, sy_unfold_like(sy_fold(SY_OP_MAXIMUM, x, last), x, last));
-  return sy_sub(x, sy_unfold_like(sy_log(sy_fold(SY_OP_ADD, sy_exp(x), last)), x, last));
+  x = sy_sub(x, sy_broadcast_like(sy_reduce_by(SY_OP_MAXIMUM, x, last), x, last));
+  return sy_sub(x, sy_broadcast_like(sy_log(sy_reduce_by(SY_OP_ADD, sy_exp(x), last)), x, last));
 }
 
 static void lower_softmax(sy_lowering *l, const sy_arg *a) {

@@ -1,9 +1,9 @@
 // Batch normalisation and its gradient: whole, and in the pieces between which SyncBatchNorm exchanges its statistics.
 // Statistics are in the compute type.
-#include "aten/ops/common/gradient.h"
+#include "aten/ops/common/floats.h"
 #include "aten/ops/common/tables.h"
 
-// The input, in its compute type.
+// The input of a batch norm, in its compute type.
 typedef struct batch {
   sy_node *x;
   const sy_arg *arg;
@@ -16,9 +16,9 @@ typedef struct moments {
 } moments;
 
 // The sums over each channel of a gradient, and of its product with the centred input.
-typedef struct sums {
+typedef struct reductions {
   sy_node *plain, *centred;
-} sums;
+} reductions;
 
 static bool read_batch(sy_lowering *l, const sy_arg *arg, batch *b) {
   sy_node *x = sy_widen(sy_read_floats(l, arg));
@@ -28,7 +28,7 @@ static bool read_batch(sy_lowering *l, const sy_arg *arg, batch *b) {
   return true;
 }
 
-// An optional argument with a value for each channel.
+// Reads an optional argument that has a value for each channel.
 static sy_node *read_channels(sy_lowering *l, const batch *b, const sy_arg *arg) {
   sy_node *vector = sy_read_parameter(l, arg, SY_INTS(b->x->type.dims[1]));
   return vector ? sy_convert(vector, b->x->type.dtype) : NULL;
@@ -38,8 +38,8 @@ static sy_node *read_statistic(sy_lowering *l, const batch *b, const sy_arg *arg
   return sy_given(arg) ? read_channels(l, b, arg) : sy_fail(l, SY_INVALID, "the statistics must be defined");
 }
 
-static sy_node *spread(const batch *b, sy_node *vector) { return sy_spread(vector, sy_dims(b->x), 1); }
-static sy_node *centre(const batch *b, sy_node *mean) { return sy_sub(b->x, spread(b, mean)); }
+static sy_node *per_channel(const batch *b, sy_node *vector) { return sy_broadcast_along(vector, sy_dims(b->x), 1); }
+static sy_node *centre(const batch *b, sy_node *mean) { return sy_sub(b->x, per_channel(b, mean)); }
 static sy_node *weighted(sy_node *rstd, sy_node *weight) { return weight ? sy_mul(rstd, weight) : rstd; }
 
 static sy_node *rstd_of(sy_node *variance, const sy_arg *epsilon) {
@@ -58,8 +58,8 @@ static void yield_like_input(sy_lowering *l, const batch *b, sy_node *y) {
 // `affine` is the weight and the bias.
 static void yield_normalised(sy_lowering *l, const batch *b, sy_node *mean, sy_node *rstd, const sy_arg *affine) {
   sy_node *weight = read_channels(l, b, &affine[0]), *bias = read_channels(l, b, &affine[1]);
-  sy_node *y = sy_mul(centre(b, mean), spread(b, weighted(rstd, weight)));
-  yield_like_input(l, b, bias ? sy_add(y, spread(b, bias)) : y);
+  sy_node *y = sy_mul(centre(b, mean), per_channel(b, weighted(rstd, weight)));
+  yield_like_input(l, b, bias ? sy_add(y, per_channel(b, bias)) : y);
 }
 
 // The momentum is an input, since it changes with every batch of a cumulative average.
@@ -67,7 +67,7 @@ static void update_running(sy_lowering *l, const batch *b, const sy_arg *running
                            const sy_arg *momentum) {
   if (!sy_given(running)) return;
   sy_node *old = read_channels(l, b, running), *share = sy_read_as(l, momentum, observed->type.dtype);
-  sy_write(l, running, sy_add(sy_mul(old, sy_from(1, share)), sy_mul(observed, share)));
+  sy_write_arg(l, running, sy_add(sy_mul(old, sy_from(1, share)), sy_mul(observed, share)));
 }
 
 // The arguments are the input, weight, bias, running mean and variance, whether it is training, momentum and epsilon.
@@ -86,8 +86,8 @@ static void lower_batch_norm(sy_lowering *l, const sy_arg *a) {
   }
   sy_node *rstd = rstd_of(m.variance, &a[7]);
   yield_normalised(l, &b, m.mean, rstd, &a[1]);
-  sy_yield(l, training ? m.mean : sy_narrow(m.mean, 0, 0, 0));
-  sy_yield(l, training ? rstd : sy_narrow(rstd, 0, 0, 0));
+  sy_yield(l, training ? m.mean : sy_slice_along(m.mean, 0, 0, 0));
+  sy_yield(l, training ? rstd : sy_slice_along(rstd, 0, 0, 0));
 }
 
 static void lower_without_statistics(sy_lowering *l, const sy_arg *a) {
@@ -114,12 +114,12 @@ static void lower_gather_statistics(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, sy_ints_equal(sy_sizes_of(&a[1]), sizes) && sy_ints_equal(sy_sizes_of(&a[2]), sizes),
             "expected statistics of shape %s, but got %s and %s", sy_show(sizes).text, sy_show(sy_sizes_of(&a[1])).text,
             sy_show(sy_sizes_of(&a[2])).text);
-  counts = sy_spread(counts, sizes, 0);
-  sy_node *means = sy_read_as(l, &a[1], wide), *total = sy_fold(SY_OP_ADD, counts, ranks);
-  sy_node *mean = sy_div(sy_fold(SY_OP_ADD, sy_mul(means, counts), ranks), total);
+  counts = sy_broadcast_along(counts, sizes, 0);
+  sy_node *means = sy_read_as(l, &a[1], wide), *total = sy_reduce_by(SY_OP_ADD, counts, ranks);
+  sy_node *mean = sy_div(sy_reduce_by(SY_OP_ADD, sy_mul(means, counts), ranks), total);
   sy_node *within = sy_plus(sy_reciprocal(sy_square(sy_read_as(l, &a[2], wide))), -sy_fixed_or(&a[6], 0));
-  sy_node *between = sy_square(sy_sub(means, sy_spread(mean, sizes, 1)));
-  sy_node *squares = sy_fold(SY_OP_ADD, sy_mul(sy_add(within, between), counts), ranks);
+  sy_node *between = sy_square(sy_sub(means, sy_broadcast_along(mean, sizes, 1)));
+  sy_node *squares = sy_reduce_by(SY_OP_ADD, sy_mul(sy_add(within, between), counts), ranks);
   update_running(l, &b, &a[3], mean, &a[5]);
   update_running(l, &b, &a[4], sy_div(squares, sy_plus(total, -1)), &a[5]);
   sy_yield(l, mean);
@@ -140,18 +140,19 @@ static sy_node *read_gradient(sy_lowering *l, const batch *b, const sy_arg *arg)
   return sy_convert(sy_read_gradient(l, arg, sy_dims(b->x)), b->x->type.dtype);
 }
 
-static sums sums_of(const batch *b, sy_node *gradient, sy_node *centred) {
-  sy_node *plain = sy_fold(SY_OP_ADD, gradient, SY_VIEW(b->others));
-  return (sums){plain, sy_fold(SY_OP_ADD, sy_mul(gradient, centred), SY_VIEW(b->others))};
+static reductions reductions_of(const batch *b, sy_node *gradient, sy_node *centred) {
+  sy_node *plain = sy_reduce_by(SY_OP_ADD, gradient, SY_VIEW(b->others));
+  return (reductions){plain, sy_reduce_by(SY_OP_ADD, sy_mul(gradient, centred), SY_VIEW(b->others))};
 }
 
-// Takes off a gradient what reaches the input through the batch's own mean and variance.
-static sy_node *project(const batch *b, sy_node *gradient, sy_node *centred, sy_node *rstd, sums s, sy_node *count) {
-  sy_node *tilt = spread(b, sy_div(sy_mul(sy_mul(s.centred, rstd), rstd), count));
-  return sy_sub(gradient, sy_add(sy_mul(centred, tilt), spread(b, sy_div(s.plain, count))));
+// Subtracts from a gradient the part that reaches the input through the batch's own mean and variance.
+static sy_node *project(const batch *b, sy_node *gradient, sy_node *centred, sy_node *rstd, reductions s,
+                        sy_node *count) {
+  sy_node *tilt = per_channel(b, sy_div(sy_mul(sy_mul(s.centred, rstd), rstd), count));
+  return sy_sub(gradient, sy_add(sy_mul(centred, tilt), per_channel(b, sy_div(s.plain, count))));
 }
 
-static void yield_affine_gradients(sy_lowering *l, const batch *b, sums s, sy_node *rstd, const sy_arg *weight,
+static void yield_affine_gradients(sy_lowering *l, const batch *b, reductions s, sy_node *rstd, const sy_arg *weight,
                                    bool to_weight, bool to_bias) {
   sy_dtype own = sy_dtype_of(sy_given(weight) ? weight : b->arg);
   sy_yield(l, to_weight ? sy_convert(sy_mul(s.centred, rstd), own) : NULL);
@@ -168,9 +169,9 @@ static void lower_backward(sy_lowering *l, const sy_arg *a) {
   sy_node *weight = read_channels(l, &b, &a[2]), *gradient = read_gradient(l, &b, &a[0]);
   sy_node *centred = centre(&b, read_statistic(l, &b, &a[training ? 5 : 3]));
   sy_node *rstd = training ? read_statistic(l, &b, &a[6]) : rstd_of(read_statistic(l, &b, &a[4]), &a[8]);
-  sums s = sums_of(&b, gradient, centred);
+  reductions s = reductions_of(&b, gradient, centred);
   if (training) gradient = project(&b, gradient, centred, rstd, s, sy_like(rstd, b.count));
-  yield_like_input(l, &b, wanted[0] ? sy_mul(gradient, spread(&b, weighted(rstd, weight))) : NULL);
+  yield_like_input(l, &b, wanted[0] ? sy_mul(gradient, per_channel(&b, weighted(rstd, weight))) : NULL);
   yield_affine_gradients(l, &b, s, rstd, &a[2], wanted[1], wanted[2]);
 }
 
@@ -179,7 +180,7 @@ static void lower_backward_sums(sy_lowering *l, const sy_arg *a) {
   batch b;
   if (!read_batch(l, &a[1], &b)) return;
   sy_node *gradient = read_gradient(l, &b, &a[0]);
-  sums s = sums_of(&b, gradient, centre(&b, read_statistic(l, &b, &a[2])));
+  reductions s = reductions_of(&b, gradient, centre(&b, read_statistic(l, &b, &a[2])));
   sy_yield(l, sy_flag(&a[5]) ? s.plain : NULL);
   sy_yield(l, sy_flag(&a[5]) ? s.centred : NULL);
   yield_affine_gradients(l, &b, s, read_statistic(l, &b, &a[3]), &a[4], sy_flag(&a[6]), sy_flag(&a[7]));
@@ -192,9 +193,10 @@ static void lower_backward_from_sums(sy_lowering *l, const sy_arg *a) {
   sy_node *gradient = read_gradient(l, &b, &a[0]), *centred = centre(&b, read_statistic(l, &b, &a[2]));
   sy_node *rstd = read_statistic(l, &b, &a[3]), *weight = read_channels(l, &b, &a[4]);
   sy_node *plain = read_statistic(l, &b, &a[5]);
-  sums s = {plain, read_statistic(l, &b, &a[6])};
-  sy_node *count = sy_expand(sy_fold_all(SY_OP_ADD, sy_read_as(l, &a[7], b.x->type.dtype)), sy_dims(rstd));
-  yield_like_input(l, &b, sy_mul(project(&b, gradient, centred, rstd, s, count), spread(&b, weighted(rstd, weight))));
+  reductions s = {plain, read_statistic(l, &b, &a[6])};
+  sy_node *count = sy_expand(sy_reduce_all(SY_OP_ADD, sy_read_as(l, &a[7], b.x->type.dtype)), sy_dims(rstd));
+  yield_like_input(l, &b,
+                   sy_mul(project(&b, gradient, centred, rstd, s, count), per_channel(&b, weighted(rstd, weight))));
 }
 
 const sy_aten_op sy_batch_norm_ops[] = {

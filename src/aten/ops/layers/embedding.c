@@ -1,14 +1,14 @@
 // The gradient of embedding, and embedding_bag with its gradients.
 #include <math.h>
 
-#include "aten/ops/common/gradient.h"
+#include "aten/ops/common/floats.h"
 #include "aten/ops/common/indices.h"
-#include "aten/ops/common/loop.h"
+#include "aten/ops/common/selection.h"
 #include "aten/ops/common/tables.h"
-#include "aten/ops/indexing/scatter.h"
-#include "aten/program/nodes.h"
+#include "ir/recipes/loop.h"
+#include "ir/recipes/nodes.h"
 
-// The rows that a vector of indices names, with -1, which a scatter drops, for the padding row.
+// Reads indices into a table's rows as a vector. The padding row becomes -1, which a scatter drops.
 static sy_node *read_rows(sy_lowering *l, const sy_arg *indices, int64_t rows, const sy_arg *padding) {
   sy_node *index = sy_flatten(sy_read_indices(l, indices, rows, false));
   return sy_select(sy_is(index, SY_EQ, (double)padding->integer), sy_like(index, -1), index);
@@ -21,14 +21,14 @@ static sy_node *count_by(sy_node *index, int64_t count) {
                 SY_OP_ADD);
 }
 
-static sy_node *for_each_column(sy_node *x, const sy_node *like) { return sy_spread(x, sy_dims(like), 0); }
+static sy_node *for_each_column(sy_node *x, const sy_node *like) { return sy_broadcast_along(x, sy_dims(like), 0); }
 
 // Divides each row by its count, unless that is 0.
-static sy_node *averaged(sy_node *sums, sy_node *counts) {
-  return sy_div(sums, for_each_column(sy_convert(sy_max(counts, sy_like(counts, 1)), sums->type.dtype), sums));
+static sy_node *averaged(sy_node *totals, sy_node *counts) {
+  return sy_div(totals, for_each_column(sy_convert(sy_max(counts, sy_like(counts, 1)), totals->type.dtype), totals));
 }
 
-// A table of `rows` rows, each the sum or the mean of the vectors that have its index.
+// Returns a table of `rows` rows, each of which is the sum or the mean of the vectors that have its index.
 static sy_node *sum_by(sy_node *index, int64_t rows, sy_node *vectors, bool mean, sy_dtype dtype) {
   sy_node *zeros = sy_splat(index->func, dtype, SY_INTS(rows, vectors->type.dims[1]), 0);
   sy_selection s = sy_select_slices(zeros, 0, index);
@@ -46,8 +46,8 @@ static void lower_embedding_backward(sy_lowering *l, const sy_arg *a) {
 
 enum { SUM, MEAN, MAX };
 
-// A pass over the indices. A vector for each of them may be far more than the op's operands and results hold, so many
-// indices are taken in a loop, a block at a time.
+// A pass over the indices. One vector for each index may be far more memory than the op's operands and results take, so
+// many indices are handled in a loop, one block at a time.
 typedef struct pass {
   bool loops;
   sy_blocks blocks;
@@ -55,7 +55,7 @@ typedef struct pass {
 
 enum { BLOCK_ELEMENTS = 1 << 20 };
 
-// It takes no loop if the vectors have at most `room` elements.
+// Begins a pass, which needs no loop if the vectors have at most `room` elements.
 static pass begin_pass(const sy_node *index, int64_t width, int64_t room) {
   int64_t count = index->type.dims[0], rows = sy_max64(BLOCK_ELEMENTS / sy_max64(width, 1), 1);
   if (count <= rows || count * width <= room || count > INT32_MAX) return (pass){0};
@@ -67,10 +67,10 @@ static sy_node *whole(pass *p, sy_node *x) { return p->loops ? sy_loop_carry(&p-
 static sy_node *block(pass *p, sy_node *x) { return p->loops ? sy_blocks_take(&p->blocks, x, 0) : x; }
 
 static sy_node *places_in(const pass *p, const sy_node *x) {
-  return p->loops ? sy_add(sy_places(x, 0), p->blocks.start) : sy_places(x, 0);
+  return p->loops ? sy_add(sy_iota_like(x, 0), p->blocks.start) : sy_iota_like(x, 0);
 }
 
-// A block of the rows that a scatter goes to, with -1 where it overlaps another block.
+// Returns a block of a scatter's target rows, with -1 where the block overlaps another.
 static sy_node *own_block(pass *p, sy_node *to) {
   to = block(p, to);
   if (!p->loops) return to;
@@ -86,7 +86,7 @@ static sy_node *end_pass(pass *p, sy_node *initial, sy_node *to, sy_node *update
   return sy_loop_result(&p->blocks.loop, so_far);
 }
 
-// A block of the table's rows in the compute type. `weights` may be NULL.
+// Gathers a block of the table's rows in the compute type, times their weights unless those are NULL.
 static sy_node *vectors_in(pass *p, sy_node *table, sy_node *from, sy_node *weights) {
   table = whole(p, table);
   sy_node *vectors = sy_widen(take_rows(table, block(p, from)));
@@ -101,22 +101,22 @@ static sy_node *sum_rows(sy_node *table, sy_node *from, sy_node *weights, sy_nod
   sy_node *vectors = vectors_in(&p, table, from, weights);
   if (!p.loops) return sum_by(to, rows, vectors, mean, dtype);
   sy_node *zeros = sy_splat(table->func, vectors->type.dtype, SY_INTS(rows, width), 0);
-  sy_node *sums = end_pass(&p, zeros, own_block(&p, to), vectors, SY_OP_ADD);
-  return sy_convert(mean ? averaged(sums, count_by(to, rows)) : sums, dtype);
+  sy_node *totals = end_pass(&p, zeros, own_block(&p, to), vectors, SY_OP_ADD);
+  return sy_convert(mean ? averaged(totals, count_by(to, rows)) : totals, dtype);
 }
 
 static sy_node *read_weights(sy_lowering *l, const sy_arg *weights, const sy_node *table) {
   return sy_given(weights) ? sy_read_as(l, weights, sy_compute_dtype(table->type.dtype)) : NULL;
 }
 
-// The bag of each index, or -1 if it is padding or comes after the last bag.
+// Returns the bag of each index, or -1 if the index is padding or comes after the last bag.
 static sy_node *find_bags(sy_lowering *l, const sy_arg *offsets, int64_t bags, sy_node *index) {
   int64_t count = index->type.dims[0], given = offsets->tensor.sizes[0];
   sy_node *starts = sy_read_indices(l, offsets, count + 1, false);
   sy_node *falls = sy_compare(SY_GT, sy_pad_along(starts, 0, 1, -1, 0), starts);
-  sy_node *late = sy_is(sy_narrow(starts, 0, 0, sy_min64(given, 1)), SY_NE, 0);
+  sy_node *late = sy_is(sy_slice_along(starts, 0, 0, sy_min64(given, 1)), SY_NE, 0);
   sy_fail_if(l, sy_concatenate(2, (sy_node *[]){falls, late}, 0), SY_INVALID, "offsets must rise from 0");
-  sy_node *bag = sy_plus(sy_scan(SY_OP_ADD, count_by(starts, count), 0), -1);
+  sy_node *bag = sy_plus(sy_scan_by(SY_OP_ADD, count_by(starts, count), 0), -1);
   return sy_select(sy_and(sy_is(index, SY_GE, 0), sy_is(bag, SY_LT, (double)bags)), bag, sy_like(bag, -1));
 }
 
@@ -127,7 +127,8 @@ static sy_node *greatest_in_bags(sy_node *table, sy_node *index, sy_node *bag, i
   return end_pass(&p, lowest, block(&p, bag), vectors, SY_OP_MAXIMUM);
 }
 
-// The row of the table from which each element of each bag came: the first among equals, or -1 for an empty bag.
+// Returns the row of the table from which each element of each bag came, the first among equals, or -1 for an empty
+// bag.
 static sy_node *winners(sy_node *greatest, sy_node *table, sy_node *index, sy_node *bag) {
   int64_t count = index->type.dims[0];
   pass p = begin_pass(index, table->type.dims[1], 0);
@@ -139,8 +140,8 @@ static sy_node *winners(sy_node *greatest, sy_node *table, sy_node *index, sy_no
                  end_pass(&p, none, to, place, SY_OP_MINIMUM));
 }
 
-// The arguments are the table, indices, offsets, two settings of the gradient around the mode, the weight of each
-// index, whether the offsets end with that of the last bag's end, and the padding row.
+// The arguments are the table, indices, offsets, scale_grad_by_freq, mode, sparse, the weight of each index, whether
+// the offsets include the end of the last bag, and the padding row.
 static void lower_bag(sy_lowering *l, const sy_arg *a) {
   int64_t mode = a[4].integer;
   sy_node *table = sy_read_floats(l, &a[0]);
@@ -153,7 +154,7 @@ static void lower_bag(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, bags >= 0, "include_last_offset: number of offset should be at least 1");
   sy_node *index = read_rows(l, &a[1], table->type.dims[0], &a[8]), *bag = find_bags(l, &a[2], bags, index);
   if (sy_failed(l)) return;
-  sy_node *y, *rows = sy_narrow(index, 0, 0, 0), *sizes = count_by(bag, bags);
+  sy_node *y, *rows = sy_slice_along(index, 0, 0, 0), *sizes = count_by(bag, bags);
   if (mode == MAX) {
     y = greatest_in_bags(table, index, bag, bags);
     rows = winners(y, table, index, bag);
@@ -195,13 +196,13 @@ static void lower_bag_weights_backward(sy_lowering *l, const sy_arg *a) {
   sy_node *index = read_rows(l, &a[2], table->type.dims[0], &a[6]);
   pass p = begin_pass(index, table->type.dims[1], 0);
   sy_node *vectors = vectors_in(&p, table, index, NULL);
-  sy_node *sums = sy_fold(SY_OP_ADD, sy_mul(vectors, vectors_in(&p, gradient, bag, NULL)), SY_INTS(1));
+  sy_node *totals = sy_reduce_by(SY_OP_ADD, sy_mul(vectors, vectors_in(&p, gradient, bag, NULL)), SY_INTS(1));
   if (p.loops) {
-    sums = sy_blocks_put(&p.blocks, sums, 0);
+    totals = sy_blocks_put(&p.blocks, totals, 0);
     sy_loop_end(&p.blocks.loop);
-    sums = sy_loop_result(&p.blocks.loop, sums);
+    totals = sy_loop_result(&p.blocks.loop, totals);
   }
-  sy_yield(l, sy_convert(sy_select(sy_is(bag, SY_GE, 0), sums, sy_like(sums, 0)), sy_dtype_of(&a[0])));
+  sy_yield(l, sy_convert(sy_select(sy_is(bag, SY_GE, 0), totals, sy_like(totals, 0)), sy_dtype_of(&a[0])));
 }
 
 const sy_aten_op sy_embedding_ops[] = {

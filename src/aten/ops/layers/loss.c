@@ -1,9 +1,9 @@
 // The usual losses and their gradients.
-#include "aten/ops/common/gradient.h"
+#include "aten/ops/common/floats.h"
 #include "aten/ops/common/indices.h"
+#include "aten/ops/common/sorting.h"
 #include "aten/ops/common/tables.h"
-#include "aten/ops/reductions/order.h"
-#include "aten/program/nodes.h"
+#include "ir/recipes/nodes.h"
 
 enum { NONE, MEAN, SUM }; // at::Reduction
 
@@ -14,11 +14,11 @@ static int read_reduction(sy_lowering *l, const sy_arg *arg) {
 
 static sy_node *reduced(sy_node *losses, int reduction) {
   if (reduction == NONE) return losses;
-  sy_node *sum = sy_fold_all(SY_OP_ADD, losses);
+  sy_node *sum = sy_reduce_all(SY_OP_ADD, losses);
   return reduction == MEAN ? sy_over(sum, (double)sy_type_count(&losses->type)) : sum;
 }
 
-// The gradient of each loss, from that of their reduction.
+// Returns the gradient of each element's loss, given the gradient of their reduction.
 static sy_node *unreduced(sy_lowering *l, const sy_arg *gradient, sy_dtype wide, sy_ints sizes, int reduction) {
   sy_node *each = sy_read_as(l, gradient, wide);
   if (reduction == MEAN) each = sy_over(each, (double)sy_product(sizes.n, sizes.v));
@@ -41,7 +41,7 @@ static pair read_pair(sy_lowering *l, const sy_arg *a) {
 
 enum { SQUARED, SMOOTH_L1, HUBER };
 
-// How far from the target the loss stops being quadratic.
+// Reads the distance from the target at which the loss stops being quadratic.
 static double read_knee(sy_lowering *l, const sy_arg *arg) {
   double knee = sy_fixed_or(arg, 1);
   if (knee < 0 || (knee == 0 && sy_current_op(l)->variant == HUBER)) {
@@ -137,7 +137,7 @@ static void read_labels(sy_lowering *l, const sy_arg *a, labels *out) {
   // Widening after the gather keeps it from reading the whole input.
   sy_node *picked = sy_take_along(sy_at_least_1d(sy_read(l, &a[0])), dim, sy_unsqueeze(place, dim));
   picked = sy_select(counts, sy_widen(sy_reshape(picked, sy_dims(place))), sy_like(weights, 0));
-  sy_node *chosen = sy_compare(SY_EQ, each, sy_unfold_like(target, x, SY_INTS(dim)));
+  sy_node *chosen = sy_compare(SY_EQ, each, sy_broadcast_like(target, x, SY_INTS(dim)));
   *out = (labels){x, chosen, picked, weights, dim, read_reduction(l, &a[3])};
 }
 
@@ -146,8 +146,8 @@ static void lower_likelihood(sy_lowering *l, const sy_arg *a) {
   labels t = {0};
   read_labels(l, a, &t);
   if (!t.x || sy_failed(l)) return;
-  sy_node *loss = sy_negate(sy_mul(t.picked, t.weights)), *total = sy_fold_all(SY_OP_ADD, t.weights);
-  if (t.reduction != NONE) loss = sy_fold_all(SY_OP_ADD, loss);
+  sy_node *loss = sy_negate(sy_mul(t.picked, t.weights)), *total = sy_reduce_all(SY_OP_ADD, t.weights);
+  if (t.reduction != NONE) loss = sy_reduce_all(SY_OP_ADD, loss);
   sy_yield(l, sy_convert(t.reduction == MEAN ? sy_div(loss, total) : loss, sy_dtype_of(&a[0])));
   sy_yield(l, sy_convert(t.reduction == NONE && t.dim ? sy_like(total, 0) : total, sy_dtype_of(&a[0])));
 }
@@ -159,7 +159,7 @@ static void lower_likelihood_backward(sy_lowering *l, const sy_arg *a) {
   sy_node *gradient = sy_read_as(l, &a[0], t.x->type.dtype);
   if (t.reduction == MEAN) gradient = sy_div(gradient, sy_read_as(l, &a[6], t.x->type.dtype));
   gradient = sy_negate(sy_mul(sy_expand_checked(l, gradient, sy_dims(t.weights)), t.weights));
-  sy_node *to_x = sy_select(t.chosen, sy_unfold_like(gradient, t.x, SY_INTS(t.dim)), sy_like(t.x, 0));
+  sy_node *to_x = sy_select(t.chosen, sy_broadcast_like(gradient, t.x, SY_INTS(t.dim)), sy_like(t.x, 0));
   sy_yield(l, sy_convert(to_x, sy_dtype_of(&a[1])));
 }
 
@@ -170,18 +170,21 @@ static void lower_margin_backward(sy_lowering *l, const sy_arg *a) {
   if (!t.x || sy_failed(l)) return;
   sy_ints classes = SY_INTS(t.dim);
   sy_node *zeros = sy_like(t.x, 0);
-  sy_node *excess = sy_add(sy_sub(t.x, sy_unfold_like(t.picked, t.x, classes)), sy_read_as(l, &a[4], t.x->type.dtype));
+  sy_node *excess =
+      sy_add(sy_sub(t.x, sy_broadcast_like(t.picked, t.x, classes)), sy_read_as(l, &a[4], t.x->type.dtype));
   sy_node *slope = sy_is_fixed_at(&a[3], 1) ? sy_like(t.x, 1) : sy_times(excess, 2);
   slope = sy_select(sy_and(sy_not(t.chosen), sy_is(excess, SY_GT, 0)), slope, zeros);
-  slope = sy_select(t.chosen, sy_unfold_like(sy_negate(sy_fold(SY_OP_ADD, slope, classes)), t.x, classes), slope);
+  slope =
+      sy_select(t.chosen, sy_broadcast_like(sy_negate(sy_reduce_by(SY_OP_ADD, slope, classes)), t.x, classes), slope);
   sy_node *scale = sy_mul(t.weights, unreduced(l, &a[0], t.x->type.dtype, sy_dims(t.weights), t.reduction));
-  sy_node *to_x = sy_mul(slope, sy_unfold_like(sy_over(scale, (double)t.x->type.dims[t.dim]), t.x, classes));
+  sy_node *to_x = sy_mul(slope, sy_broadcast_like(sy_over(scale, (double)t.x->type.dims[t.dim]), t.x, classes));
   sy_yield(l, sy_reshape(sy_convert(to_x, sy_dtype_of(&a[1])), sy_sizes_of(&a[1])));
 }
 
-// A row of the target lists classes up to its first -1, perhaps more than once. Each listed class should lead each
-// unlisted one by 1. So every class marks a point on a line: an unlisted one its score, and a listed one its score less
-// 1. The loss adds the distance from each listed point to each unlisted point above it. All are [rows, classes].
+// In the multilabel margin loss, a row of the target lists classes up to its first -1, perhaps more than once. Each
+// listed class should score at least 1 above each unlisted one. To avoid visiting every pair, each class marks a point
+// on a line: an unlisted one its score, and a listed one its score minus 1. The loss is then the sum of the distances
+// from each listed point to each unlisted point above it. All these arrays are [rows, classes].
 typedef struct rivals {
   sy_node *listed;         // how often each class is listed
   sy_node *points, *order; // rising, and the class of each
@@ -204,20 +207,20 @@ static void read_rivals(sy_lowering *l, const sy_arg *a, rivals *out) {
              "target is out of range");
   x = sy_reshape(x, SY_INTS(rows, classes));
   target = sy_reshape(sy_convert(target, SY_I32), sy_dims(x));
-  sy_node *counts = sy_convert(sy_is(sy_scan(SY_OP_MINIMUM, target, 1), SY_GE, 0), SY_I32);
+  sy_node *counts = sy_convert(sy_is(sy_scan_by(SY_OP_MINIMUM, target, 1), SY_GE, 0), SY_I32);
   sy_node *listed = sy_put_along(sy_like(counts, 0), 1, sy_max(target, sy_like(target, 0)), counts, SY_OP_ADD);
   // Of equal points the unlisted come first, since a lead of exactly 1 has no gradient.
-  sy_ranked kinds = sy_sorted(listed, 1, false);
+  sy_indexed_values kinds = sy_sorted(listed, 1, false);
   sy_node *points = sy_select(sy_is(listed, SY_GT, 0), sy_plus(x, -1), x);
-  sy_ranked line = sy_sorted(sy_take_along(points, 1, kinds.places), 1, false);
+  sy_indexed_values line = sy_sorted(sy_take_along(points, 1, kinds.indices), 1, false);
   // A NaN is above nothing and below nothing.
-  sy_node *is_number = sy_not(sy_is_nan(line.values)), *times = sy_take_along(kinds.values, 1, line.places);
+  sy_node *is_number = sy_not(sy_is_nan(line.values)), *times = sy_take_along(kinds.values, 1, line.indices);
   sy_node *weights = sy_select(is_number, times, sy_like(times, 0));
   sy_node *unlisted = sy_convert(sy_and(is_number, sy_is(times, SY_EQ, 0)), SY_I32);
-  sy_node *all = sy_unfold_like(sy_fold(SY_OP_ADD, unlisted, SY_INTS(1)), unlisted, SY_INTS(1));
-  sy_node *above = sy_sub(all, sy_scan(SY_OP_ADD, unlisted, 1));
-  *out = (rivals){listed,  line.values, sy_take_along(kinds.places, 1, line.places),
-                  weights, unlisted,    sy_scan(SY_OP_ADD, weights, 1),
+  sy_node *all = sy_broadcast_like(sy_reduce_by(SY_OP_ADD, unlisted, SY_INTS(1)), unlisted, SY_INTS(1));
+  sy_node *above = sy_sub(all, sy_scan_by(SY_OP_ADD, unlisted, 1));
+  *out = (rivals){listed,  line.values, sy_take_along(kinds.indices, 1, line.indices),
+                  weights, unlisted,    sy_scan_by(SY_OP_ADD, weights, 1),
                   above};
 }
 
@@ -233,7 +236,7 @@ static void lower_multilabel_margin(sy_lowering *l, const sy_arg *a) {
   sy_node *terms = sy_mul(sy_over(pairs, (double)pairs->type.dims[1]), sy_sub(next, r.points));
   terms = sy_select(spanned, terms, sy_like(terms, 0));
   int reduction = read_reduction(l, &a[2]);
-  sy_node *loss = reduced(sy_fold(SY_OP_ADD, terms, SY_INTS(1)), sy_sizes_of(&a[0]).n == 2 ? reduction : SUM);
+  sy_node *loss = reduced(sy_reduce_by(SY_OP_ADD, terms, SY_INTS(1)), sy_sizes_of(&a[0]).n == 2 ? reduction : SUM);
   sy_yield(l, sy_convert(loss, sy_dtype_of(&a[0])));
   sy_yield(l, sy_reshape(sy_convert(sy_is(r.listed, SY_GT, 0), sy_dtype_of(&a[0])), sy_sizes_of(&a[1])));
 }
@@ -247,7 +250,7 @@ static void lower_multilabel_margin_backward(sy_lowering *l, const sy_arg *a) {
                           sy_mul(sy_convert(r.weights, wide), sy_convert(r.above, wide)));
   slope = sy_over(sy_put_along(slope, 1, r.order, slope, SY_OP_PARAMETER), (double)slope->type.dims[1]);
   sy_node *gradient = unreduced(l, &a[0], slope->type.dtype, SY_INTS(slope->type.dims[0]), read_reduction(l, &a[3]));
-  sy_node *to_x = sy_mul(slope, sy_spread(gradient, sy_dims(slope), 0));
+  sy_node *to_x = sy_mul(slope, sy_broadcast_along(gradient, sy_dims(slope), 0));
   sy_yield(l, sy_reshape(sy_convert(to_x, sy_dtype_of(&a[1])), sy_sizes_of(&a[1])));
 }
 

@@ -1,13 +1,12 @@
 // Layer, RMS, group and weight normalisation, and their gradients. Statistics are in the compute type.
 #include <float.h>
 
-#include "aten/ops/common/gradient.h"
+#include "aten/ops/common/floats.h"
 #include "aten/ops/common/tables.h"
-#include "aten/ops/common/taps.h"
-#include "aten/ops/layers/fused.h"
-#include "aten/program/nodes.h"
+#include "aten/ops/layers/norm_composites.h"
+#include "ir/recipes/nodes.h"
 
-// The argument with its last dimensions, which must be `shape`, merged into one.
+// Reads the argument with its last dimensions, which must equal `shape`, merged into one.
 static sy_node *read_rows(sy_lowering *l, const sy_arg *arg, sy_ints shape) {
   sy_ints sizes = sy_sizes_of(arg);
   int outer = sizes.n - shape.n;
@@ -27,7 +26,7 @@ static void lower_layer_norm(sy_lowering *l, const sy_arg *a) {
   bool centred = sy_current_op(l)->variant == CENTRED;
   sy_ints shape = sy_ints_of(&a[1]), sizes = sy_sizes_of(&a[0]);
   sy_node *x = read_rows(l, &a[0], shape);
-  sy_affine affine = {.weight = sy_read_parameter(l, &a[2], shape)};
+  sy_norm_parameters affine = {.weight = sy_read_parameter(l, &a[2], shape)};
   if (centred) affine.bias = sy_read_parameter(l, &a[3], shape);
   affine.epsilon = sy_fixed_or(&a[centred ? 4 : 3], x->type.dtype == SY_F64 ? DBL_EPSILON : FLT_EPSILON);
   if (sy_failed(l)) return;
@@ -49,17 +48,18 @@ static void lower_layer_norm_backward(sy_lowering *l, const sy_arg *a) {
   if (sy_failed(l)) return;
   sy_list rows = sy_range(0, x->type.rank - 1);
   sy_ints last = SY_INTS(rows.n), outer = {rows.n, x->type.dims};
-  sy_node *rstd = sy_unfold_like(sy_reshape(sy_read_as(l, &a[3 + centred], wide), outer), x, last);
-  if (centred) x = sy_sub(x, sy_unfold_like(sy_reshape(sy_read_as(l, &a[3], wide), outer), x, last));
+  sy_node *rstd = sy_broadcast_like(sy_reshape(sy_read_as(l, &a[3 + centred], wide), outer), x, last);
+  if (centred) x = sy_sub(x, sy_broadcast_like(sy_reshape(sy_read_as(l, &a[3], wide), outer), x, last));
   sy_node *normal = sy_mul(x, rstd), *scale = sy_read_parameter(l, weight, shape);
   sy_node *to_normal = scale ? sy_mul(gradient, sy_expand(sy_convert(scale, wide), sy_dims(x))) : gradient;
-  sy_node *to_x = sy_sub(to_normal, sy_mul(normal, sy_unfold_like(sy_mean(sy_mul(to_normal, normal), last), x, last)));
-  if (centred) to_x = sy_sub(to_x, sy_unfold_like(sy_mean(to_normal, last), x, last));
+  sy_node *to_x =
+      sy_sub(to_normal, sy_mul(normal, sy_broadcast_like(sy_mean(sy_mul(to_normal, normal), last), x, last)));
+  if (centred) to_x = sy_sub(to_x, sy_broadcast_like(sy_mean(to_normal, last), x, last));
   sy_yield(l, wanted[0] ? sy_reshape(sy_convert(sy_mul(to_x, rstd), dtype), sy_sizes_of(&a[1])) : NULL);
-  sy_node *to_weight = sy_reshape(sy_fold(SY_OP_ADD, sy_mul(gradient, normal), SY_VIEW(rows)), shape);
+  sy_node *to_weight = sy_reshape(sy_reduce_by(SY_OP_ADD, sy_mul(gradient, normal), SY_VIEW(rows)), shape);
   sy_yield(l, wanted[1] && scale ? sy_convert(to_weight, sy_dtype_of(weight)) : NULL);
   if (!centred) return;
-  sy_node *to_bias = sy_reshape(sy_fold(SY_OP_ADD, gradient, SY_VIEW(rows)), shape);
+  sy_node *to_bias = sy_reshape(sy_reduce_by(SY_OP_ADD, gradient, SY_VIEW(rows)), shape);
   sy_yield(l, wanted[2] && sy_given(bias) ? sy_convert(to_bias, sy_dtype_of(bias)) : NULL);
 }
 
@@ -70,7 +70,8 @@ static void lower_group_norm(sy_lowering *l, const sy_arg *a) {
             "Expected number of channels in input to be divisible by num_groups, but got input of shape %s and "
             "num_groups=%" PRId64,
             sy_show(sy_dims(x)).text, groups);
-  sy_affine affine = {.epsilon = sy_fixed_or(&a[7], 0), .weight = sy_read_parameter(l, &a[1], SY_INTS(channels))};
+  sy_norm_parameters affine = {.epsilon = sy_fixed_or(&a[7], 0),
+                               .weight = sy_read_parameter(l, &a[1], SY_INTS(channels))};
   affine.bias = sy_read_parameter(l, &a[2], SY_INTS(channels));
   bool channels_last = sy_is_channels_last(&a[0].tensor);
   int place = channels_last ? x->type.rank - 1 : 1;
@@ -83,7 +84,7 @@ static void lower_group_norm(sy_lowering *l, const sy_arg *a) {
   for (int i = 1; i < fused->nresults; i++) sy_yield(l, fused->results[i]);
 }
 
-// The sum over each group of `width` channels, for each of them.
+// Gives each channel the sum over its group of `width` channels.
 static sy_node *group_sums(sy_node *x, int64_t width) { return sy_repeat_each(sy_sum_runs(x, 1, width), 1, width); }
 
 // The arguments are the gradient, input, mean, rstd, weight, the four sizes, and which results are wanted. One pass
@@ -104,17 +105,17 @@ static void lower_group_norm_backward(sy_lowering *l, const sy_arg *a) {
   rstd = sy_repeat_each(rstd, 1, width);
   sy_list space = sy_range(2, sizes.n);
   sy_node *centred = sy_sub(x, sy_broadcast(sy_repeat_each(mean, 1, width), sizes, both));
-  sy_node *to_bias = sy_fold(SY_OP_ADD, gradient, SY_VIEW(space));
-  sy_node *to_scale = sy_mul(sy_fold(SY_OP_ADD, sy_mul(gradient, centred), SY_VIEW(space)), rstd);
-  scale = scale ? sy_spread(sy_convert(scale, wide), sy_dims(rstd), 1) : sy_like(rstd, 1);
+  sy_node *to_bias = sy_reduce_by(SY_OP_ADD, gradient, SY_VIEW(space));
+  sy_node *to_scale = sy_mul(sy_reduce_by(SY_OP_ADD, sy_mul(gradient, centred), SY_VIEW(space)), rstd);
+  scale = scale ? sy_broadcast_along(sy_convert(scale, wide), sy_dims(rstd), 1) : sy_like(rstd, 1);
   sy_node *share = sy_over(rstd, (double)(width * positions));
   sy_node *shift = sy_mul(group_sums(sy_mul(to_bias, scale), width), share);
   sy_node *tilt = sy_mul(group_sums(sy_mul(to_scale, scale), width), sy_mul(share, rstd));
   sy_node *to_x = sy_mul(gradient, sy_broadcast(sy_mul(scale, rstd), sizes, both));
   to_x = sy_sub(to_x, sy_add(sy_mul(centred, sy_broadcast(tilt, sizes, both)), sy_broadcast(shift, sizes, both)));
   sy_yield_formatted(l, wanted[0] ? sy_convert(to_x, sy_dtype_of(&a[1])) : NULL, sy_is_channels_last(&a[1].tensor));
-  sy_yield(l, wanted[1] ? sy_convert(sy_fold(SY_OP_ADD, to_scale, SY_INTS(0)), own) : NULL);
-  sy_yield(l, wanted[2] ? sy_convert(sy_fold(SY_OP_ADD, to_bias, SY_INTS(0)), own) : NULL);
+  sy_yield(l, wanted[1] ? sy_convert(sy_reduce_by(SY_OP_ADD, to_scale, SY_INTS(0)), own) : NULL);
+  sy_yield(l, wanted[2] ? sy_convert(sy_reduce_by(SY_OP_ADD, to_bias, SY_INTS(0)), own) : NULL);
 }
 
 // The arguments are the gradient, the directions v, their lengths g, the norms of v, and the dimension that is kept.
@@ -126,9 +127,9 @@ static void lower_weight_norm_backward(sy_lowering *l, const sy_arg *a) {
   sy_node *length = sy_flatten(sy_read_as(l, &a[2], v->type.dtype)),
           *norm = sy_flatten(sy_read_as(l, &a[3], v->type.dtype));
   sy_list others = sy_all_but(sizes.n, dim);
-  sy_node *to_length = sy_div(sy_fold(SY_OP_ADD, sy_mul(gradient, v), SY_VIEW(others)), norm);
-  sy_node *across = sy_sub(gradient, sy_mul(v, sy_spread(sy_div(to_length, norm), sizes, dim)));
-  sy_yield(l, sy_convert(sy_mul(across, sy_spread(sy_div(length, norm), sizes, dim)), sy_dtype_of(&a[1])));
+  sy_node *to_length = sy_div(sy_reduce_by(SY_OP_ADD, sy_mul(gradient, v), SY_VIEW(others)), norm);
+  sy_node *across = sy_sub(gradient, sy_mul(v, sy_broadcast_along(sy_div(to_length, norm), sizes, dim)));
+  sy_yield(l, sy_convert(sy_mul(across, sy_broadcast_along(sy_div(length, norm), sizes, dim)), sy_dtype_of(&a[1])));
   sy_yield(l, sy_reshape(sy_convert(to_length, sy_dtype_of(&a[2])), sy_sizes_of(&a[2])));
 }
 

@@ -3,9 +3,9 @@
 // What a schedule changes from step to step is an input of the program: rates, weight decay and momentum.
 #include <math.h>
 
-#include "aten/ops/common/gradient.h"
+#include "aten/ops/common/floats.h"
 #include "aten/ops/common/tables.h"
-#include "aten/program/nodes.h"
+#include "ir/recipes/nodes.h"
 
 enum { PARAMETERS, GRADIENTS };
 
@@ -14,7 +14,7 @@ typedef struct update {
   sy_lowering *l;
   const sy_arg *args;
   int index;
-  sy_node *parameter, *gradient; // in the compute type; the gradient is unscaled and points uphill
+  sy_node *parameter, *gradient; // in the compute type; the gradient is unscaled, and negated to maximize
   sy_node *skipped;              // whether GradScaler found an overflow; NULL without one
 } update;
 
@@ -33,7 +33,7 @@ static sy_node *state(const update *u, int list) {
 }
 
 static void keep(const update *u, int list, sy_node *value) {
-  sy_write(u->l, item(u, list), u->skipped ? sy_select(u->skipped, state(u, list), value) : value);
+  sy_write_arg(u->l, item(u, list), u->skipped ? sy_select(u->skipped, state(u, list), value) : value);
 }
 
 static sy_node *decayed_gradient(const update *u, int decay) {
@@ -87,7 +87,7 @@ static void lower_sgd(sy_lowering *l, const sy_arg *a) {
 enum { MEANS = 2, SQUARES, PEAKS, STEPS, RATE, BETA1, BETA2, DECAY, EPSILON, AMSGRAD, MAXIMIZE };
 enum { COUPLED, DECOUPLED };
 
-// 1 - beta^step, without the cancellation that a beta near 1 would bring.
+// Returns 1 - beta^step, without the cancellation that a beta near 1 would cause.
 static sy_node *correction(sy_node *step, sy_node *log_beta) {
   return sy_negate(sy_unary(SY_OP_EXPM1, sy_mul(step, log_beta)));
 }
@@ -108,9 +108,9 @@ static void adam(const update *u) {
     keep(u, PEAKS, square);
   }
   sy_node *unbias = sy_unary(SY_OP_RSQRT, correction(step, sy_like(step, log(beta2))));
-  sy_node *spread = sy_plus(sy_mul(sy_sqrt(square), unbias), sy_fixed_or(&u->args[EPSILON], 0));
+  sy_node *denominator = sy_plus(sy_mul(sy_sqrt(square), unbias), sy_fixed_or(&u->args[EPSILON], 0));
   sy_node *stride = sy_div(rate, correction(step, sy_log(beta1)));
-  keep(u, PARAMETERS, sy_sub(parameter, sy_div(sy_mul(mean, stride), spread)));
+  keep(u, PARAMETERS, sy_sub(parameter, sy_div(sy_mul(mean, stride), denominator)));
 }
 
 static void lower_adam(sy_lowering *l, const sy_arg *a) {
@@ -134,9 +134,9 @@ static void adagrad(const update *u) {
   sy_node *gradient = decayed_gradient(u, ADAGRAD_DECAY), *sum = sy_add(state(u, ADAGRAD_SUMS), sy_square(gradient));
   sy_node *earlier = sy_plus(single(u->l, item(u, ADAGRAD_STEPS), sum->type.dtype), -1);
   sy_node *rate = sy_div(setting(u, ADAGRAD_RATE), sy_plus(sy_mul(earlier, setting(u, ADAGRAD_FADING)), 1));
-  sy_node *spread = sy_plus(sy_sqrt(sum), sy_fixed_or(&u->args[ADAGRAD_EPSILON], 0));
+  sy_node *denominator = sy_plus(sy_sqrt(sum), sy_fixed_or(&u->args[ADAGRAD_EPSILON], 0));
   keep(u, ADAGRAD_SUMS, sum);
-  keep(u, PARAMETERS, sy_sub(u->parameter, sy_div(sy_mul(gradient, rate), spread)));
+  keep(u, PARAMETERS, sy_sub(u->parameter, sy_div(sy_mul(gradient, rate), denominator)));
 }
 
 static void lower_adagrad(sy_lowering *l, const sy_arg *a) {
@@ -152,10 +152,10 @@ static void lower_unscale(sy_lowering *l, const sy_arg *a) {
   sy_node *found = single(l, &a[1], SY_F32);
   for (int i = 0; i < a[0].count && !sy_failed(l); i++) {
     sy_node *x = sy_as_stored(l, sy_widen(sy_read_floats(l, &gradients[i])), sy_dtype_of(&gradients[i]));
-    found = sy_select(sy_fold_all(SY_OP_AND, is_finite(x)), found, sy_like(found, 1));
-    sy_write(l, &gradients[i], sy_mul(x, single(l, &a[2], x->type.dtype)));
+    found = sy_select(sy_reduce_all(SY_OP_AND, is_finite(x)), found, sy_like(found, 1));
+    sy_write_arg(l, &gradients[i], sy_mul(x, single(l, &a[2], x->type.dtype)));
   }
-  sy_write(l, &a[1], sy_reshape(found, sy_sizes_of(&a[1])));
+  sy_write_arg(l, &a[1], sy_reshape(found, sy_sizes_of(&a[1])));
 }
 
 // The scale shrinks on an overflow, and grows after `interval` steps without one, as long as it stays finite.
@@ -165,7 +165,7 @@ static void lower_update_scale(sy_lowering *l, const sy_arg *a) {
   sy_node *grown = sy_times(scale, sy_fixed_or(&a[3], 1)), *shrunk = sy_times(scale, sy_fixed_or(&a[4], 1));
   scale = sy_select(overflowed, shrunk, sy_select(sy_and(due, is_finite(grown)), grown, scale));
   streak = sy_select(sy_or(overflowed, due), sy_like(streak, 0), streak);
-  sy_write(l, &a[1], sy_reshape(streak, sy_sizes_of(&a[1])));
+  sy_write_arg(l, &a[1], sy_reshape(streak, sy_sizes_of(&a[1])));
   sy_yield(l, sy_reshape(scale, sy_sizes_of(&a[0])));
 }
 

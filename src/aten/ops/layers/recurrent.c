@@ -1,12 +1,12 @@
 // The pointwise halves of LSTM and GRU cells, which PyTorch asks of every accelerator. The workspace that goes from the
 // forward op to the backward one has the layout that PyTorch's shape rules expect.
-#include "aten/ops/common/gradient.h"
+#include "aten/ops/common/floats.h"
 #include "aten/ops/common/tables.h"
-#include "aten/program/nodes.h"
+#include "ir/recipes/nodes.h"
 
 enum { LSTM_GATES = 4, GRU_GATES = 3, GRU_WORKSPACE = 5 };
 
-// A matrix of `count` blocks side by side, each the size of the state, plus an optional bias.
+// Reads a matrix, adds an optional bias, and splits it into `count` blocks that each have the size of the state.
 static void read_blocks(sy_lowering *l, const sy_arg *arg, const sy_arg *bias, const sy_node *state, int count,
                         sy_node **blocks) {
   sy_node *x = sy_convert(sy_read_floats(l, arg), state->type.dtype);
@@ -16,7 +16,7 @@ static void read_blocks(sy_lowering *l, const sy_arg *arg, const sy_arg *bias, c
             sy_show(sy_dims(state)).text);
   }
   if (bias && sy_given(bias)) x = sy_add(x, sy_expand_checked(l, sy_read_as(l, bias, x->type.dtype), sy_dims(x)));
-  for (int i = 0; i < count; i++) blocks[i] = sy_narrow(x, 1, i * width, width);
+  for (int i = 0; i < count; i++) blocks[i] = sy_slice_along(x, 1, i * width, width);
 }
 
 static sy_node *through_logistic(sy_node *gradient, sy_node *y) { return sy_mul(sy_mul(gradient, y), sy_from(1, y)); }
@@ -24,7 +24,7 @@ static sy_node *through_logistic(sy_node *gradient, sy_node *y) { return sy_mul(
 static sy_node *through_tanh(sy_node *gradient, sy_node *y) { return sy_mul(gradient, sy_from(1, sy_square(y))); }
 
 static void yield_bias_gradient(sy_lowering *l, sy_node *to_gates, sy_dtype dtype, const sy_arg *has_bias) {
-  sy_yield(l, sy_flag(has_bias) ? sy_convert(sy_fold(SY_OP_ADD, to_gates, SY_INTS(0)), dtype) : NULL);
+  sy_yield(l, sy_flag(has_bias) ? sy_convert(sy_reduce_by(SY_OP_ADD, to_gates, SY_INTS(0)), dtype) : NULL);
 }
 
 enum { ADMIT, FORGET, CANDIDATE, SHOW };

@@ -1,19 +1,20 @@
-// Norms of rows: distances between them, and an embedding's bound on them.
+// Ops on the norms of rows: cdist, pdist and embedding_renorm.
 #include "aten/ops/linalg/distance.h"
 
 #include "aten/ops/common/indices.h"
-#include "aten/ops/common/loop.h"
 #include "aten/ops/common/tables.h"
-#include "aten/ops/linalg/matrices.h"
 #include "aten/ops/reductions/reduction.h"
 #include "aten/program/promote.h"
 #include "base/util.h"
+#include "ir/recipes/loop.h"
+#include "ir/recipes/matrices.h"
 
 enum { DIFFERENCES_PER_BLOCK = 1 << 21 };
 
 sy_node *sy_over_pairs(sy_pair_formula *formula, int count, sy_node **args, double order) {
   sy_ints batch = sy_batch(args[0]);
-  int64_t length = sy_rows(args[1]), per_row = sy_product(batch.n, batch.v) * sy_rows(args[0]) * sy_columns(args[0]);
+  int64_t length = sy_row_count(args[1]),
+          per_row = sy_product(batch.n, batch.v) * sy_row_count(args[0]) * sy_column_count(args[0]);
   int64_t rows = sy_max64(DIFFERENCES_PER_BLOCK / sy_max64(per_row, 1), 1);
   if (length <= rows || length > INT32_MAX) return formula(args, order);
   sy_blocks blocks = sy_blocks_begin(args[0]->func, length, sy_ceil_div(length, sy_ceil_div(length, rows)));
@@ -24,10 +25,10 @@ sy_node *sy_over_pairs(sy_pair_formula *formula, int count, sy_node **args, doub
   return sy_loop_result(&blocks.loop, whole);
 }
 
-// The two have the same batch.
+// Returns the distances between two sets of points that have the same batch.
 static sy_node *norms_of_differences(sy_node *const *args, double order) {
   int rows = sy_batch(args[0]).n;
-  sy_list sizes = sy_batch_of(args[0], SY_INTS(sy_rows(args[1]), sy_rows(args[0]), sy_columns(args[0])));
+  sy_list sizes = sy_batch_of(args[0], SY_INTS(sy_row_count(args[1]), sy_row_count(args[0]), sy_column_count(args[0])));
   sy_node *y = sy_expand(sy_unsqueeze(args[0], rows), SY_VIEW(sizes));
   return sy_vector_norm(sy_sub(sy_expand(sy_unsqueeze(args[1], rows + 1), SY_VIEW(sizes)), y), order,
                         SY_INTS(rows + 2));
@@ -47,12 +48,12 @@ static sy_node *distances(sy_lowering *l, const sy_arg *first, const sy_arg *sec
   sy_node *both[] = {y, x};
   for (int i = 0; i < 2; i++) {
     sy_list sizes = batch;
-    sy_extend(&sizes, 2, (int64_t[]){sy_rows(both[i]), sy_columns(both[i])});
+    sy_extend(&sizes, 2, (int64_t[]){sy_row_count(both[i]), sy_column_count(both[i])});
     both[i] = sy_expand(both[i], SY_VIEW(sizes));
   }
   if (sy_failed(l)) return x;
   sy_node *norms = sy_over_pairs(norms_of_differences, 2, both, order);
-  return sy_convert(sy_columns(x) ? norms : sy_like(norms, 0), sy_dtype_of(first));
+  return sy_convert(sy_column_count(x) ? norms : sy_like(norms, 0), sy_dtype_of(first));
 }
 
 static void lower_cdist(sy_lowering *l, const sy_arg *a) {
@@ -69,7 +70,7 @@ static void lower_pdist(sy_lowering *l, const sy_arg *a) {
   sy_node *starts = sy_over(sy_mul(row, sy_sub(sy_like_int(row, 2 * rows - 1), row)), 2);
   sy_node *steps = sy_splat_int(sy_main(l), dtype, SY_INTS(rows * (rows - 1) / 2), 1);
   steps = sy_put(steps, 0, starts, sy_plus(row, 1), SY_OP_ADD);
-  sy_yield(l, sy_take(sy_flatten(all), 0, sy_plus(sy_scan(SY_OP_ADD, steps, 0), -1)));
+  sy_yield(l, sy_take(sy_flatten(all), 0, sy_plus(sy_scan_by(SY_OP_ADD, steps, 0), -1)));
 }
 
 static void lower_embedding_renorm(sy_lowering *l, const sy_arg *a) {
@@ -81,7 +82,7 @@ static void lower_embedding_renorm(sy_lowering *l, const sy_arg *a) {
   sy_node *norms = sy_vector_norm(rows, sy_fixed_or(&a[3], 2), SY_INTS(1)),
           *bound = sy_like(norms, sy_fixed_or(&a[2], 0));
   sy_node *scales = sy_select(sy_compare(SY_GT, norms, bound), sy_div(bound, sy_plus(norms, 1e-7)), sy_like(norms, 1));
-  rows = sy_convert(sy_mul(rows, sy_spread(scales, sy_dims(rows), 0)), dtype);
+  rows = sy_convert(sy_mul(rows, sy_broadcast_along(scales, sy_dims(rows), 0)), dtype);
   sy_yield(l, sy_put(table, 0, index, rows, SY_OP_PARAMETER));
 }
 

@@ -1,11 +1,12 @@
 // The gradients of cdist and pdist.
 #include <math.h>
 
-#include "aten/ops/common/gradient.h"
+#include "aten/ops/common/floats.h"
 #include "aten/ops/common/tables.h"
 #include "aten/ops/linalg/distance.h"
 
-// For points x[..., R, M] and others[..., S, M], with distances and their gradient of size [..., R, S].
+// Returns the gradient of the points x[..., R, M], given the others [..., S, M] and the distances and their gradient,
+// both [..., R, S].
 static sy_node *to_points(sy_node *const *args, double order) {
   sy_node *others = args[0], *x = args[1], *distances = args[2], *gradient = args[3];
   int rank = distances->type.rank;
@@ -13,10 +14,10 @@ static sy_node *to_points(sy_node *const *args, double order) {
   sy_push(&sizes, x->type.dims[x->type.rank - 1]);
   sy_node *apart = sy_sub(sy_expand(sy_unsqueeze(x, x->type.rank - 1), SY_VIEW(sizes)),
                           sy_expand(sy_unsqueeze(others, others->type.rank - 2), SY_VIEW(sizes)));
-  sy_node *size = sy_abs(apart), *distance = sy_unfold_like(distances, apart, SY_INTS(rank));
+  sy_node *size = sy_abs(apart), *distance = sy_broadcast_like(distances, apart, SY_INTS(rank));
   sy_node *share = sy_div(size, distance);
   if (isinf(order)) {
-    sy_node *largest = sy_unfold_like(sy_fold(SY_OP_MAXIMUM, size, SY_INTS(rank)), size, SY_INTS(rank));
+    sy_node *largest = sy_broadcast_like(sy_reduce_by(SY_OP_MAXIMUM, size, SY_INTS(rank)), size, SY_INTS(rank));
     share = sy_convert(sy_compare(SY_EQ, size, largest), size->type.dtype);
   } else if (order == 0 || order == 1) {
     share = sy_like(share, order);
@@ -25,7 +26,7 @@ static sy_node *to_points(sy_node *const *args, double order) {
   }
   sy_node *slope = sy_select(sy_is(apart, SY_LT, 0), sy_negate(share), share);
   slope = sy_select(sy_or(sy_is(apart, SY_EQ, 0), sy_is(distance, SY_EQ, 0)), sy_like(slope, 0), slope);
-  return sy_fold(SY_OP_ADD, sy_mul(slope, sy_unfold_like(gradient, apart, SY_INTS(rank))), SY_INTS(rank - 1));
+  return sy_reduce_by(SY_OP_ADD, sy_mul(slope, sy_broadcast_like(gradient, apart, SY_INTS(rank))), SY_INTS(rank - 1));
 }
 
 static void lower_between(sy_lowering *l, const sy_arg *a) {
@@ -39,7 +40,8 @@ static void lower_between(sy_lowering *l, const sy_arg *a) {
   sy_yield(l, sy_convert(to_x, sy_dtype_of(&a[1])));
 }
 
-// The pairs are listed row by row of the upper triangle. On the diagonal any entry will do, since nothing is apart.
+// The pairs are listed row by row of the upper triangle. The diagonal may read any entry, because the difference of a
+// point from itself is zero.
 static void lower_within(sy_lowering *l, const sy_arg *a) {
   sy_node *x = sy_widen(sy_read_floats(l, &a[1]));
   SY_EXPECT(l, x->type.rank == 2, "pdist only supports 2D tensors");

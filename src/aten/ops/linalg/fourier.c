@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "aten/ops/common/tables.h"
-#include "aten/program/nodes.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/nodes.h"
 
 enum { UNSCALED, BY_ROOT, BY_COUNT }; // PyTorch's fft_norm_mode
 
@@ -40,7 +40,7 @@ static void lower_fft(sy_lowering *l, const sy_arg *a) {
     int64_t length = to_real ? a[3].integer : x->type.dims[dim];
     SY_EXPECT(l, length > 0 && length / 2 < x->type.dims[dim], "Invalid number of data points (%" PRId64 ") specified",
               length);
-    if (to_real) x = sy_narrow(x, dim, 0, length / 2 + 1);
+    if (to_real) x = sy_slice_along(x, dim, 0, length / 2 + 1);
     x = along(x, dim, to_real ? SY_IRFFT : inverse ? SY_IFFT : sy_is_complex(x->type.dtype) ? SY_FFT : SY_RFFT, length);
     count *= (double)length;
   }

@@ -2,13 +2,13 @@
 //
 // One dimension is ragged: `offs` cuts it into groups. A loop visits each group that is not empty, and covers it with
 // tiles of a few fixed lengths. So one program serves every routing, and its work follows the groups' true sizes.
-#include "aten/ops/common/loop.h"
 #include "aten/ops/common/tables.h"
 #include "aten/ops/linalg/matmul.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/loop.h"
 
-// A group takes the longest tile as often as it needs, and then the shortest that covers the rest. Each tile reads the
-// group's whole matrix, so few tiles are better than an exact fit.
+// A group takes the longest tile as often as it needs, and then the shortest one that covers the rest. Each tile reads
+// the group's whole matrix, so a few tiles that are too long beat an exact fit.
 static const int64_t TILES[] = {256, 192, 128, 96, 64, 32, 16, 4, 1};
 
 typedef enum ragged_dim { ROWS, COLUMNS, INNER } ragged_dim; // ROWS and COLUMNS also name the factor that is cut
@@ -24,22 +24,22 @@ typedef struct group {
   sy_factor factors[2];
   sy_node *start, *count; // of the places along the ragged dimension that are still to be done
   sy_node *index;         // its place among the groups
-  sy_node *result;        // of all the groups, or while `accumulates` the f32 sums of this one
+  sy_node *result;        // of all the groups, or while `accumulates` the f32 accumulator of this one
   bool accumulates;
 } group;
 
 static sy_node *entry(sy_node *vector, sy_node *index) {
-  return sy_reshape(sy_narrow_at(vector, 0, index, 1), SY_NO_INTS);
+  return sy_reshape(sy_slice_at(vector, 0, index, 1), SY_NO_INTS);
 }
 
 // Which elements of a tile that begins at `first` belong to the group.
 static sy_node *in_group(const group *g, const sy_node *tile, int dim, sy_node *first) {
   sy_node *places = sy_add(sy_iota(tile->func, SY_I32, SY_INTS(tile->type.dims[dim]), 0), first);
   sy_node *inside = sy_and(sy_compare(SY_GE, places, g->start), sy_compare(SY_LT, places, sy_add(g->start, g->count)));
-  return sy_spread(inside, sy_dims(tile), dim);
+  return sy_broadcast_along(inside, sy_dims(tile), dim);
 }
 
-// Where a tile begins that ends with what remains of the group, as far as there is room for it.
+// Returns the start of a tile that ends where the rest of the group ends, or 0 if the tile is too long for that.
 static sy_node *tile_start(const group *g, int64_t length) {
   return sy_max(sy_plus(sy_add(g->start, g->count), (double)-length), sy_like(g->start, 0));
 }
@@ -51,31 +51,31 @@ static sy_node *multiply_tile(const grouped *job, const group *g, int64_t length
   for (int side = 0; side < 2; side++) {
     sy_factor x = g->factors[side];
     if (job->ragged == INNER) { // both are masked, since zero times another group's infinity would be NaN
-      sy_node *tile = widen_fp8(sy_narrow_at(x.node, x.inner, first, length));
+      sy_node *tile = widen_fp8(sy_slice_at(x.node, x.inner, first, length));
       tiles[side] = sy_select(in_group(g, tile, x.inner, first), tile, sy_like(tile, 0));
     } else {
-      tiles[side] = widen_fp8(side == (int)job->ragged ? sy_narrow_at(x.node, 1 - x.inner, first, length) : x.node);
+      tiles[side] = widen_fp8(side == (int)job->ragged ? sy_slice_at(x.node, 1 - x.inner, first, length) : x.node);
     }
   }
   sy_dot_dims dims = {.lhs_contract = SY_INTS(g->factors[0].inner), .rhs_contract = SY_INTS(g->factors[1].inner)};
   return sy_dot(tiles[0], tiles[1], &dims, SY_F32, job->precision);
 }
 
-static sy_node *store_matrix(const group *g, sy_node *sums) {
-  return sy_update_at(g->result, 0, g->index, sy_unsqueeze(sy_cast(sums, g->result->type.dtype), 0));
+static sy_node *store_matrix(const group *g, sy_node *accumulator) {
+  return sy_update_at(g->result, 0, g->index, sy_unsqueeze(sy_cast(accumulator, g->result->type.dtype), 0));
 }
 
-// The result with the product of one more tile.
+// Returns the result after the product of one more tile has been added.
 static sy_node *add_tile(const grouped *job, const group *g, int64_t length) {
-  sy_node *sums = multiply_tile(job, g, length), *first = tile_start(g, length);
-  if (job->ragged == INNER) return g->accumulates ? sy_add(sums, g->result) : store_matrix(g, sums);
+  sy_node *accumulator = multiply_tile(job, g, length), *first = tile_start(g, length);
+  if (job->ragged == INNER) return g->accumulates ? sy_add(accumulator, g->result) : store_matrix(g, accumulator);
   int dim = (int)job->ragged;
-  sy_node *old = sy_narrow_at(g->result, dim, first, length);
-  sy_node *tile = sy_select(in_group(g, old, dim, first), sy_cast(sums, old->type.dtype), old);
+  sy_node *old = sy_slice_at(g->result, dim, first, length);
+  sy_node *tile = sy_select(in_group(g, old, dim, first), sy_cast(accumulator, old->type.dtype), old);
   return sy_update_at(g->result, dim, first, tile);
 }
 
-// The group inside a loop, but for its count.
+// Carries every value of a group into a loop, except its count.
 static group carry_group(sy_loop *loop, group g) {
   sy_node **values[] = {&g.factors[0].node, &g.factors[1].node, &g.start, &g.index, &g.result};
   for (int i = 0; i < SY_COUNT(values); i++) *values[i] = sy_loop_carry(loop, *values[i]);
@@ -93,7 +93,8 @@ static void multiply_tiles(const grouped *job, group *g, int64_t length, int64_t
   g->result = sy_loop_result(&loop, inside.result);
 }
 
-// Does a group that needs several tiles along INNER, and leaves any other as it is. The sums are rounded only once.
+// Multiplies a group that needs several tiles along INNER, and leaves any other group as it is. The accumulator is
+// rounded only once.
 static void accumulate_long_group(const grouped *job, group *g) {
   sy_loop once = sy_loop_begin(sy_is(g->count, SY_GT, (double)TILES[0]), 1);
   group inside = carry_group(&once, *g), partial = inside;
@@ -118,7 +119,7 @@ static sy_node *multiply_group(const grouped *job, group g) {
   return g.result;
 }
 
-// One side's matrix for the group that the loop has come to: all of a 2-D operand, or one of a 3-D operand's.
+// Returns one side's matrix for the loop's current group: all of a 2-D operand, or one matrix of a 3-D operand.
 static sy_factor carry_factor(sy_loop *loop, sy_node *operand, int side) {
   int rank = operand->type.rank;
   sy_factor stored = sy_as_stored_factor(operand, rank - 1 - side);
@@ -129,7 +130,7 @@ static sy_factor carry_factor(sy_loop *loop, sy_node *operand, int side) {
   for (int d = 0; d < rank; d++) {
     if (d != along) sy_push(&sizes, whole->type.dims[d]);
   }
-  sy_node *matrix = sy_reshape(sy_narrow_at(whole, along, loop->counter, 1), SY_VIEW(sizes));
+  sy_node *matrix = sy_reshape(sy_slice_at(whole, along, loop->counter, 1), SY_VIEW(sizes));
   return (sy_factor){matrix, stored.inner - (stored.inner > along)};
 }
 
@@ -142,11 +143,11 @@ static sy_node *multiply_groups(sy_lowering *l, const grouped *job, sy_node *con
              "offs must not be negative, decrease, or exceed %" PRId64, job->length);
   starts = sy_clip(starts, 0, (double)job->length);
   sy_node *counts = sy_sub(sy_clip(ends, 0, (double)job->length), starts);
-  // For each group, and for one past the last, the last one before it that is not empty, or -1.
-  sy_node *filled = sy_select(sy_is(counts, SY_GT, 0), sy_plus(sy_places(counts, 0), 1), sy_like(counts, 0));
-  sy_node *previous = sy_plus(sy_pad_along(sy_scan(SY_OP_MAXIMUM, filled, 0), 0, 1, 0, 0), -1);
+  // `previous` holds, for each group and for one past the last, the nearest earlier group that is not empty, or -1.
+  sy_node *filled = sy_select(sy_is(counts, SY_GT, 0), sy_plus(sy_iota_like(counts, 0), 1), sy_like(counts, 0));
+  sy_node *previous = sy_plus(sy_pad_along(sy_scan_by(SY_OP_MAXIMUM, filled, 0), 0, 1, 0, 0), -1);
 
-  sy_loop loop = sy_loop_count_down(sy_reshape(sy_narrow(previous, 0, groups, 1), SY_NO_INTS), 1);
+  sy_loop loop = sy_loop_count_down(sy_reshape(sy_slice_along(previous, 0, groups, 1), SY_NO_INTS), 1);
   sy_loop_set(&loop, loop.counter, entry(sy_loop_carry(&loop, previous), loop.counter));
   group g = {.index = loop.counter};
   for (int side = 0; side < 2; side++) g.factors[side] = carry_factor(&loop, operands[side], side);
@@ -204,16 +205,16 @@ static void lower_grouped_mm(sy_lowering *l, const sy_arg *a) {
   sy_yield(l, grouped_product(l, a, &a[2], dtype, sy_precision_for(l, dtype)));
 }
 
-// The group of each place along the ragged dimension. Those past the last group count as its own.
+// Returns the group of each index along the ragged dimension. Indices past the last group count as belonging to it.
 static sy_node *group_of_each(sy_node *ends, int64_t length) {
-  sy_node *borders = sy_narrow(ends, 0, 0, ends->type.dims[0] - 1);
+  sy_node *borders = sy_slice_along(ends, 0, 0, ends->type.dims[0] - 1);
   sy_node *steps =
       sy_put(sy_splat_int(ends->func, SY_I32, SY_INTS(length), 0), 0, borders, sy_like(borders, 1), SY_OP_ADD);
-  return sy_scan(SY_OP_ADD, steps, 0);
+  return sy_scan_by(SY_OP_ADD, steps, 0);
 }
 
-// One side's scales, with the sizes of the product y. It has one for each of its rows or columns, in each group unless
-// those are what is ragged.
+// Broadcasts one side's scales to the sizes of the product y. That side has a scale for each of its rows or columns,
+// and a separate set for each group unless those rows or columns are the ragged dimension.
 static sy_node *expand_scales(sy_lowering *l, const sy_arg *operands, int side, const sy_arg *scales,
                               const sy_arg *offs, const sy_node *y) {
   int64_t groups = sy_sizes_of(sy_given(offs) ? offs : operands).v[0], outer = y->type.dims[y->type.rank - 2 + side];
@@ -224,7 +225,7 @@ static sy_node *expand_scales(sy_lowering *l, const sy_arg *operands, int side, 
                    sy_show(wanted).text, sy_dtype_name(sy_dtype_of(scales)), sy_show(sy_sizes_of(scales)).text);
   }
   sy_node *x = sy_read(l, scales);
-  if (ragged) return sy_spread(x, sy_dims(y), side);
+  if (ragged) return sy_broadcast_along(x, sy_dims(y), side);
   if (y->type.rank == 3) return sy_broadcast(sy_reshape(x, SY_INTS(groups, outer)), sy_dims(y), SY_INTS(0, 1 + side));
   if (groups == 0) return sy_like(y, 0);
   return sy_move_dim(sy_take(x, 0, group_of_each(sy_read(l, offs), y->type.dims[1 - side])), 1, side);

@@ -3,9 +3,9 @@
 // An int32 word holds eight values of one row, from a run of 32 columns that it shares with three other lanes. Its
 // nibble 4 * parity + i is column 8 * i + 2 * lane + parity of the run. The words lie as
 // [tiles of 8 rows, tiles of a few runs, row in the tile, lane, run in the tile], with the row and lane merged.
-#include "aten/ops/common/loop.h"
 #include "aten/ops/common/tables.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/loop.h"
 
 enum { TILE_ROWS = 8, LANES = 4, NIBBLES = 8, RUN = LANES * NIBBLES };
 enum { BLOCK_TILES = 32 }; // the weight is widened so many tiles of rows at a time
@@ -29,23 +29,24 @@ static void lower_pack(sy_lowering *l, const sy_arg *a) {
   sy_node *both = sy_or(even, sy_binary(SY_OP_SHIFT_LEFT, low_nibble(bytes), sy_like_int(bytes, 16)));
   sy_node *shifts = sy_times(sy_iota(both->func, SY_U32, sy_dims(both), 4), 4);
   sy_node *words =
-      sy_permute(sy_fold(SY_OP_OR, sy_binary(SY_OP_SHIFT_LEFT, both, shifts), SY_INTS(4)), SY_INTS(0, 2, 1, 4, 3));
+      sy_permute(sy_reduce_by(SY_OP_OR, sy_binary(SY_OP_SHIFT_LEFT, both, shifts), SY_INTS(4)), SY_INTS(0, 2, 1, 4, 3));
   sy_yield(l, sy_bitcast(sy_reshape(words, SY_INTS(down, across, (int64_t)TILE_ROWS * LANES, runs)), SY_I32));
 }
 
-// The weight's rows in f32, with their columns in the order [nibble, run, lane], in which the words unpack fastest.
-// `scales` is [groups, rows, 2], a scale and the value of the code 8.
+// Returns the weight's rows in f32, with their columns in the order [nibble, run, lane], in which the words unpack
+// fastest. `scales` is [groups, rows, 2], and holds a scale and the value of the code 8.
 static sy_node *widen(sy_node *words, sy_node *scales) {
   const int64_t *tiles = words->type.dims, rows = tiles[0] * TILE_ROWS, count = tiles[1] * tiles[3] * LANES;
   words =
       sy_permute(sy_reshape(words, SY_INTS(tiles[0], tiles[1], TILE_ROWS, LANES, tiles[3])), SY_INTS(0, 2, 1, 4, 3));
   sy_ints sizes = SY_INTS(rows, NIBBLES, count);
   words = sy_broadcast(sy_reshape(words, SY_INTS(rows, count)), sizes, SY_INTS(0, 2));
-  sy_node *shifts = sy_spread(sy_times(sy_iota(words->func, SY_I32, SY_INTS(NIBBLES), 0), 4), sizes, 1);
+  sy_node *shifts = sy_broadcast_along(sy_times(sy_iota(words->func, SY_I32, SY_INTS(NIBBLES), 0), 4), sizes, 1);
   sy_node *codes = sy_convert(low_nibble(sy_binary(SY_OP_SHIFT_RIGHT_LOGICAL, words, shifts)), SY_F32), *terms[2];
   for (int i = 0; i < 2; i++) {
     int64_t groups = scales->type.dims[0];
-    sy_node *term = sy_permute(sy_reshape(sy_widen(sy_narrow(scales, 2, i, 1)), SY_INTS(groups, rows)), SY_INTS(1, 0));
+    sy_node *term =
+        sy_permute(sy_reshape(sy_widen(sy_slice_along(scales, 2, i, 1)), SY_INTS(groups, rows)), SY_INTS(1, 0));
     terms[i] = sy_broadcast(sy_repeat_each(term, 1, count / groups), sizes, SY_INTS(0, 2));
   }
   return sy_reshape(sy_add(sy_mul(sy_plus(codes, -8), terms[0]), terms[1]), SY_INTS(rows, NIBBLES * count));
@@ -82,8 +83,7 @@ static void lower_product(sy_lowering *l, const sy_arg *a) {
   }
   x = sy_permute(sy_reshape(x, SY_INTS(rows, inner / RUN, NIBBLES / 2, LANES, 2)), SY_INTS(0, 4, 2, 1, 3));
   sy_blocks blocks = sy_blocks_begin(x->func, tiles * TILE_ROWS, sy_min64(tiles, BLOCK_TILES) * TILE_ROWS);
-  words =
-      sy_narrow_at(sy_loop_carry(&blocks.loop, words), 0, sy_over(blocks.start, TILE_ROWS), blocks.rows / TILE_ROWS);
+  words = sy_slice_at(sy_loop_carry(&blocks.loop, words), 0, sy_over(blocks.start, TILE_ROWS), blocks.rows / TILE_ROWS);
   sy_node *weight = sy_cast(widen(words, sy_blocks_take(&blocks, scales, 1)), dtype);
   sy_dot_dims dims = {.lhs_contract = SY_INTS(1), .rhs_contract = SY_INTS(1)};
   x = sy_loop_carry(&blocks.loop, sy_reshape(x, SY_INTS(rows, inner)));

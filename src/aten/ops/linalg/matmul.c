@@ -2,10 +2,11 @@
 #include "aten/ops/linalg/matmul.h"
 
 #include "aten/ops/common/tables.h"
-#include "aten/program/nodes.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/nodes.h"
 
-// Appends the sizes of x's own dimensions, and gives each of its dimensions a place among those of the terms.
+// Appends the sizes of x's free dimensions to `sizes`, and returns where each dimension of x lies in the array of all
+// the terms.
 static sy_list place_dims(const sy_node *x, sy_ints batch, sy_ints contracted, sy_list *sizes) {
   sy_list places = {.n = x->type.rank};
   for (int i = 0; i < contracted.n; i++) places.v[contracted.v[i]] = i;
@@ -26,7 +27,7 @@ static sy_node *sum_of_products(sy_node *a, sy_node *b, const sy_dot_dims *dims)
   sy_list left = place_dims(a, dims->lhs_batch, dims->lhs_contract, &sizes);
   sy_list right = place_dims(b, dims->rhs_batch, dims->rhs_contract, &sizes);
   a = sy_broadcast(a, SY_VIEW(sizes), SY_VIEW(left));
-  return sy_fold(SY_OP_ADD, sy_mul(a, sy_broadcast(b, SY_VIEW(sizes), SY_VIEW(right))), SY_VIEW(summed));
+  return sy_reduce_by(SY_OP_ADD, sy_mul(a, sy_broadcast(b, SY_VIEW(sizes), SY_VIEW(right))), SY_VIEW(summed));
 }
 
 sy_dtype sy_product_dtype(sy_lowering *l, sy_dtype operands, const sy_arg *out_dtype) {
@@ -42,7 +43,7 @@ sy_factor sy_as_stored_factor(sy_node *matrix, int inner) {
   return (sy_factor){matrix->args[0], (int)matrix->attrs[SY_DIMS].v[inner]};
 }
 
-// The sums, at the precision that suits a result of the given type.
+// Returns the product in the compute type, at the precision that suits a result of the given type.
 static sy_node *contract_for(sy_lowering *l, sy_node *a, sy_node *b, const sy_dot_dims *dims, sy_dtype result) {
   sy_dtype dtype = a->type.dtype;
   if (dtype != b->type.dtype) {
@@ -95,7 +96,7 @@ static sy_node *scaled(sy_lowering *l, sy_node *x, const sy_arg *factor) {
   return !factor || sy_is_fixed_at(factor, 1) ? x : sy_mul(x, sy_read_as(l, factor, x->type.dtype));
 }
 
-// With a factor of 0 the addend is not read, so that NaN in it does not spread.
+// With a factor of 0 the addend is not read, so that a NaN in it does not reach the result.
 static void yield_sum(sy_lowering *l, sy_node *y, sy_dtype operands, sy_dtype dtype, const sy_arg *addend,
                       const sy_arg *factor) {
   if (sy_given(addend)) {
@@ -146,7 +147,7 @@ static void lower_linear_backward(sy_lowering *l, const sy_arg *a) {
   sy_yield(l, wanted[0] ? sy_cast(contract(l, gradient, weight, &to_input), x->type.dtype) : NULL);
   sy_yield(l, wanted[1] ? sy_cast(contract(l, gradient, x, &to_weight), x->type.dtype) : NULL);
   sy_node *wide = sy_widen(gradient);
-  sy_yield(l, wanted[2] ? sy_cast(sy_fold(SY_OP_ADD, wide, SY_VIEW(rows)), x->type.dtype) : NULL);
+  sy_yield(l, wanted[2] ? sy_cast(sy_reduce_by(SY_OP_ADD, wide, SY_VIEW(rows)), x->type.dtype) : NULL);
 }
 
 const sy_aten_op sy_matmul_ops[] = {

@@ -12,7 +12,8 @@ typedef struct sy_factor {
   int inner;
 } sy_factor;
 
-// The same factor, in the order in which it is stored. A plugin might otherwise copy a whole weight to transpose it.
+// Returns the same factor in the order in which it is stored. A plugin might otherwise copy a whole weight to transpose
+// it.
 sy_factor sy_as_stored_factor(sy_node *matrix, int inner);
 
 static inline bool sy_is_fp8(sy_dtype dtype) { return sy_is_float(dtype) && sy_dtype_bytes(dtype) == 1; }

@@ -1,9 +1,9 @@
 // Products of 8-bit operands. A weight is widened right where it is multiplied, in the order in which it is stored, so
 // that a plugin can do that piece by piece.
-#include "aten/ops/common/loop.h"
 #include "aten/ops/common/tables.h"
 #include "aten/ops/linalg/matmul.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/loop.h"
 
 // `inner` is the dimension of the right operand that is summed over.
 static void check_matrices(sy_lowering *l, const sy_arg *a, int inner) {
@@ -69,20 +69,21 @@ static sy_list scale_sizes(sy_factor x, sy_scaling kind) {
   return sy_list_of(SY_INTS(outer, has_blocks(kind) ? sy_ceil_div(inner_size(x), BLOCK) : 1));
 }
 
-// One column of an operand's scales, spread along the dimension of the product that the operand gives.
-static sy_node *spread_scales(const scaled_factor *x, sy_node *column, const sy_node *product, int side) {
+// Broadcasts one column of an operand's scales along the dimension of the product that comes from that operand.
+static sy_node *broadcast_scales(const scaled_factor *x, sy_node *column, const sy_node *product, int side) {
   column = sy_flatten(column);
-  if (x->scaling == SY_SQUARE_BLOCKS) column = sy_narrow(sy_repeat_each(column, 0, BLOCK), 0, 0, outer_size(x->values));
-  return sy_spread(column, sy_dims(product), side);
+  if (x->scaling == SY_SQUARE_BLOCKS)
+    column = sy_slice_along(sy_repeat_each(column, 0, BLOCK), 0, 0, outer_size(x->values));
+  return sy_broadcast_along(column, sy_dims(product), side);
 }
 
 static sy_node *multiply_scaled(const scaled_factor x[2], sy_precision precision) {
   sy_node *y = multiply_as(x[0].values, x[1].values, SY_BF16, precision);
-  for (int side = 0; side < 2; side++) y = sy_mul(y, spread_scales(&x[side], x[side].scales, y, side));
+  for (int side = 0; side < 2; side++) y = sy_mul(y, broadcast_scales(&x[side], x[side].scales, y, side));
   return y;
 }
 
-// Each turn of a loop multiplies one block of the inner dimension, so no more than that is widened.
+// Each iteration of a loop multiplies one block of the inner dimension, so only one block is widened at a time.
 static sy_node *multiply_blocks(const scaled_factor x[2], sy_precision precision) {
   int64_t inner = inner_size(x[0].values), blocks = sy_ceil_div(inner, BLOCK);
   sy_loop loop = sy_loop_repeat(x[0].scales->func, blocks);
@@ -91,14 +92,14 @@ static sy_node *multiply_blocks(const scaled_factor x[2], sy_precision precision
     sy_factor whole = x[side].values;
     if (inner % BLOCK) whole.node = sy_pad_along(whole.node, whole.inner, 0, blocks * BLOCK - inner, 0);
     block[side].values.node =
-        sy_narrow_at(sy_loop_carry(&loop, whole.node), whole.inner, sy_times(loop.counter, BLOCK), BLOCK);
-    block[side].scales = sy_narrow_at(sy_loop_carry(&loop, x[side].scales), 1, loop.counter, 1);
+        sy_slice_at(sy_loop_carry(&loop, whole.node), whole.inner, sy_times(loop.counter, BLOCK), BLOCK);
+    block[side].scales = sy_slice_at(sy_loop_carry(&loop, x[side].scales), 1, loop.counter, 1);
   }
   sy_node *part = multiply_scaled(block, precision);
-  sy_node *sums = sy_loop_carry(&loop, sy_splat(loop.outside, SY_F32, sy_dims(part), 0));
-  sy_loop_set(&loop, sums, sy_add(sums, part));
+  sy_node *accumulator = sy_loop_carry(&loop, sy_splat(loop.outside, SY_F32, sy_dims(part), 0));
+  sy_loop_set(&loop, accumulator, sy_add(accumulator, part));
   sy_loop_end(&loop);
-  return sy_loop_result(&loop, sums);
+  return sy_loop_result(&loop, accumulator);
 }
 
 static bool read_fp8_factors(sy_lowering *l, const sy_arg *a, scaled_factor x[2]) {
@@ -139,7 +140,7 @@ static void refuse_scales(sy_lowering *l, const sy_arg *a, const sy_arg *left, c
 // `result_scale` may be NULL, and counts only for a result in fp8.
 static void yield_scaled(sy_lowering *l, const scaled_factor x[2], const sy_arg *bias, const sy_arg *result_scale,
                          const sy_arg *out_dtype) {
-  sy_dtype dtype = sy_dtype_or(out_dtype, sy_target(l) ? sy_target(l)->dtype : x[0].values.node->type.dtype);
+  sy_dtype dtype = sy_dtype_or(out_dtype, sy_destination(l) ? sy_destination(l)->dtype : x[0].values.node->type.dtype);
   SY_EXPECT(l, sy_is_float(dtype), "out_dtype must be a floating point type, but got %s", sy_dtype_name(dtype));
   sy_precision precision = sy_precision_for(l, sy_is_fp8(dtype) ? SY_BF16 : dtype);
   sy_ints sizes = SY_INTS(outer_size(x[0].values), outer_size(x[1].values));

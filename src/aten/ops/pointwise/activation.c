@@ -1,5 +1,5 @@
 // The pointwise activations of neural networks.
-#include "aten/ops/layers/fused.h"
+#include "aten/ops/pointwise/erf.h"
 #include "aten/ops/pointwise/pointwise.h"
 
 static sy_node *relu(const sy_operands *o) { return sy_max(o->x[0], sy_like(o->x[0], 0)); }

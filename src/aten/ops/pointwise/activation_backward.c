@@ -1,8 +1,8 @@
 // The gradients of activations and softmax. In each formula, x[0] is the gradient of the result.
 #include <math.h>
 
-#include "aten/ops/common/gradient.h"
-#include "aten/ops/layers/fused.h"
+#include "aten/ops/common/floats.h"
+#include "aten/ops/pointwise/erf.h"
 #include "aten/ops/pointwise/pointwise.h"
 #include "aten/program/promote.h"
 
@@ -95,7 +95,7 @@ static void lower_softmax(sy_lowering *l, const sy_arg *a) {
   sy_ints dim = SY_INTS(sy_wrap_dim(l, a[2].integer, y->type.rank));
   if (sy_failed(l)) return;
   bool logarithm = sy_current_op(l)->variant == LOGARITHM;
-  sy_node *total = sy_unfold_like(sy_fold(SY_OP_ADD, logarithm ? gradient : sy_mul(gradient, y), dim), y, dim);
+  sy_node *total = sy_broadcast_like(sy_reduce_by(SY_OP_ADD, logarithm ? gradient : sy_mul(gradient, y), dim), y, dim);
   sy_node *to_x = logarithm ? sy_sub(gradient, sy_mul(sy_exp(y), total)) : sy_mul(y, sy_sub(gradient, total));
   sy_yield(l, sy_reshape(sy_convert(to_x, dtype), sy_sizes_of(&a[1])));
 }

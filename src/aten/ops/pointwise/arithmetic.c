@@ -5,7 +5,7 @@
 #include "aten/program/number.h"
 #include "aten/program/promote.h"
 
-// x times the coefficient that is argument `place`.
+// Multiplies x by the coefficient that is argument number `place`.
 static sy_node *scaled(const sy_operands *o, sy_node *x, int place) {
   return !o->x[place] || sy_is_fixed_at(&o->args[place], 1) ? x : sy_mul(x, o->x[place]);
 }
@@ -22,7 +22,7 @@ static sy_node *add_combined(const sy_operands *o) {
   return sy_add(o->x[0], sy_binary((sy_op)o->variant, scaled(o, o->x[1], 3), o->x[2]));
 }
 
-// From the nearer end, so that both ends are exact.
+// Interpolates from the nearer end, so that both ends are exact.
 static sy_node *lerp(const sy_operands *o) {
   if (!sy_is_inexact(sy_dtype_of(&o->args[0]))) {
     return sy_fail(o->l, SY_INVALID, "not implemented for '%s'", sy_dtype_name(sy_dtype_of(&o->args[0])));
@@ -45,9 +45,9 @@ static sy_node *truncated_remainder(const sy_operands *o) {
   return sy_binary(SY_OP_REMAINDER, o->x[0], checked_divisor(o));
 }
 
-// Where truncating division and flooring division differ.
+// Marks the elements for which truncating division and flooring division differ.
 static sy_node *opposes(sy_node *rest, sy_node *divisor) {
-  return sy_and(sy_is(rest, SY_NE, 0), sy_binary(SY_OP_XOR, sy_is(rest, SY_LT, 0), sy_is(divisor, SY_LT, 0)));
+  return sy_and(sy_is(rest, SY_NE, 0), sy_xor(sy_is(rest, SY_LT, 0), sy_is(divisor, SY_LT, 0)));
 }
 
 static sy_node *floored_remainder(const sy_operands *o) {
@@ -55,7 +55,8 @@ static sy_node *floored_remainder(const sy_operands *o) {
   return sy_select(opposes(rest, o->x[1]), sy_add(rest, o->x[1]), rest);
 }
 
-// The CPU rounds each step of a whole quotient to a narrow float, unless the divisor is a single number.
+// In a floored or truncated division of narrow floats, PyTorch's CPU kernel rounds after each step, unless the divisor
+// is a single number.
 static sy_node *step_result(const sy_operands *o, sy_node *x) {
   sy_ints divisors = sy_sizes_of(&o->args[1]);
   return sy_is_half(o->dtype) && sy_product(divisors.n, divisors.v) > 1 ? sy_round_to(x, o->dtype) : x;
@@ -171,9 +172,9 @@ static sy_node *from_coordinates(const sy_operands *o) {
   if (sy_dtype_of(&o->args[0]) != sy_dtype_of(&o->args[1]) || sy_dtype_bytes(o->dtype) < 4) {
     return sy_fail(o->l, SY_INVALID, "Expected both inputs to be Float tensors, or both to be Double tensors");
   }
-  if (sy_target(o->l) && sy_target(o->l)->dtype != sy_complex_dtype(o->dtype)) {
+  if (sy_destination(o->l) && sy_destination(o->l)->dtype != sy_complex_dtype(o->dtype)) {
     return sy_fail(o->l, SY_INVALID, "Expected object of scalar type %s but got scalar type %s for argument 'out'",
-                   sy_dtype_name(sy_complex_dtype(o->dtype)), sy_dtype_name(sy_target(o->l)->dtype));
+                   sy_dtype_name(sy_complex_dtype(o->dtype)), sy_dtype_name(sy_destination(o->l)->dtype));
   }
   if (o->variant == CARTESIAN) return sy_complex(o->x[0], o->x[1]);
   return sy_complex(sy_mul(o->x[0], sy_unary(SY_OP_COS, o->x[1])), sy_mul(o->x[0], sy_unary(SY_OP_SIN, o->x[1])));

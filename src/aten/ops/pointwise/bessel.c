@@ -11,10 +11,10 @@ enum { BORDER = 8, K_BORDER = 2 };
 
 #define PI acosl(-1)
 
-// x^order f
+// Returns x^order f.
 static sy_node *raised(sy_node *f, sy_node *x, int order) { return order ? sy_mul(f, x) : f; }
 
-// I(x) / x^order, by x^2.
+// Returns I(x) / x^order as a function of x^2.
 static long double i_series(long double square, int order) {
   long double sum = 0, term = order ? 0.5L : 1;
   for (int k = 1; sum + term != sum; k++) {
@@ -24,7 +24,7 @@ static long double i_series(long double square, int order) {
   return sum;
 }
 
-// The factor x + 1 keeps the function's values alike, and so its relative error small.
+// The factor x + 1 keeps the function's values close to each other, which keeps the relative error of the fit small.
 static long double i_near(long double x, int order) { return i_series(x * x, order) * expl(-x) * (x + 1); }
 
 static long double i_far(long double t, int order) {

@@ -1,13 +1,13 @@
 // Exponentials, logarithms, roots, and the trigonometric and hyperbolic functions.
 #include <math.h>
 
-#include "aten/ops/layers/fused.h"
+#include "aten/ops/pointwise/erf.h"
 #include "aten/ops/pointwise/pointwise.h"
 
 static sy_node *power_of_two(const sy_operands *o) { return sy_binary(SY_OP_POWER, sy_like(o->x[0], 2), o->x[0]); }
 
-// In the base that `variant` gives. A quotient of logarithms can miss a whole number by an ulp, which floor() and
-// ceil() would magnify, so exact powers of the base are set right.
+// Takes the logarithm in the base that `variant` gives. A quotient of logarithms can miss a whole number by an ulp,
+// which floor() and ceil() would magnify, so the results for exact powers of the base are corrected.
 static sy_node *logarithm(const sy_operands *o) {
   sy_node *x = o->x[0], *natural = sy_log(x), *y = sy_over(sy_real(natural), log(o->variant));
   if (sy_is_complex(o->dtype)) return sy_complex(y, sy_over(sy_imag(natural), log(o->variant)));
@@ -28,7 +28,7 @@ static sy_node *log_plus_one(sy_node *x) { return sy_unary(SY_OP_LOG1P, x); }
 
 static sy_node *arctangent_of(sy_node *y, sy_node *x) { return sy_binary(SY_OP_ATAN2, y, x); }
 
-// Complex numbers are turned, shifted and scaled part by part, which keeps infinities and the signs of zeros.
+// Complex numbers are rotated, shifted and scaled part by part, which keeps infinities and the signs of zeros.
 static sy_node *times_i(sy_node *z) { return sy_complex(sy_negate(sy_imag(z)), sy_real(z)); }
 
 static sy_node *over_i(sy_node *z) { return sy_complex(sy_imag(z), sy_negate(sy_real(z))); }

@@ -1,17 +1,18 @@
-// The error function and its kin in plain StableHLO, which has none.
+#include "aten/ops/pointwise/erf.h"
+
 #include <math.h>
 
+#include "aten/ops/common/composite.h"
 #include "aten/ops/common/series.h"
-#include "aten/ops/layers/fused.h"
 #include "aten/ops/pointwise/pointwise.h"
 
 enum { MAX_TERMS = 20 };
 
-// In f64, erf rounds to 1 past the first, and exp(-x^2 / 2) to 0 past the second.
+// In f64, erf(x) rounds to 1 past SATURATED, and exp(-x^2 / 2) rounds to 0 past VANISHED.
 #define SATURATED 6.0
 #define VANISHED 40.0
 
-// Below 1: the Taylor series, x times a polynomial in x^2.
+// Below 1, erf is its Taylor series, which is x times a polynomial in x^2.
 static sy_node *near_zero(sy_node *x, int terms) {
   double coefficients[MAX_TERMS], factor = M_2_SQRTPI;
   for (int n = 0; n < terms; n++) {
@@ -21,7 +22,7 @@ static sy_node *near_zero(sy_node *x, int terms) {
   return sy_mul(x, sy_polynomial(sy_square(x), terms, coefficients));
 }
 
-// erfc(x) exp(x^2) / t is a gentle function of t = 1 / (x + 2).
+// erfc(x) exp(x^2) / t varies slowly as a function of t = 1 / (x + 2), so a polynomial fits it well.
 static long double scaled_complement_at(long double t, int variant) {
   (void)variant;
   long double x = 1 / t - 2, sum = 0, term = 1 / (x * sqrtl(acosl(-1)));
@@ -38,11 +39,31 @@ static sy_node *scaled_complement(sy_node *size, double low, double high) {
   return sy_mul(sy_approximate(t, scaled_complement_at, 0, 1 / (high + 2), 1 / (low + 2)), t);
 }
 
-sy_node *sy_erf_series(sy_node *x) {
+static sy_node *erf_series(sy_node *x) {
   sy_node *size = sy_abs(x);
   sy_node *far = sy_from(1, sy_mul(scaled_complement(size, 1, SATURATED), sy_exp(sy_negate(sy_square(x)))));
   far = sy_select(sy_is(x, SY_LT, 0), sy_negate(far), far);
   return sy_select(sy_is(size, SY_GE, 1), far, near_zero(x, x->type.dtype == SY_F64 ? 18 : 11));
+}
+
+sy_node *sy_fused_erf(sy_node *x) {
+  sy_composite_builder c = {0};
+  sy_node *y = erf_series(sy_composite_pass(&c, x));
+  return sy_composite_finish(&c, SY_COMPOSITE_ERF, 1, &y, 0, NULL);
+}
+
+sy_node *sy_fused_gelu(sy_node *x, bool approximate) {
+  sy_composite_builder c = {0};
+  x = sy_composite_pass(&c, x);
+  sy_node *odd = NULL;
+  if (approximate) {
+    sy_node *cubic = sy_add(x, sy_times(sy_mul(sy_square(x), x), 0.044715));
+    odd = sy_unary(SY_OP_TANH, sy_times(cubic, sqrt(M_2_PI)));
+  } else {
+    odd = erf_series(sy_times(x, M_SQRT1_2));
+  }
+  sy_node *y = sy_mul(sy_times(x, 0.5), sy_plus(odd, 1));
+  return sy_composite_finish(&c, SY_COMPOSITE_GELU, 1, &y, 1, &(sy_setting){"tanh", approximate});
 }
 
 // exp(rate x^2), for a rate that is a power of two. The leading bits of x are squared exactly, since the exponential
@@ -73,7 +94,8 @@ static sy_node *log_normal_distribution(const sy_operands *o) {
   return sy_select(sy_is(x, SY_LT, 0), below, above);
 }
 
-// The inverse is a gentle function of the depth, w = -log(1 - erf(x)^2). This finds x by bisection.
+// The inverse of erf varies slowly as a function of the depth w = -log(1 - erf(x)^2). This function finds x from w by
+// bisection.
 static long double at_depth(long double w) {
   long double low = sqrtl(w) / 2, high = sqrtl(w);
   for (int step = 0; step < 64; step++) {
@@ -86,7 +108,7 @@ static long double at_depth(long double w) {
 
 enum { SHALLOW, DEEP };
 
-// x / erf(x) by the depth, or x / sqrt(depth) by the depth's logarithm.
+// Returns x / erf(x) as a function of the depth, or for DEEP, x / sqrt(depth) as a function of the depth's logarithm.
 static long double inverse_at(long double at, int variant) {
   if (variant == DEEP) return at_depth(expl(at)) / expl(at / 2);
   long double x = at_depth(at);

@@ -13,14 +13,14 @@ static int terms_for(const sy_node *x) { return x->type.dtype == SY_F64 ? MAX_TE
 
 static sy_node *off_whole(sy_node *x) { return sy_sub(x, sy_unary(SY_OP_ROUND_EVEN, x)); }
 
-// The sum of B(2k) / (2k x^(2k - 2)), or of those terms divided by 2k - 1.
+// Returns the sum of B(2k) / (2k x^(2k - 2)). If `integrated`, each term is also divided by 2k - 1.
 static sy_node *stirling_series(sy_node *x, bool integrated) {
   double coefficients[MAX_TERMS];
   for (int k = 1; k <= MAX_TERMS; k++) coefficients[k - 1] = bernoulli[k - 1] / (2 * k * (integrated ? 2 * k - 1 : 1));
   return sy_polynomial(sy_reciprocal(sy_square(x)), terms_for(x), coefficients);
 }
 
-// By log(x), and without the zeros at 1 and 2.
+// Returns lgamma(x) / ((x - 1) (x - 2)), which has no zeros at 1 and 2, as a function of log(x).
 static long double log_gamma_at(long double at, int variant) {
   (void)variant;
   long double x = expl(at);
@@ -52,7 +52,7 @@ static sy_node *digamma(const sy_operands *o) {
   return sy_select(negative, sy_select(sy_is(offset, SY_EQ, 0), sy_like(x, NAN), mirrored), y);
 }
 
-// For q > 0, by Euler and Maclaurin's formula.
+// Computes zeta for q > 0 by the Euler-Maclaurin formula.
 static sy_node *zeta_of_positive(sy_node *s, sy_node *q) {
   sy_node *far = sy_plus(q, SHIFT), *exponent = sy_negate(s), *tail = sy_like(q, 0);
   for (int k = terms_for(q); k >= 1; k--) {
@@ -73,7 +73,7 @@ static sy_node *zeta_of(sy_node *s, sy_node *q) {
   for (int i = 0; i < 3; i++) starts[i] = sy_reshape(starts[i], SY_INTS(1, sy_type_count(&q->type)));
   sy_node *stacked = sy_concatenate(3, starts, 0);
   stacked = zeta_of_positive(sy_expand(sy_flatten(s), sy_dims(stacked)), stacked);
-  for (int i = 0; i < 3; i++) sums[i] = sy_reshape(sy_narrow(stacked, 0, i, 1), sy_dims(q));
+  for (int i = 0; i < 3; i++) sums[i] = sy_reshape(sy_slice_along(stacked, 0, i, 1), sy_dims(q));
   sy_node *below = sy_mul(sy_binary(SY_OP_POWER, sy_like(s, -1), s), sy_sub(sums[1], sums[2]));
   sy_node *y = sy_select(negative, sy_add(sums[0], below), sums[0]);
   y = sy_select(sy_and(negative, sy_compare(SY_EQ, q, whole)), sy_like(y, INFINITY), y);

@@ -22,7 +22,7 @@ static bool promotes(sy_role role) { return role == SY_ROLE_NONE || role == SY_R
 // The places of the arguments that the formula is given.
 static sy_list operand_places(const sy_schema *schema) {
   sy_list places = {0};
-  for (int i = 0; i < schema->count - schema->has_out && places.n < SY_MAX_OPERANDS; i++) {
+  for (int i = 0; i < schema->count - schema->has_out && places.n < SY_MAX_FORMULA_OPERANDS; i++) {
     const sy_param *param = &schema->params[i];
     bool numeric =
         param->type == SY_PARAM_TENSOR || param->type == SY_PARAM_TENSOR_OR_SCALAR || param->type == SY_PARAM_SCALAR;
@@ -33,7 +33,7 @@ static sy_list operand_places(const sy_schema *schema) {
 
 static sy_dtype promoted_dtype(sy_lowering *l, const sy_arg *args, const sy_list *places, family kind) {
   if (kind == INTO_SELF) return sy_dtype_of(&args[0]);
-  const sy_arg *operands[SY_MAX_OPERANDS];
+  const sy_arg *operands[SY_MAX_FORMULA_OPERANDS];
   int count = 0;
   for (int i = 0; i < places->n; i++) {
     if (promotes(sy_current_op(l)->schema->params[places->v[i]].role)) operands[count++] = &args[places->v[i]];
@@ -60,7 +60,8 @@ static sy_node *read_operand(sy_lowering *l, const sy_arg *args, int place, sy_d
   if (!promotes(role) && sy_is_float(sy_dtype_of(arg)) && !sy_is_inexact(dtype)) {
     return sy_fail(l, SY_INVALID, "for integral input tensors, a coefficient must not be a floating point number");
   }
-  // A single number keeps its precision in arithmetic, and as the divisor of a whole quotient, as on the CPU.
+  // As on the CPU, a single number keeps its precision in arithmetic, and as the divisor of a floored or truncated
+  // division.
   bool jumps = promotes(role) && (kind == STEP || kind == QUOTIENT || kind == TEST);
   bool rounded = kind == BOUND || role == SY_ROLE_FILL || (jumps && !(kind == QUOTIENT && place == 1));
   bool kept = sy_sizes_of(arg).n == 0 && !rounded;
@@ -76,7 +77,7 @@ static void lower(sy_lowering *l, const sy_arg *args, family kind) {
   sy_operands o = {.l = l, .args = args, .dtype = promoted_dtype(l, args, &places, kind), .variant = op->variant};
   SY_SUPPORT(l, !sy_is_complex(o.dtype) || kind == LOGICAL || op->takes_complex,
              "it is not lowered for complex numbers");
-  const sy_tensor *tensors[SY_MAX_OPERANDS];
+  const sy_tensor *tensors[SY_MAX_FORMULA_OPERANDS];
   int ntensors = 0;
   sy_list sizes = {0};
   for (int i = 0; i < places.n; i++) {

@@ -8,18 +8,18 @@
 
 #include "aten/ops/common/tables.h"
 #include "aten/program/lowering.h"
-#include "aten/program/nodes.h"
+#include "ir/recipes/nodes.h"
 
 // The parameters of most binary ops. Either may be a Python number.
 #define SY_SELF_AND_OTHER "Tensor|Scalar self, Tensor|Scalar other"
 
-enum { SY_MAX_OPERANDS = 5 };
+enum { SY_MAX_FORMULA_OPERANDS = 5 };
 
 struct sy_operands {
   sy_lowering *l;
   const sy_arg *args;
-  sy_node *x[SY_MAX_OPERANDS]; // in order, broadcast and in the compute type; NULL for an argument that is none
-  sy_dtype dtype;              // the promoted type
+  sy_node *x[SY_MAX_FORMULA_OPERANDS]; // in order, broadcast and in the compute type; NULL for an argument that is none
+  sy_dtype dtype;                      // the promoted type
   int variant;
 };
 

@@ -1,41 +1,27 @@
-// Random numbers: Threefry-2x32 (Salmon et al., 2011) over each element's index, in plain integer ops, so that every
-// plugin draws the same bits. The key is an input that changes with each call.
+// The basic random ops. Each element's bits are Threefry of its index, so every plugin draws the same numbers. The key
+// is an input of the program that changes with each call.
 #include "aten/ops/random/random.h"
 
 #include <math.h>
 
 #include "aten/ops/common/tables.h"
-#include "aten/program/nodes.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/nodes.h"
+#include "ir/recipes/threefry.h"
 
 // Two independent ui32 words for each element.
 typedef struct words {
   sy_node *high, *low;
 } words;
 
-static sy_node *shifted(sy_op shift, sy_node *x, int bits) { return sy_binary(shift, x, sy_like_int(x, bits)); }
-
-static sy_node *rotated(sy_node *x, int bits) {
-  return sy_or(shifted(SY_OP_SHIFT_LEFT, x, bits), shifted(SY_OP_SHIFT_RIGHT_LOGICAL, x, 32 - bits));
-}
-
+// The counter of each element is its index.
 static words threefry(sy_node *const seed[2], sy_ints sizes) {
-  static const int rotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
   int64_t count = sy_product(sizes.n, sizes.v);
-  sy_node *key[] = {seed[0], seed[1],
-                    sy_binary(SY_OP_XOR, sy_binary(SY_OP_XOR, seed[0], seed[1]), sy_like_int(seed[0], 0x1BD11BDA))};
   sy_node *index = sy_iota(seed[0]->func, count > UINT32_MAX ? SY_U64 : SY_U32, SY_INTS(count), 0);
-  sy_node *a = sy_add(sy_convert(index, SY_U32), key[0]), *b = sy_expand(key[1], SY_INTS(count));
-  if (count > UINT32_MAX) b = sy_add(b, sy_convert(shifted(SY_OP_SHIFT_RIGHT_LOGICAL, index, 32), SY_U32));
-  for (int round = 0; round < 20; round++) {
-    a = sy_add(a, b);
-    b = sy_binary(SY_OP_XOR, rotated(b, rotations[round % 8]), a);
-    if (round % 4 != 3) continue;
-    int injection = round / 4 + 1;
-    a = sy_add(a, key[injection % 3]);
-    b = sy_add(b, sy_plus(key[(injection + 1) % 3], injection));
-  }
-  return (words){sy_reshape(a, sizes), sy_reshape(b, sizes)};
+  sy_node *x[] = {sy_convert(index, SY_U32), NULL};
+  x[1] = count > UINT32_MAX ? sy_convert(sy_shift_right(index, 32), SY_U32) : sy_like(index, 0);
+  sy_threefry(seed, x);
+  return (words){sy_reshape(x[0], sizes), sy_reshape(x[1], sizes)};
 }
 
 static words draw(sy_lowering *l, sy_ints sizes) {
@@ -44,9 +30,9 @@ static words draw(sy_lowering *l, sy_ints sizes) {
   return threefry(seed, sizes);
 }
 
-// The top `bits` bits of a word, as a float in [0, 1).
+// Returns the top `bits` bits of a word as a float in [0, 1).
 static sy_node *fraction(sy_node *word, int bits, sy_dtype dtype) {
-  return sy_times(sy_convert(shifted(SY_OP_SHIFT_RIGHT_LOGICAL, word, 32 - bits), dtype), ldexp(1, -bits));
+  return sy_times(sy_convert(sy_shift_right(word, 32 - bits), dtype), ldexp(1, -bits));
 }
 
 sy_node *sy_uniform(sy_lowering *l, sy_ints sizes, sy_dtype dtype) {
@@ -57,13 +43,13 @@ sy_node *sy_uniform(sy_lowering *l, sy_ints sizes, sy_dtype dtype) {
 
 // A stream's key is the call's key, changed in a fixed way and then enciphered.
 void sy_uniform_pair(sy_node *const seed[2], sy_node *stream, sy_ints sizes, sy_dtype wide, sy_node *out[2]) {
-  sy_node *changed[] = {sy_binary(SY_OP_XOR, seed[0], sy_convert(stream, SY_U32)), sy_not(seed[1])};
+  sy_node *changed[] = {sy_xor(seed[0], sy_convert(stream, SY_U32)), sy_not(seed[1])};
   words key = threefry(changed, SY_NO_INTS), w = threefry((sy_node *[]){key.high, key.low}, sizes);
   int bits = (int)sy_min64(sy_dtypes[wide].mantissa_bits, 32);
   for (int i = 0; i < 2; i++) out[i] = sy_plus(fraction(i ? w.low : w.high, bits, wide), ldexp(0.5, -bits));
 }
 
-// Box and Muller's transform.
+// Draws normal numbers by the Box-Muller transform.
 static sy_node *normal(sy_lowering *l, sy_ints sizes, sy_dtype wide) {
   words w = draw(l, sizes);
   sy_node *level = sy_times(sy_plus(sy_convert(w.high, wide), 1), 0x1p-32); // in (0, 1]
@@ -152,7 +138,7 @@ static void lower_bernoulli(sy_lowering *l, const sy_arg *a) {
                       sy_dtype_of(&a[0])));
 }
 
-// The largest whole number up to which the type holds them all.
+// Returns the largest whole number up to which the type holds all whole numbers.
 static int64_t largest_whole(sy_dtype dtype) {
   if (dtype == SY_BOOL) return 1;
   if (sy_is_float(dtype)) return INT64_C(1) << (sy_dtypes[dtype].mantissa_bits + 1);
@@ -170,19 +156,19 @@ static void lower_random_integers(sy_lowering *l, const sy_arg *a) {
   int64_t least = sy_is_signed(dtype) ? -largest - 1 : 0;
   SY_EXPECT(l, sy_is_float(dtype) || (from >= least && last <= largest), "the range is out of bounds for %s",
             sy_dtype_name(dtype));
-  // 64 bits modulo the range: the bias is below range / 2^64. A range of 0 stands for 2^64.
+  // The result is 64 random bits modulo the range, so the bias is below range / 2^64. A range of 0 stands for 2^64.
   words w = draw(l, sy_sizes_of(&a[0]));
-  sy_node *bits = sy_or(shifted(SY_OP_SHIFT_LEFT, sy_convert(w.high, SY_U64), 32), sy_convert(w.low, SY_U64));
+  sy_node *bits = sy_or(sy_shift_left(sy_convert(w.high, SY_U64), 32), sy_convert(w.low, SY_U64));
   uint64_t range = (uint64_t)last - (uint64_t)from + 1;
   if (range) bits = sy_binary(SY_OP_REMAINDER, bits, sy_like_int(bits, (int64_t)range));
   sy_node *y = sy_convert(bits, SY_I64);
   sy_yield(l, sy_cast(sy_add(y, sy_like_int(y, from)), dtype));
 }
 
-// Sorts by 64 random bits.
+// A permutation is the indices sorted by 64 random bits each.
 static void lower_randperm(sy_lowering *l, const sy_arg *a) {
   int64_t count = a[0].integer;
-  SY_EXPECT(l, count >= 0 && count - 1 <= largest_whole(sy_target(l)->dtype),
+  SY_EXPECT(l, count >= 0 && count - 1 <= largest_whole(sy_destination(l)->dtype),
             "n is negative or too large for the dtype");
   words w = draw(l, SY_INTS(count));
   sy_node *operands[] = {w.high, w.low, sy_iota(sy_main(l), sy_index_dtype(count), SY_INTS(count), 0)}, *p[6];
@@ -192,7 +178,7 @@ static void lower_randperm(sy_lowering *l, const sy_arg *a) {
       sy_select(sy_compare(SY_EQ, p[0], p[1]), sy_compare(SY_LT, p[2], p[3]), sy_compare(SY_LT, p[0], p[1]));
   sy_func_return(comparator, 1, &below);
   sy_node *sorted = sy_sort(3, operands, 0, comparator);
-  if (!sy_failed(l)) sy_yield(l, sy_cast(sorted->results[2], sy_target(l)->dtype));
+  if (!sy_failed(l)) sy_yield(l, sy_cast(sorted->results[2], sy_destination(l)->dtype));
 }
 
 static void lower_dropout(sy_lowering *l, const sy_arg *a) {

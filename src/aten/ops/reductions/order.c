@@ -1,49 +1,12 @@
 // Ops that rank or look up values: argmax, sort, topk, searchsorted, isin. NaN counts as the largest value.
-#include "aten/ops/reductions/order.h"
 
 #include <math.h>
 
 #include "aten/ops/common/indices.h"
+#include "aten/ops/common/search.h"
 #include "aten/ops/common/tables.h"
 #include "aten/ops/reductions/reduction.h"
 #include "aten/program/promote.h"
-
-static sy_node *scalar_parameter(sy_func *func, const sy_node *like) {
-  return sy_parameter(func, &(sy_type){.dtype = like->type.dtype});
-}
-
-static sy_node *only_first_is_nan(sy_node *a, sy_node *b) { return sy_and(sy_is_nan(a), sy_not(sy_is_nan(b))); }
-
-// Keeps the better value, NaN above all, and of two equal ones the earlier.
-static const sy_func *contest(const sy_node *values, const sy_node *places, sy_direction better) {
-  sy_func *func = sy_func_create(values->func->module);
-  sy_node *a = scalar_parameter(func, values), *i = scalar_parameter(func, places);
-  sy_node *b = scalar_parameter(func, values), *j = scalar_parameter(func, places);
-  sy_node *tie = sy_or(sy_compare(SY_EQ, a, b), sy_and(sy_is_nan(a), sy_is_nan(b)));
-  sy_node *wins = sy_or(sy_or(sy_compare(better, a, b), only_first_is_nan(a, b)), sy_and(tie, sy_compare(SY_LT, i, j)));
-  sy_func_return(func, 2, (sy_node *[]){sy_select(wins, a, b), sy_select(wins, i, j)});
-  return func;
-}
-
-// Two plain reductions. A plugin may keep every pair of a value and its place in memory while it reduces those.
-static sy_ranked best_in_two_passes(sy_op op, sy_node *x, sy_node *places, int dim) {
-  sy_node *best = sy_fold(op, x, SY_INTS(dim));
-  sy_node *wins =
-      sy_or(sy_compare(op == SY_OP_MAXIMUM ? SY_GE : SY_LE, x, sy_unfold_like(best, x, SY_INTS(dim))), sy_is_nan(x));
-  places = sy_select(wins, places, sy_like_int(places, x->type.dims[dim] - 1));
-  return (sy_ranked){best, sy_fold(SY_OP_MINIMUM, places, SY_INTS(dim))};
-}
-
-static sy_ranked ranked(const sy_node *pair) { return (sy_ranked){pair->results[0], pair->results[1]}; }
-
-sy_ranked sy_best(sy_op op, sy_node *x, int dim) {
-  sy_node *places = sy_places(x, dim);
-  if (sy_type_count(&x->type) > INT32_MAX) return best_in_two_passes(op, x, places, dim);
-  sy_node *initial[] = {sy_identity(x->func, op, x->type.dtype),
-                        sy_identity(x->func, SY_OP_MINIMUM, places->type.dtype)};
-  const sy_func *body = contest(x, places, op == SY_OP_MAXIMUM ? SY_GT : SY_LT);
-  return ranked(sy_reduce(2, (sy_node *[]){x, places}, initial, SY_INTS(dim), body));
-}
 
 static void yield_best(sy_lowering *l, const sy_arg *a, bool with_values) {
   sy_op op = (sy_op)sy_current_op(l)->variant;
@@ -51,44 +14,24 @@ static void yield_best(sy_lowering *l, const sy_arg *a, bool with_values) {
   sy_expect_elements(l, &a[0], &dims);
   sy_node *x = sy_read_wide(l, &a[0]);
   if (dims.n != 1) x = sy_flatten(x);
-  sy_ranked best = sy_best(op, x, dims.n == 1 ? (int)dims.v[0] : 0);
+  sy_indexed_values best = sy_arg_extreme(op, x, dims.n == 1 ? (int)dims.v[0] : 0);
   if (sy_failed(l)) return;
   if (with_values) sy_yield_reduced(l, sy_convert(best.values, sy_dtype_of(&a[0])), &a[0], &dims, &a[2]);
-  sy_yield_reduced(l, sy_convert(best.places, SY_I64), &a[0], &dims, &a[2]);
+  sy_yield_reduced(l, sy_convert(best.indices, SY_I64), &a[0], &dims, &a[2]);
 }
 
 static void lower_best_place(sy_lowering *l, const sy_arg *a) { yield_best(l, a, false); }
 
 static void lower_best(sy_lowering *l, const sy_arg *a) { yield_best(l, a, true); }
 
-sy_node *sy_is_below(sy_node *a, sy_node *b) { return sy_or(sy_compare(SY_LT, a, b), only_first_is_nan(b, a)); }
-
-sy_ranked sy_sorted(sy_node *x, int dim, bool descending) {
-  sy_node *places = sy_places(x, dim);
-  sy_func *comparator = sy_func_create(x->func->module);
-  sy_node *a = scalar_parameter(comparator, x), *b = scalar_parameter(comparator, x);
-  for (int i = 0; i < 2; i++) scalar_parameter(comparator, places);
-  sy_func_return(comparator, 1, (sy_node *[]){descending ? sy_is_below(b, a) : sy_is_below(a, b)});
-  return ranked(sy_sort(2, (sy_node *[]){x, places}, dim, comparator));
-}
-
-sy_node *sy_run_starts(sy_node *x, int dim) {
-  int64_t pairs = sy_max64(x->type.dims[dim] - 1, 0);
-  sy_node *differs =
-      sy_compare(SY_NE, sy_narrow(x, dim, 0, pairs), sy_narrow(x, dim, x->type.dims[dim] - pairs, pairs));
-  sy_list before = sy_repeated(x->type.rank, 0), after = before;
-  before.v[dim] = x->type.dims[dim] - pairs;
-  return sy_pad(differs, sy_splat_int(x->func, SY_BOOL, SY_NO_INTS, 1), SY_VIEW(before), SY_VIEW(after), SY_NO_INTS);
-}
-
 // Yields the first `count` of the sorted values and of their places; all of them if it is negative.
 static void yield_sorted(sy_lowering *l, const sy_arg *input, int64_t along, bool descending, int64_t count) {
   sy_node *x = sy_at_least_1d(sy_read_wide(l, input));
   int dim = sy_wrap_dim(l, along, x->type.rank);
   SY_EXPECT(l, count <= x->type.dims[dim], "selected index k out of range");
-  sy_ranked sorted = count < 0 ? sy_sorted(x, dim, descending) : sy_leading_values(x, dim, descending, count);
+  sy_indexed_values sorted = count < 0 ? sy_sorted(x, dim, descending) : sy_top_k(x, dim, descending, count);
   for (int i = 0; i < 2; i++) {
-    sy_node *y = i ? sorted.places : sorted.values;
+    sy_node *y = i ? sorted.indices : sorted.values;
     if (sy_sizes_of(input).n == 0 && count != 0) y = sy_reshape(y, SY_NO_INTS);
     sy_yield(l, sy_convert(y, i ? SY_I64 : sy_dtype_of(input)));
   }
@@ -105,21 +48,7 @@ static void lower_topk(sy_lowering *l, const sy_arg *a) {
   yield_sorted(l, &a[0], a[2].integer, sy_flag(&a[3]), a[1].integer);
 }
 
-// By bisection, with a step for each bit of the length.
-sy_node *sy_bisect(sy_node *table, sy_node *values, bool also_equal) {
-  int64_t length = table->type.dims[1];
-  sy_node *low = sy_splat_int(table->func, sy_index_dtype(length + 1), sy_dims(values), 0),
-          *high = sy_like_int(low, length);
-  for (int64_t left = length; left > 0; left /= 2) {
-    sy_node *middle = sy_add(low, sy_binary(SY_OP_SHIFT_RIGHT_LOGICAL, sy_sub(high, low), sy_like(low, 1)));
-    sy_node *stops = sy_compare(also_equal ? SY_GT : SY_GE, sy_widen(sy_take_along(table, 1, middle)), values);
-    high = sy_select(stops, middle, high);
-    low = sy_select(stops, low, sy_min(sy_plus(middle, 1), high));
-  }
-  return low;
-}
-
-// In the type that the first two arguments are promoted to.
+// Reads an argument in the type to which the first two arguments are promoted.
 static sy_node *read_promoted(sy_lowering *l, const sy_arg *a, int place) {
   sy_dtype dtype = sy_result_dtype(l, 2, (const sy_arg *[]){&a[0], &a[1]});
   if (sy_dtype_of(&a[place]) == dtype) return sy_read_as(l, &a[place], dtype);
@@ -149,18 +78,19 @@ static void lower_searchsorted(sy_lowering *l, const sy_arg *a) {
 // With so few values on either side, comparing every pair is cheaper than a sort.
 enum { FEW_TO_MATCH = 16 };
 
-// These take vectors.
+// The next three functions take vectors, and mark the elements of x that are among the entries.
 static sy_node *match_few_entries(sy_node *x, sy_node *entries) {
   sy_node *found = sy_splat_int(x->func, SY_BOOL, sy_dims(x), 0);
   for (int64_t i = 0; i < entries->type.dims[0]; i++) {
-    found = sy_or(found, sy_compare(SY_EQ, x, sy_reshape(sy_narrow(entries, 0, i, 1), SY_NO_INTS)));
+    found = sy_or(found, sy_compare(SY_EQ, x, sy_reshape(sy_slice_along(entries, 0, i, 1), SY_NO_INTS)));
   }
   return found;
 }
 
 static sy_node *match_few_values(sy_node *x, sy_node *entries) {
   sy_ints pairs = SY_INTS(x->type.dims[0], entries->type.dims[0]);
-  return sy_fold(SY_OP_OR, sy_compare(SY_EQ, sy_spread(x, pairs, 0), sy_spread(entries, pairs, 1)), SY_INTS(1));
+  return sy_reduce_by(
+      SY_OP_OR, sy_compare(SY_EQ, sy_broadcast_along(x, pairs, 0), sy_broadcast_along(entries, pairs, 1)), SY_INTS(1));
 }
 
 static sy_node *match_by_bisection(sy_node *x, sy_node *entries) {

@@ -4,8 +4,8 @@
 #include <math.h>
 
 #include "aten/ops/common/tables.h"
-#include "aten/program/nodes.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/nodes.h"
 
 static const sy_arg absent = {.kind = SY_ARG_NONE};
 
@@ -30,10 +30,10 @@ void sy_expect_elements(sy_lowering *l, const sy_arg *input, const sy_list *dims
   SY_EXPECT(l, reduced_count(input, dims) > 0, "Expected reduction dim to have non-zero size");
 }
 
-// The requested type, else that of out=, else the input's, with integers counted in 64 bits.
+// Returns the requested type, or else that of out=, or else the input's, except that integers accumulate in 64 bits.
 static sy_dtype accumulated_dtype(sy_lowering *l, const sy_arg *input, const sy_arg *requested) {
   sy_dtype own = sy_dtype_of(input);
-  if (sy_target(l)) return sy_dtype_or(requested, sy_target(l)->dtype);
+  if (sy_destination(l)) return sy_dtype_or(requested, sy_destination(l)->dtype);
   return sy_dtype_or(requested, sy_is_inexact(own) ? own : SY_I64);
 }
 
@@ -50,7 +50,7 @@ static void accumulate(sy_lowering *l, const sy_arg *input, const sy_arg *dim, c
   sy_node *x = sy_read_rounded(l, input, dtype);
   SY_EXPECT(l, op != SY_OP_DIVIDE || sy_is_inexact(dtype), "the dtype must be floating point, but is %s",
             sy_dtype_name(dtype));
-  sy_node *y = op == SY_OP_DIVIDE ? sy_mean(x, SY_VIEW(dims)) : sy_fold(op, x, SY_VIEW(dims));
+  sy_node *y = op == SY_OP_DIVIDE ? sy_mean(x, SY_VIEW(dims)) : sy_reduce_by(op, x, SY_VIEW(dims));
   sy_yield_reduced(l, sy_convert(y, dtype), input, &dims, keepdim);
 }
 
@@ -61,7 +61,7 @@ static void lower_accumulate(sy_lowering *l, const sy_arg *a) { accumulate(l, &a
 static void yield_extreme(sy_lowering *l, const sy_arg *a, sy_op op) {
   sy_list dims = sy_reduced_dims(l, &a[0], &a[1]);
   sy_expect_elements(l, &a[0], &dims);
-  sy_node *y = sy_fold(op, sy_read_wide(l, &a[0]), SY_VIEW(dims));
+  sy_node *y = sy_reduce_by(op, sy_read_wide(l, &a[0]), SY_VIEW(dims));
   sy_yield_reduced(l, sy_convert(y, sy_dtype_of(&a[0])), &a[0], &dims, &a[2]);
 }
 
@@ -72,10 +72,10 @@ static void lower_both_extremes(sy_lowering *l, const sy_arg *a) {
   yield_extreme(l, a, SY_OP_MAXIMUM);
 }
 
-// Here alone an empty list of dimensions means none.
+// For any and all, unlike other reductions, an empty list of dimensions reduces nothing.
 static void lower_truth(sy_lowering *l, const sy_arg *a) {
   sy_list dims = a[1].kind == SY_ARG_INTS && a[1].count == 0 ? (sy_list){0} : sy_reduced_dims(l, &a[0], &a[1]);
-  sy_node *y = sy_fold((sy_op)sy_current_op(l)->variant, sy_read_as(l, &a[0], SY_BOOL), SY_VIEW(dims));
+  sy_node *y = sy_reduce_by((sy_op)sy_current_op(l)->variant, sy_read_as(l, &a[0], SY_BOOL), SY_VIEW(dims));
   sy_yield_reduced(l, sy_dtype_of(&a[0]) == SY_U8 ? sy_convert(y, SY_U8) : y, &a[0], &dims, &a[2]);
 }
 
@@ -88,7 +88,8 @@ static void lower_variance(sy_lowering *l, const sy_arg *a) {
   sy_node *x = sy_read_rounded(l, &a[0], dtype);
   SY_EXPECT(l, sy_is_inexact(dtype), "std and var only support floating point and complex dtypes");
   sy_node *mean = sy_mean(x, SY_VIEW(dims));
-  sy_node *squares = sy_fold(SY_OP_ADD, squared_size(sy_sub(x, sy_unfold_like(mean, x, SY_VIEW(dims)))), SY_VIEW(dims));
+  sy_node *squares =
+      sy_reduce_by(SY_OP_ADD, squared_size(sy_sub(x, sy_broadcast_like(mean, x, SY_VIEW(dims)))), SY_VIEW(dims));
   sy_node *y = sy_over(squares, fmax((double)reduced_count(&a[0], &dims) - sy_fixed_or(&a[2], 1), 0));
   sy_yield_reduced(l, sy_convert(variant & ROOT ? sy_sqrt(y) : y, sy_part_dtype(dtype)), &a[0], &dims, &a[3]);
   if (variant & WITH_MEAN) sy_yield_reduced(l, sy_convert(mean, dtype), &a[0], &dims, &a[3]);
@@ -96,11 +97,11 @@ static void lower_variance(sy_lowering *l, const sy_arg *a) {
 
 sy_node *sy_vector_norm(sy_node *x, double order, sy_ints dims) {
   sy_node *size = sy_abs(x);
-  if (isinf(order)) return sy_fold(order > 0 ? SY_OP_MAXIMUM : SY_OP_MINIMUM, size, dims);
-  if (order == 0) return sy_fold(SY_OP_ADD, sy_convert(sy_is(x, SY_NE, 0), size->type.dtype), dims);
-  if (order == 1) return sy_fold(SY_OP_ADD, size, dims);
-  if (order == 2) return sy_sqrt(sy_fold(SY_OP_ADD, squared_size(x), dims));
-  sy_node *sum = sy_fold(SY_OP_ADD, sy_binary(SY_OP_POWER, size, sy_like(size, order)), dims);
+  if (isinf(order)) return sy_reduce_by(order > 0 ? SY_OP_MAXIMUM : SY_OP_MINIMUM, size, dims);
+  if (order == 0) return sy_reduce_by(SY_OP_ADD, sy_convert(sy_is(x, SY_NE, 0), size->type.dtype), dims);
+  if (order == 1) return sy_reduce_by(SY_OP_ADD, size, dims);
+  if (order == 2) return sy_sqrt(sy_reduce_by(SY_OP_ADD, squared_size(x), dims));
+  sy_node *sum = sy_reduce_by(SY_OP_ADD, sy_binary(SY_OP_POWER, size, sy_like(size, order)), dims);
   return sy_binary(SY_OP_POWER, sum, sy_like(sum, 1 / order));
 }
 
@@ -121,16 +122,16 @@ static void lower_logsumexp(sy_lowering *l, const sy_arg *a) {
   SY_SUPPORT(l, !sy_is_complex(sy_dtype_of(&a[0])), "it is not lowered for complex numbers");
   sy_dtype dtype = sy_float_dtype(l, sy_dtype_of(&a[0]));
   sy_list dims = sy_reduced_dims(l, &a[0], &a[1]);
-  sy_node *x = sy_read_rounded(l, &a[0], dtype), *peak = sy_fold(SY_OP_MAXIMUM, x, SY_VIEW(dims));
+  sy_node *x = sy_read_rounded(l, &a[0], dtype), *peak = sy_reduce_by(SY_OP_MAXIMUM, x, SY_VIEW(dims));
   peak = sy_select(sy_is(sy_abs(peak), SY_EQ, INFINITY), sy_like(peak, 0), peak);
-  sy_node *sum = sy_fold(SY_OP_ADD, sy_exp(sy_sub(x, sy_unfold_like(peak, x, SY_VIEW(dims)))), SY_VIEW(dims));
+  sy_node *sum = sy_reduce_by(SY_OP_ADD, sy_exp(sy_sub(x, sy_broadcast_like(peak, x, SY_VIEW(dims)))), SY_VIEW(dims));
   sy_yield_reduced(l, sy_convert(sy_add(sy_log(sum), peak), dtype), &a[0], &dims, &a[2]);
 }
 
 static void lower_scan(sy_lowering *l, const sy_arg *a) {
   sy_dtype dtype = accumulated_dtype(l, &a[0], &a[2]);
   int dim = sy_wrap_dim(l, a[1].integer, sy_sizes_of(&a[0]).n);
-  sy_yield(l, sy_convert(sy_scan((sy_op)sy_current_op(l)->variant, sy_read_rounded(l, &a[0], dtype), dim), dtype));
+  sy_yield(l, sy_convert(sy_scan_by((sy_op)sy_current_op(l)->variant, sy_read_rounded(l, &a[0], dtype), dim), dtype));
 }
 
 const sy_aten_op sy_reduction_ops[] = {

@@ -3,7 +3,7 @@
 
 #include "aten/program/lowering.h"
 
-// No dimension, or an empty list, means all.
+// Returns the dimensions to reduce. An absent argument or an empty list means all of them.
 sy_list sy_reduced_dims(sy_lowering *l, const sy_arg *input, const sy_arg *dims);
 // Yields a reduction of `input`, with its dimensions put back at size 1 if `keepdim` says so.
 void sy_yield_reduced(sy_lowering *l, sy_node *value, const sy_arg *input, const sy_list *dims, const sy_arg *keepdim);

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "aten/ops/common/indices.h"
+#include "aten/ops/common/search.h"
 #include "aten/ops/common/tables.h"
-#include "aten/ops/reductions/order.h"
 #include "aten/ops/reductions/reduction.h"
 #include "aten/program/promote.h"
 
@@ -16,19 +16,19 @@ static sy_node *median_position(sy_node *x, int dim, bool ignore_nan) {
   return sy_select(sy_is(numbers, SY_LT, (double)length), numbers, middle);
 }
 
-// The end of the first of the longest runs.
+// The mode is at the end of the first of the longest runs of equal values.
 static sy_node *mode_position(sy_node *sorted, int dim) {
-  sy_node *places = sy_places(sorted, dim);
-  sy_node *starts = sy_scan(SY_OP_MAXIMUM, sy_select(sy_run_starts(sorted, dim), places, sy_like(places, 0)), dim);
-  return sy_best(SY_OP_MAXIMUM, sy_sub(places, starts), dim).places;
+  sy_node *places = sy_iota_like(sorted, dim);
+  sy_node *starts = sy_scan_by(SY_OP_MAXIMUM, sy_select(sy_run_starts(sorted, dim), places, sy_like(places, 0)), dim);
+  return sy_arg_extreme(SY_OP_MAXIMUM, sy_sub(places, starts), dim).indices;
 }
 
 enum { MEDIAN, NAN_MEDIAN, MODE, KTH };
 
-static sy_ranked select_along(sy_node *x, int dim, int kind, const sy_arg *k) {
+static sy_indexed_values select_along(sy_node *x, int dim, int kind, const sy_arg *k) {
   if (kind == MODE) {
-    sy_ranked sorted = sy_sorted(x, dim, false);
-    return sy_ranked_at(sorted, dim, mode_position(sorted.values, dim));
+    sy_indexed_values sorted = sy_sorted(x, dim, false);
+    return sy_sorted_at(sorted, dim, mode_position(sorted.values, dim));
   }
   sy_node *middle = median_position(x, dim, kind == NAN_MEDIAN);
   return sy_nth_value(x, dim, kind == KTH ? sy_like_int(middle, k->integer - 1) : middle);
@@ -51,20 +51,20 @@ static void lower_selection(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, kind != KTH || (a[1].integer >= 1 && a[1].integer <= x->type.dims[dim]),
             "selected number k out of range for dimension %d", dim);
   if (sy_failed(l)) return;
-  sy_ranked chosen = select_along(x, dim, kind, &a[1]);
+  sy_indexed_values chosen = select_along(x, dim, kind, &a[1]);
   sy_yield_reduced(l, sy_convert(chosen.values, dtype), &a[0], &dims, &along[1]);
-  if (sy_given(along)) sy_yield_reduced(l, sy_convert(chosen.places, SY_I64), &a[0], &dims, &along[1]);
+  if (sy_given(along)) sy_yield_reduced(l, sy_convert(chosen.indices, SY_I64), &a[0], &dims, &along[1]);
 }
 
-// Of equal extremes, and of NaNs, the last counts.
+// Among equal extremes, and among NaNs, the index is that of the last.
 static void lower_running_extreme(sy_lowering *l, const sy_arg *a) {
   sy_dtype dtype = sy_dtype_of(&a[0]);
   sy_node *x = sy_at_least_1d(sy_as_stored(l, sy_read_wide(l, &a[0]), dtype));
   int dim = sy_wrap_dim(l, a[1].integer, x->type.rank);
-  sy_node *y = sy_scan((sy_op)sy_current_op(l)->variant, x, dim), *places = sy_places(x, dim);
+  sy_node *y = sy_scan_by((sy_op)sy_current_op(l)->variant, x, dim), *places = sy_iota_like(x, dim);
   places = sy_select(sy_or(sy_compare(SY_EQ, x, y), sy_is_nan(x)), places, sy_like(places, 0));
   sy_yield(l, sy_reshape(sy_convert(y, dtype), sy_sizes_of(&a[0])));
-  sy_yield(l, sy_reshape(sy_convert(sy_scan(SY_OP_MAXIMUM, places, dim), SY_I64), sy_sizes_of(&a[0])));
+  sy_yield(l, sy_reshape(sy_convert(sy_scan_by(SY_OP_MAXIMUM, places, dim), SY_I64), sy_sizes_of(&a[0])));
 }
 
 static void lower_logcumsumexp(sy_lowering *l, const sy_arg *a) {
@@ -84,7 +84,7 @@ static void measure_bincount(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, sy_is_integer(sy_dtype_of(&a[0])) && sy_sizes_of(&a[0]).n == 1,
             "bincount only supports 1-d non-negative integral inputs.");
   sy_node *x = sy_read(l, &a[0]);
-  sy_node *ends[] = {sy_flatten(sy_fold_all(SY_OP_MINIMUM, x)), sy_flatten(sy_fold_all(SY_OP_MAXIMUM, x))};
+  sy_node *ends[] = {sy_flatten(sy_reduce_all(SY_OP_MINIMUM, x)), sy_flatten(sy_reduce_all(SY_OP_MAXIMUM, x))};
   sy_yield(l, sy_convert(sy_concatenate(2, ends, 0), x->type.dtype == SY_I64 ? SY_I64 : SY_I32));
 }
 
@@ -111,7 +111,7 @@ typedef struct binned {
 
 // Equal bounds stand for the range of the data, which is widened if it is a single point.
 static void find_range(sy_node *x, sy_node **low, sy_node **high) {
-  sy_node *least = sy_fold_all(SY_OP_MINIMUM, x), *most = sy_fold_all(SY_OP_MAXIMUM, x);
+  sy_node *least = sy_reduce_all(SY_OP_MINIMUM, x), *most = sy_reduce_all(SY_OP_MAXIMUM, x);
   sy_node *margin = sy_convert(sy_compare(SY_EQ, least, most), x->type.dtype);
   *low = sy_sub(least, margin);
   *high = sy_add(most, margin);
@@ -135,8 +135,8 @@ static binned bin_floats(sy_lowering *l, const sy_arg *a, int64_t bins) {
   return (binned){bin, sy_and(sy_compare(SY_GE, x, low), sy_compare(SY_LE, x, high))};
 }
 
-// The floor of x * bins / range for unsigned x <= range, in a type that need only hold range and 2 * bins^2.
-// It divides by the whole part of a bin's width, and then corrects for the fraction that this left out.
+// Returns the floor of x * bins / range for unsigned x <= range, in a type that need only hold range and 2 * bins^2. It
+// divides by the whole part of a bin's width, and then corrects for the fraction that this left out.
 static sy_node *scale_exactly(sy_node *x, sy_node *bins, sy_node *range) {
   sy_node *zero = sy_like(range, 0), *one = sy_like(range, 1), *width = sy_div(range, bins);
   sy_node *guess = sy_select(sy_compare(SY_EQ, width, zero), zero, sy_div(x, sy_max(width, one)));

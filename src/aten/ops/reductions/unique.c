@@ -1,24 +1,25 @@
 // The distinct elements or slices of a tensor. Both are handled as the rows of a matrix.
 #include "aten/ops/common/indices.h"
+#include "aten/ops/common/sorting.h"
 #include "aten/ops/common/tables.h"
-#include "aten/ops/reductions/order.h"
 
 static sy_node *every_other_column(sy_node *x, int64_t first) {
   return sy_slice(x, SY_INTS(0, first), sy_dims(x), SY_INTS(1, 2));
 }
 
-// Replaces each two columns by one of ranks that order the rows alike.
+// Replaces each pair of columns by one column of ranks that puts the rows in the same order.
 static sy_node *merge_columns(sy_node *rows) {
   rows = sy_pad_along(rows, 1, 0, rows->type.dims[1] % 2, 0);
   sy_node *major = every_other_column(rows, 0), *minor = every_other_column(rows, 1);
-  sy_node *by_minor = sy_sorted(minor, 0, false).places;
-  sy_ranked by_major = sy_sorted(sy_take_along(major, 0, by_minor), 0, false);
-  sy_node *order = sy_take_along(by_minor, 0, by_major.places);
+  sy_node *by_minor = sy_sorted(minor, 0, false).indices;
+  sy_indexed_values by_major = sy_sorted(sy_take_along(major, 0, by_minor), 0, false);
+  sy_node *order = sy_take_along(by_minor, 0, by_major.indices);
   sy_node *starts = sy_or(sy_run_starts(by_major.values, 0), sy_run_starts(sy_take_along(minor, 0, order), 0));
-  return sy_put_along(order, 0, order, sy_scan(SY_OP_ADD, sy_convert(starts, order->type.dtype), 0), SY_OP_PARAMETER);
+  return sy_put_along(order, 0, order, sy_scan_by(SY_OP_ADD, sy_convert(starts, order->type.dtype), 0),
+                      SY_OP_PARAMETER);
 }
 
-// The places of an op's arguments; 0 for one that it lacks.
+// The positions of an overload's arguments, with 0 for one that it lacks.
 typedef struct form {
   int dim, inverse, counts;
   bool sorts;
@@ -51,21 +52,21 @@ static runs find_runs(sy_lowering *l, const sy_arg *a) {
     sy_fail(l, SY_INVALID, "There are 0 sized dimensions, and they aren't selected, so unique cannot be applied");
   sy_node *rows = sy_reshape(sy_move_dim(r.x, r.dim, 0), SY_INTS(count, width)), *keys = rows;
   while (r.form->sorts && keys->type.dims[1] > 1 && !sy_failed(l)) keys = merge_columns(keys);
-  r.order = r.form->sorts ? sy_sorted(sy_flatten(keys), 0, false).places
+  r.order = r.form->sorts ? sy_sorted(sy_flatten(keys), 0, false).indices
                           : sy_iota(sy_main(l), sy_index_dtype(count), SY_INTS(count), 0);
-  r.starts = sy_fold(SY_OP_OR, sy_run_starts(r.form->sorts ? sy_take(rows, 0, r.order) : rows, 0), SY_INTS(1));
+  r.starts = sy_reduce_by(SY_OP_OR, sy_run_starts(r.form->sorts ? sy_take(rows, 0, r.order) : rows, 0), SY_INTS(1));
   return r;
 }
 
 static void measure_unique(sy_lowering *l, const sy_arg *a) { sy_yield(l, sy_count_true(find_runs(l, a).starts)); }
 
-// What is not asked for is empty, unless the tensor is sliced.
+// A result that was not asked for is empty, except that the overloads along a dimension always return all three.
 static void lower_unique(sy_lowering *l, const sy_arg *a) {
   runs r = find_runs(l, a);
   int64_t distinct = sy_measured(l).v[0];
-  sy_node *firsts = sy_true_places(r.starts, distinct), *nothing = sy_splat_int(sy_main(l), SY_I64, SY_INTS(0), 0);
+  sy_node *firsts = sy_true_indices(r.starts, distinct), *nothing = sy_splat_int(sy_main(l), SY_I64, SY_INTS(0), 0);
   sy_yield(l, sy_convert(sy_take(r.x, r.dim, sy_take(r.order, 0, firsts)), sy_dtype_of(&a[0])));
-  sy_node *labels = sy_plus(sy_scan(SY_OP_ADD, sy_convert(r.starts, r.order->type.dtype), 0), -1);
+  sy_node *labels = sy_plus(sy_scan_by(SY_OP_ADD, sy_convert(r.starts, r.order->type.dtype), 0), -1);
   sy_node *inverse = sy_convert(sy_put(labels, 0, r.order, labels, SY_OP_PARAMETER), SY_I64);
   bool counted = r.form->counts && sy_flag(&a[r.form->counts]);
   bool inverted = sy_flag(&a[r.form->inverse]) || (counted && r.form->sorts);

@@ -1,12 +1,12 @@
 // Convolutions of one to three dimensions, plain and transposed, and their gradients.
 #include "aten/ops/common/tables.h"
-#include "aten/ops/common/window.h"
-#include "aten/program/nodes.h"
+#include "aten/ops/spatial/window.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/nodes.h"
 
 enum { INPUT, WEIGHT, BIAS, STRIDE, PADDING, DILATION, TRANSPOSED, OUTPUT_PADDING, GROUPS };
 
-// [in, out / groups, ...] to [out, in / groups, ...], mirrored in space.
+// Turns a kernel of [in, out / groups, ...] into [out, in / groups, ...], and mirrors it in space.
 static sy_node *transpose_kernel(sy_node *weight, int64_t groups) {
   const int64_t *dims = weight->type.dims;
   sy_list apart = sy_list_of(SY_INTS(groups, dims[0] / groups, dims[1]));
@@ -70,8 +70,8 @@ static void read_geometry(sy_lowering *l, const sy_arg *a, geometry *g) {
   }
 }
 
-// Pads x by `low`, and at the far end by whatever gives `outputs`. The result is in the compute type, and in the order
-// of storage that `channels_last` says.
+// Convolves x, padded by `low` at the start and at the end by whatever gives `outputs`. The result is in the compute
+// type, with its dimensions in the order in which they are stored.
 static sy_node *slide(sy_node *x, sy_node *kernel, sy_window window, const sy_list *low, const int64_t *outputs,
                       const geometry *g, bool channels_last) {
   sy_list padding = {0}, plain = sy_range(0, x->type.rank), order = sy_format_order(plain.n, channels_last);
@@ -98,7 +98,8 @@ static sy_node *convolve_directly(sy_node *x, sy_node *weight, const int64_t *ou
                g->channels_last);
 }
 
-// [in, out, k...] to [in, out * stride..., k / stride...], with zeros after the taps where a stride does not divide k.
+// Turns a kernel of [in, out, k...] into [in, out * stride..., k / stride...]. Where a stride does not divide k, zeros
+// follow the taps.
 static sy_node *split_phases(sy_node *weight, const sy_list *strides) {
   const int64_t *dims = weight->type.dims;
   sy_list none = sy_repeated(weight->type.rank, 0), high = none, apart = sy_list_of((sy_ints){2, dims});
@@ -164,7 +165,7 @@ static void lower_convolution(sy_lowering *l, const sy_arg *a) {
   if (sy_failed(l)) return;
   sy_node *y = convolve(x, weight, g.outputs.v, &g, sy_flag(&a[TRANSPOSED]));
   if (sy_given(&a[BIAS]))
-    y = sy_add(y, sy_spread(sy_read_wide(l, &a[BIAS]), sy_dims(y), g.channels_last ? x->type.rank - 1 : 1));
+    y = sy_add(y, sy_broadcast_along(sy_read_wide(l, &a[BIAS]), sy_dims(y), g.channels_last ? x->type.rank - 1 : 1));
   yield_stored(l, y, x->type.dtype, &g);
 }
 
@@ -205,7 +206,8 @@ static void lower_convolution_backward(sy_lowering *l, const sy_arg *args) {
   sy_node *to_weight = weight_gradient(transposed ? gradient : x, transposed ? x : gradient, weight, &g);
   sy_yield_formatted(l, wanted[1] ? sy_convert(to_weight, dtype) : NULL, g.channels_last);
   sy_list others = sy_all_but(x->type.rank, 1);
-  sy_yield(l, wanted[2] ? sy_convert(sy_fold(SY_OP_ADD, sy_read_wide(l, &args[0]), SY_VIEW(others)), dtype) : NULL);
+  sy_yield(l,
+           wanted[2] ? sy_convert(sy_reduce_by(SY_OP_ADD, sy_read_wide(l, &args[0]), SY_VIEW(others)), dtype) : NULL);
 }
 
 const sy_aten_op sy_convolution_ops[] = {

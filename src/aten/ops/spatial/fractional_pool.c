@@ -1,12 +1,13 @@
 // Max pooling over windows whose starts are drawn from given samples. A row's `variant` counts the pooled dimensions.
 #include "aten/ops/common/indices.h"
 #include "aten/ops/common/tables.h"
-#include "aten/ops/common/taps.h"
-#include "aten/ops/common/window.h"
-#include "aten/ops/spatial/slide.h"
+#include "aten/ops/spatial/sliding_window.h"
+#include "aten/ops/spatial/taps.h"
+#include "aten/ops/spatial/window.h"
 #include "aten/program/promote.h"
 
-// [planes, outputs] from a column of samples. The last window ends with the input. PyTorch rounds each step to `dtype`.
+// Returns where each window starts, as [planes, outputs], given a column of samples. The last window ends with the
+// input. PyTorch rounds each step to `dtype`.
 static sy_node *window_starts(sy_node *samples, sy_dtype dtype, int64_t room, int64_t outputs, sy_dtype index) {
   sy_ints sizes = SY_INTS(samples->type.dims[0], outputs);
   sy_node *shift = sy_expand(samples, sizes), *place = sy_iota(samples->func, index, sizes, 1);
@@ -17,7 +18,8 @@ static sy_node *window_starts(sy_node *samples, sy_dtype dtype, int64_t room, in
   return sy_select(sy_is(place, SY_LT, (double)outputs - 1), sy_clip(start, 0, (double)room), sy_like_int(start, room));
 }
 
-// The places in each plane of x, which is [planes, ...], of each window's elements: [planes, windows * elements].
+// x is [planes, ...]. Returns the flat index in its plane of each element of each window, as [planes, windows *
+// elements].
 static sy_node *window_places(const sy_node *x, sy_node *const *starts, sy_ints kernel) {
   sy_list sizes = sy_repeated(1, x->type.dims[0]);
   for (int d = 0; d < kernel.n; d++) sy_push(&sizes, starts[d]->type.dims[1]);
@@ -36,23 +38,24 @@ static sy_node *take_from_planes(sy_node *x, sy_node *places) {
                        places);
 }
 
-static sy_ranked maxima_of_drawn(sy_node *x, sy_node *const *starts, sy_ints kernel) {
+static sy_indexed_values maxima_of_drawn(sy_node *x, sy_node *const *starts, sy_ints kernel) {
   sy_node *places = window_places(x, starts, kernel);
   int64_t elements = sy_product(kernel.n, kernel.v);
-  sy_ranked windows = {sy_split_runs(take_from_planes(x, places), 1, elements), sy_split_runs(places, 1, elements)};
+  sy_indexed_values windows = {sy_split_runs(take_from_planes(x, places), 1, elements),
+                               sy_split_runs(places, 1, elements)};
   return sy_maxima_along(windows, 2);
 }
 
 // Where windows overlap, it is cheaper to find the maximum of every possible one, and then to pick.
-static sy_ranked maxima_of_all(sy_node *x, sy_node *const *starts, sy_ints kernel) {
-  sy_ranked all = sy_numbered(x, 1);
+static sy_indexed_values maxima_of_all(sy_node *x, sy_node *const *starts, sy_ints kernel) {
+  sy_indexed_values all = sy_numbered(x, 1);
   for (int d = kernel.n - 1; d >= 0; d--) {
     // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a kernel has two or three dimensions
     all = sy_sliding_maxima(all, 1 + d, (sy_sliding){kernel.v[d], 1, 1, 0, x->type.dims[1 + d] - kernel.v[d] + 1});
   }
   const sy_list ones = sy_repeated(kernel.n, 1);
   sy_node *places = window_places(all.values, starts, (sy_ints){kernel.n, ones.v});
-  return (sy_ranked){take_from_planes(all.values, places), take_from_planes(all.places, places)};
+  return (sy_indexed_values){take_from_planes(all.values, places), take_from_planes(all.indices, places)};
 }
 
 static void lower_fractional_pool(sy_lowering *l, const sy_arg *a) {
@@ -71,22 +74,23 @@ static void lower_fractional_pool(sy_lowering *l, const sy_arg *a) {
   sy_list outputs = sy_per_dimension(l, &a[2], count, 1, "output_size"), by_plane = sy_repeated(1, planes);
   sy_extend(&by_plane, count, input.v + first);
   sy_node *samples =
-      sy_narrow(sy_reshape(sy_read_wide(l, &a[3]), SY_INTS(given.v[0] * given.v[1], count)), 0, 0, planes);
+      sy_slice_along(sy_reshape(sy_read_wide(l, &a[3]), SY_INTS(given.v[0] * given.v[1], count)), 0, 0, planes);
   sy_node *x = sy_reshape(sy_read_wide(l, &a[0]), SY_VIEW(by_plane)), *starts[SY_MAX_RANK];
   for (int d = 0; d < count; d++) {
     int64_t room = input.v[first + d] - kernel.v[d];
     SY_EXPECT(l, outputs.v[d] - 1 <= room, "the kernel and the output are too large for an input of size %s",
               sy_show(input).text);
-    starts[d] = window_starts(sy_narrow(samples, 1, count == 2 ? 1 - d : d, 1), dtype, room, outputs.v[d],
+    starts[d] = window_starts(sy_slice_along(samples, 1, count == 2 ? 1 - d : d, 1), dtype, room, outputs.v[d],
                               sy_index_dtype(area + 1));
   }
   if (sy_failed(l)) return;
   double reads = (double)sy_product(count, outputs.v) * (double)sy_product(count, kernel.v);
-  sy_ranked best = (reads <= (double)area ? maxima_of_drawn : maxima_of_all)(x, starts, (sy_ints){count, kernel.v});
+  sy_indexed_values best =
+      (reads <= (double)area ? maxima_of_drawn : maxima_of_all)(x, starts, (sy_ints){count, kernel.v});
   sy_list sizes = sy_list_of((sy_ints){first, input.v});
   sy_extend(&sizes, count, outputs.v);
   sy_yield(l, sy_reshape(sy_convert(best.values, dtype), SY_VIEW(sizes)));
-  sy_yield(l, sy_reshape(sy_convert(best.places, SY_I64), SY_VIEW(sizes)));
+  sy_yield(l, sy_reshape(sy_convert(best.indices, SY_I64), SY_VIEW(sizes)));
 }
 
 const sy_aten_op sy_fractional_pool_ops[] = {

@@ -1,11 +1,11 @@
 // Average and max pooling and their gradients, over the last two or three dimensions, which a row's `variant` counts.
-#include "aten/ops/common/gradient.h"
+#include "aten/ops/common/floats.h"
 #include "aten/ops/common/indices.h"
 #include "aten/ops/common/tables.h"
-#include "aten/ops/common/taps.h"
-#include "aten/ops/common/window.h"
-#include "aten/ops/spatial/slide.h"
-#include "aten/program/nodes.h"
+#include "aten/ops/spatial/sliding_window.h"
+#include "aten/ops/spatial/taps.h"
+#include "aten/ops/spatial/window.h"
+#include "ir/recipes/nodes.h"
 
 // Every list has an entry for each dimension of the input; `padding` has two.
 typedef struct pooling {
@@ -13,7 +13,7 @@ typedef struct pooling {
   sy_list sizes, strides, dilations, padding, outputs;
 } pooling;
 
-// The first spatial dimension of a tensor, which may lack the batch.
+// Returns the first spatial dimension of a tensor, which may lack the batch dimension.
 static int first_spatial(sy_lowering *l, const sy_arg *x) {
   int count = sy_current_op(l)->variant, rank = sy_sizes_of(x).n;
   if (rank == count + 1) return 1;
@@ -59,7 +59,7 @@ static void plan(sy_lowering *l, const sy_arg *a, const sy_arg *dilation, bool r
 
 static int64_t low_padding(const pooling *p, int dim) { return p->padding.v[2 * (size_t)dim]; }
 
-// Where each window starts along `dim`, in the input's coordinates.
+// Returns where each window starts along `dim`, in the input's coordinates.
 static sy_node *window_starts(sy_lowering *l, const pooling *p, int dim) {
   sy_node *index = sy_iota(sy_main(l), SY_I32, SY_VIEW(p->outputs), dim);
   return sy_plus(sy_times(index, (double)p->strides.v[dim]), (double)-low_padding(p, dim));
@@ -70,7 +70,7 @@ static sy_sliding sliding_along(const pooling *p, int dim) {
   return (sy_sliding){p->sizes.v[dim], p->strides.v[dim], p->dilations.v[dim], low_padding(p, dim), p->outputs.v[dim]};
 }
 
-// A plugin visits each element of each window of a reduce_window, which is best only while they are small.
+// A plugin visits each element of each window of a reduce_window, so that op is used only for small windows.
 static sy_node *window_sums(sy_node *x, const pooling *p) {
   enum { SMALL_WINDOW = 64 };
   double elements = 1;
@@ -84,7 +84,7 @@ static sy_node *window_sums(sy_node *x, const pooling *p) {
   return x;
 }
 
-// Divides what belongs to each window by the number of its elements that count.
+// Divides each window's value by the number of its elements that count.
 static sy_node *averaged(sy_lowering *l, const sy_arg *a, const pooling *p, sy_node *sums) {
   if (sy_int_or(&a[6], 1) == 0) return sy_fail(l, SY_INVALID, "divisor must be not zero");
   sy_node *divisor = sy_splat_int(sums->func, SY_I32, SY_VIEW(p->outputs), sy_int_or(&a[6], 1));
@@ -117,9 +117,9 @@ static void lower_average_pool_backward(sy_lowering *l, const sy_arg *args) {
   yield_like(l, x, sy_dtype_of(&a[0]), &a[0]);
 }
 
-static void yield_maxima(sy_lowering *l, sy_ranked best, const sy_arg *input) {
+static void yield_maxima(sy_lowering *l, sy_indexed_values best, const sy_arg *input) {
   yield_like(l, best.values, sy_dtype_of(input), input);
-  yield_like(l, sy_expand(best.places, sy_dims(best.values)), SY_I64, input);
+  yield_like(l, sy_expand(best.indices, sy_dims(best.values)), SY_I64, input);
 }
 
 static void lower_max_pool(sy_lowering *l, const sy_arg *a) {
@@ -127,16 +127,16 @@ static void lower_max_pool(sy_lowering *l, const sy_arg *a) {
   plan(l, a, &a[4], sy_flag(&a[5]), &p);
   sy_node *x = sy_read_wide(l, &a[0]);
   if (sy_failed(l)) return;
-  sy_ranked best = sy_numbered(x, p.first);
+  sy_indexed_values best = sy_numbered(x, p.first);
   for (int d = p.sizes.n - 1; d >= p.first && !sy_failed(l); d--)
     best = sy_sliding_maxima(best, d, sliding_along(&p, d));
-  // Dilation can carry a window past every element. Its gradient must still have a place to go to.
-  best.places =
-      sy_min(best.places, sy_like_int(best.places, sy_product(p.sizes.n - p.first, x->type.dims + p.first) - 1));
+  // With dilation a window can miss every element. Its index is clamped, so that its gradient still goes somewhere.
+  best.indices =
+      sy_min(best.indices, sy_like_int(best.indices, sy_product(p.sizes.n - p.first, x->type.dims + p.first) - 1));
   yield_maxima(l, best, &a[0]);
 }
 
-// Puts each value at its place among the spatial elements of zeros of the given sizes.
+// Scatters each value to its flat spatial index in an array of zeros with the given sizes.
 static sy_node *unpooled(sy_lowering *l, sy_node *values, const sy_arg *indices, sy_ints sizes, int first, sy_op op) {
   if (!sy_ints_equal(sy_sizes_of(indices), sy_dims(values)) || values->type.rank != sizes.n ||
       !sy_ints_equal((sy_ints){first, sizes.v}, (sy_ints){first, values->type.dims})) {
@@ -162,7 +162,7 @@ static void lower_max_pool_backward(sy_lowering *l, const sy_arg *a) {
   yield_like(l, to_x, sy_dtype_of(&a[1]), &a[1]);
 }
 
-// The sizes of x with other spatial ones.
+// Returns the sizes of x with the spatial ones replaced.
 static sy_list resized(sy_lowering *l, const sy_arg *x, const sy_arg *spatial) {
   sy_list sizes = sy_list_of((sy_ints){first_spatial(l, x), x->tensor.sizes});
   sy_list given = sy_per_dimension(l, spatial, sy_current_op(l)->variant, 0, "output_size");
@@ -202,10 +202,10 @@ static even_windows adaptive_windows(sy_func *func, int64_t from, int64_t to) {
   sy_node *places = sy_add(sy_expand(first, sizes), sy_iota(func, SY_I32, sizes, 0));
   sy_node *present = sy_and(sy_compare(SY_GE, places, sy_expand(starts, sizes)),
                             sy_compare(SY_LT, places, sy_expand(sy_add(starts, counts), sizes)));
-  return (even_windows){{.inputs = from, .places = places, .present = present, .consecutive = true}, counts};
+  return (even_windows){{.inputs = from, .indices = places, .present = present, .consecutive = true}, counts};
 }
 
-// The dimensions of x from its first spatial one on, in the order in which they get these sizes.
+// Returns the spatial dimensions of x, in the order in which they should be resized to `sizes`.
 static sy_list adaptive_order(sy_lowering *l, const sy_arg *x, sy_ints sizes) {
   int first = first_spatial(l, x);
   for (int d = first; d < sizes.n && !sy_failed(l); d++) {
@@ -219,7 +219,7 @@ static sy_list adaptive_order(sy_lowering *l, const sy_arg *x, sy_ints sizes) {
 }
 
 static sy_node *adaptive_mean(sy_node *x, int dim, int64_t from, int64_t to, bool backward) {
-  if (to == 0) return backward ? sy_pad_along(x, dim, 0, from, 0) : sy_narrow(x, dim, 0, 0);
+  if (to == 0) return backward ? sy_pad_along(x, dim, 0, from, 0) : sy_slice_along(x, dim, 0, 0);
   if (from % to == 0) {
     int64_t length = from / to;
     return backward ? sy_repeat_each(sy_over(x, (double)length), dim, length)
@@ -227,15 +227,15 @@ static sy_node *adaptive_mean(sy_node *x, int dim, int64_t from, int64_t to, boo
   }
   even_windows windows = adaptive_windows(x->func, from, to);
   if (!backward) x = sy_taps_apply(x, dim, &windows.taps);
-  x = sy_div(x, sy_spread(sy_convert(windows.counts, x->type.dtype), sy_dims(x), dim));
+  x = sy_div(x, sy_broadcast_along(sy_convert(windows.counts, x->type.dtype), sy_dims(x), dim));
   return backward ? sy_taps_apply_transposed(x, dim, &windows.taps) : x;
 }
 
 static void lower_adaptive_average(sy_lowering *l, const sy_arg *a) {
   sy_list sizes = resized(l, &a[0], &a[1]), order = adaptive_order(l, &a[0], SY_VIEW(sizes));
   sy_node *x = sy_widen(sy_read_floats(l, &a[0]));
-  for (int turn = 0; turn < order.n && !sy_failed(l); turn++) {
-    int d = (int)order.v[turn];
+  for (int i = 0; i < order.n && !sy_failed(l); i++) {
+    int d = (int)order.v[i];
     x = adaptive_mean(x, d, a[0].tensor.sizes[d], sizes.v[d], false);
   }
   yield_like(l, x, sy_dtype_of(&a[0]), &a[0]);
@@ -246,23 +246,23 @@ static void lower_adaptive_average_backward(sy_lowering *l, const sy_arg *a) {
   for (int d = first_spatial(l, &a[1]); d < sizes.n && d < a[0].tensor.rank; d++) sizes.v[d] = a[0].tensor.sizes[d];
   sy_list order = adaptive_order(l, &a[1], SY_VIEW(sizes));
   sy_node *x = sy_read_gradient(l, &a[0], SY_VIEW(sizes));
-  for (int turn = order.n - 1; turn >= 0 && !sy_failed(l); turn--) {
-    int d = (int)order.v[turn];
+  for (int i = order.n - 1; i >= 0 && !sy_failed(l); i--) {
+    int d = (int)order.v[i];
     x = adaptive_mean(x, d, a[1].tensor.sizes[d], sizes.v[d], true);
   }
   yield_like(l, x, sy_dtype_of(&a[1]), &a[1]);
 }
 
-static sy_ranked adaptive_maxima(sy_ranked x, int dim, int64_t to) {
+static sy_indexed_values adaptive_maxima(sy_indexed_values x, int dim, int64_t to) {
   int64_t from = x.values->type.dims[dim];
   if (from == to) return x;
   if (to > 0 && from % to) {
     even_windows windows = adaptive_windows(x.values->func, from, to);
     return sy_maxima_at(x, dim, &windows.taps);
   }
-  sy_node *places = sy_expand(x.places, sy_dims(x.values));
-  if (to == 0) return (sy_ranked){sy_narrow(x.values, dim, 0, 0), sy_narrow(places, dim, 0, 0)};
-  sy_ranked apart = {sy_split_runs(x.values, dim, from / to), sy_split_runs(places, dim, from / to)};
+  sy_node *places = sy_expand(x.indices, sy_dims(x.values));
+  if (to == 0) return (sy_indexed_values){sy_slice_along(x.values, dim, 0, 0), sy_slice_along(places, dim, 0, 0)};
+  sy_indexed_values apart = {sy_split_runs(x.values, dim, from / to), sy_split_runs(places, dim, from / to)};
   return sy_maxima_along(apart, dim + 1);
 }
 
@@ -271,9 +271,9 @@ static void lower_adaptive_max(sy_lowering *l, const sy_arg *a) {
   SY_EXPECT(l, sy_is_float(sy_dtype_of(&a[0])), "not implemented for '%s'", sy_dtype_name(sy_dtype_of(&a[0])));
   sy_node *x = sy_read_wide(l, &a[0]);
   if (sy_failed(l)) return;
-  sy_ranked best = sy_numbered(x, first_spatial(l, &a[0]));
-  for (int turn = 0; turn < order.n && !sy_failed(l); turn++) {
-    best = adaptive_maxima(best, (int)order.v[turn], sizes.v[order.v[turn]]);
+  sy_indexed_values best = sy_numbered(x, first_spatial(l, &a[0]));
+  for (int i = 0; i < order.n && !sy_failed(l); i++) {
+    best = adaptive_maxima(best, (int)order.v[i], sizes.v[order.v[i]]);
   }
   yield_maxima(l, best, &a[0]);
 }

@@ -1,13 +1,14 @@
-// Interpolation and its gradient, one spatial dimension at a time. The source places are worked out as the CPU
-// works them out, rounding for rounding: along a long signal, f32 knows them only to a sizeable part of a sample.
+// Interpolation and its gradient, one spatial dimension at a time. The source coordinates are computed with the same
+// roundings as in PyTorch's CPU kernels. That matters along a long signal, where an f32 coordinate is off by a sizeable
+// part of a sample.
 #include <math.h>
 
-#include "aten/ops/common/gradient.h"
+#include "aten/ops/common/floats.h"
 #include "aten/ops/common/tables.h"
-#include "aten/ops/common/taps.h"
-#include "aten/program/nodes.h"
+#include "aten/ops/spatial/taps.h"
+#include "ir/recipes/nodes.h"
 
-// From SMOOTH_LINEAR on they are antialiased: the kernel widens with the step, and is cut off at the borders.
+// The methods from SMOOTH_LINEAR on are antialiased: their filter widens with the step, and is cut off at the borders.
 typedef enum method { NEAREST, NEAREST_EXACT, LINEAR, CUBIC, SMOOTH_LINEAR, SMOOTH_CUBIC, SMOOTH_LANCZOS } method;
 
 typedef struct axis {
@@ -18,7 +19,7 @@ typedef struct axis {
   bool by_pixel; // see goes_by_pixel
 } axis;
 
-// The distance in the input between two elements of the output, as `dtype` has it.
+// Returns the distance in the input between two neighbouring outputs, rounded to `dtype`.
 static double step_of(const axis *ax, sy_dtype dtype) {
   double from = (double)(ax->from - ax->align_corners), to = (double)(ax->to - ax->align_corners);
   if (ax->scale > 0 && !ax->align_corners) return dtype == SY_F32 ? (float)(1 / ax->scale) : 1 / ax->scale;
@@ -26,13 +27,14 @@ static double step_of(const axis *ax, sy_dtype dtype) {
   return dtype == SY_F32 ? (float)from / (float)to : from / to;
 }
 
-// Each output's number, or the middle of it.
+// Returns each output's index, plus 0.5 if `middle` is set.
 static sy_node *output_places(sy_func *func, const axis *ax, sy_dtype dtype, bool middle) {
   sy_node *places = sy_convert(sy_iota(func, SY_I32, SY_INTS(ax->to), 0), dtype);
   return middle ? sy_plus(places, 0.5) : places;
 }
 
-// The bound lies beyond every tap. It also keeps a compiler from fusing the product with a sum, which rounds otherwise.
+// Maps output coordinates to input coordinates. The upper bound lies beyond every tap. It is there to keep a compiler
+// from fusing the product with a later sum, which would round differently.
 static sy_node *source_places(sy_node *outputs, const axis *ax, double reach) {
   sy_node *at = sy_times(outputs, step_of(ax, outputs->type.dtype));
   return sy_min(at, sy_like(at, (double)ax->from + reach + 2));
@@ -46,7 +48,7 @@ static sy_dtype nearest_dtype(const sy_node *x, const axis *ax) {
   return x->type.dtype == SY_F64 && !ax->by_pixel ? SY_F64 : SY_F32;
 }
 
-// How often the nearest places repeat each input, or 0 if that is not what they do.
+// If nearest-neighbour sampling repeats each input equally often, returns how often, and otherwise 0.
 static int64_t repeats(const axis *ax, sy_dtype dtype) {
   if (ax->to % ax->from) return 0;
   int64_t factor = ax->to / ax->from;
@@ -71,7 +73,7 @@ static sy_node *sinc(sy_node *x) {
   return sy_select(sy_is(x, SY_EQ, 0), sy_like(x, 1), sy_div(sy_unary(SY_OP_SIN, angle), angle));
 }
 
-// Keys' cubic, in factors, so that it is exactly 0 at whole distances.
+// Evaluates Keys' cubic in factored form, so that it is exactly 0 at whole distances.
 static sy_node *cubic(sy_node *distance, double a) {
   sy_node *past_one = sy_plus(distance, -1);
   sy_node *near = sy_plus(sy_mul(sy_plus(sy_times(distance, a + 2), -1), distance), -1);
@@ -92,7 +94,8 @@ static sy_node *upper_bits(sy_node *x) {
   return sy_bitcast(sy_and(bits, sy_like_int(bits, -(1 << 12))), SY_F32);
 }
 
-// What f32 lost of `product`, which is x times `factor`. Halves of 12 bits multiply exactly, as Dekker showed.
+// Returns the rounding error of `product`, which is x times `factor` in f32. This is Dekker's method, in which halves
+// of 12 bits multiply exactly.
 static sy_node *rounding_error(sy_node *x, double factor, sy_node *product) {
   sy_node *y = sy_like(x, factor), *x_high = upper_bits(x), *y_high = upper_bits(y);
   sy_node *x_low = sy_sub(x, x_high), *y_low = sy_sub(y, y_high);
@@ -104,7 +107,7 @@ static sy_taps blending_taps(const sy_node *x, const axis *ax) {
   sy_dtype dtype = x->type.dtype;
   int reach = radius(ax->how);
   sy_node *outputs = output_places(x->func, ax, dtype, !ax->align_corners), *at = source_places(outputs, ax, reach);
-  if (!ax->align_corners) { // the CPU takes the half off with a fused multiply-add
+  if (!ax->align_corners) { // the CPU subtracts the half with a fused multiply-add
     sy_node *lost = dtype == SY_F32 ? rounding_error(outputs, step_of(ax, dtype), at) : sy_like(at, 0);
     at = sy_add(sy_plus(at, -0.5), lost);
   }
@@ -113,13 +116,13 @@ static sy_taps blending_taps(const sy_node *x, const axis *ax) {
   sy_node *below = sy_unary(SY_OP_FLOOR, at), *fraction = sy_sub(at, below);
   sy_node *shift = sy_plus(sy_iota(x->func, SY_I32, sizes, 0), 1 - reach);
   return (sy_taps){.inputs = ax->from,
-                   .places = whole_places(sy_add(sy_expand(sy_convert(below, SY_I32), sizes), shift), ax),
+                   .indices = whole_places(sy_add(sy_expand(sy_convert(below, SY_I32), sizes), shift), ax),
                    .weights = kernel(ax->how, sy_sub(sy_expand(fraction, sizes), sy_convert(shift, dtype)))};
 }
 
 static sy_taps smoothing_taps(const sy_node *x, const axis *ax) {
   sy_dtype dtype = x->type.dtype;
-  double stretch = fmax(step_of(ax, dtype), 1), reach = radius(ax->how) * stretch, end = (double)ax->from;
+  double filter_scale = fmax(step_of(ax, dtype), 1), reach = radius(ax->how) * filter_scale, end = (double)ax->from;
   sy_ints sizes = SY_INTS((int64_t)fmin(ceil(2 * reach) + 1, end), ax->to);
   sy_node *centre = source_places(output_places(x->func, ax, dtype, true), ax, reach);
   sy_node *first = sy_clip(sy_plus(centre, 0.5 - reach), 0, end);
@@ -127,11 +130,11 @@ static sy_taps smoothing_taps(const sy_node *x, const axis *ax) {
   sy_node *places = sy_add(sy_expand(sy_convert(first, SY_I32), sizes), sy_iota(x->func, SY_I32, sizes, 0));
   sy_node *present = sy_compare(SY_LT, places, sy_expand(sy_convert(stop, SY_I32), sizes));
   sy_node *offset = sy_plus(sy_sub(sy_convert(places, dtype), sy_expand(centre, sizes)), 0.5);
-  sy_node *weights = sy_select(present, kernel(ax->how, sy_times(offset, 1 / stretch)), sy_like(offset, 0));
-  sy_node *total = sy_fold(SY_OP_ADD, weights, SY_INTS(0));
+  sy_node *weights = sy_select(present, kernel(ax->how, sy_times(offset, 1 / filter_scale)), sy_like(offset, 0));
+  sy_node *total = sy_reduce_by(SY_OP_ADD, weights, SY_INTS(0));
   total = sy_select(sy_is(total, SY_EQ, 0), sy_like(total, 1), total);
   return (sy_taps){.inputs = ax->from,
-                   .places = whole_places(places, ax),
+                   .indices = whole_places(places, ax),
                    .weights = sy_div(weights, sy_expand(total, sizes)),
                    .present = present};
 }
@@ -146,11 +149,12 @@ static sy_node *resample_along(sy_node *x, int dim, const axis *ax, bool backwar
   if (factor) return (backward ? sy_sum_runs : sy_repeat_each)(x, dim, factor);
   sy_node *places = nearest_places(x->func, ax, nearest_dtype(x, ax));
   if (!backward) return sy_take(x, dim, places);
-  return sy_taps_apply_transposed(x, dim, &(sy_taps){.inputs = ax->from, .places = sy_unsqueeze(places, 0)});
+  return sy_taps_apply_transposed(x, dim, &(sy_taps){.inputs = ax->from, .indices = sy_unsqueeze(places, 0)});
 }
 
-// The CPU has two kernels for the nearest pixel. That for gradients, small pictures and many channels that lie side by
-// side works in f32 whatever the tensor's type, and ignores the scale if a size stays or doubles.
+// PyTorch has two CPU kernels for nearest-neighbour sampling. One serves gradients, small pictures, and channels-last
+// tensors with many channels. It works in f32 whatever the tensor's type, and ignores the scale if a size stays or
+// doubles. This function says whether that kernel would run.
 static bool goes_by_pixel(const sy_tensor *x, sy_ints to) {
   return (to.n > 1 && sy_is_channels_last(x) && x->sizes[1] > 3) || (to.n == 2 && to.v[0] + to.v[1] <= 128);
 }
@@ -169,8 +173,8 @@ static void resample(sy_lowering *l, const sy_arg *a, sy_ints from, const sy_arg
                : blends ? sy_widen(sy_read_floats(l, &a[0]))
                         : sy_read(l, &a[0]);
   sy_list order = sy_resizing_order(2, from, SY_VIEW(outputs));
-  for (int turn = 0; turn < order.n && !sy_failed(l); turn++) {
-    int d = (int)order.v[backward ? order.n - 1 - turn : turn];
+  for (int i = 0; i < order.n && !sy_failed(l); i++) {
+    int d = (int)order.v[backward ? order.n - 1 - i : i];
     axis ax = {how,           from.v[d],
                outputs.v[d],  sy_fixed_or(&settings[blends + d - 2], 0),
                align_corners, backward || goes_by_pixel(&a[0].tensor, to)};

@@ -1,0 +1,46 @@
+// The inside of an sy_context. Everything here is called with its lock held.
+#pragma once
+
+#include <pthread.h>
+
+#include "aten/aten.h"
+#include "aten/program/growable.h"
+#include "aten/program/recording.h"
+#include "base/cache.h"
+
+// A scalar on the device. These are cached, because programs are given the same few again and again.
+typedef struct sy_scalar_slot {
+  sy_buffer *buffer;
+  uint64_t bits;
+} sy_scalar_slot;
+
+enum { SY_SCALAR_SLOT_BITS = 10 };
+
+typedef struct sy_compile_count {
+  struct sy_compile_count *next;
+  const char *name;
+  int64_t count;
+} sy_compile_count;
+
+struct sy_context {
+  sy_device *device;
+  pthread_mutex_t lock;
+  sy_cache recipes;
+  int64_t cache_bound;  // in bytes
+  sy_recording pending; // the calls that were deferred
+  sy_compile_count *compiled;
+  uint64_t calls;
+  sy_growable key, offsets, cells, numbers; // these describe the call that was last looked up
+  sy_growable buffers;
+  sy_scalar_slot scalars[1 << SY_SCALAR_SLOT_BITS];
+};
+
+// Takes the lock for a call that may launch. It first waits until the device has room, since no wait may hold the lock.
+sy_error *sy_context_enter(sy_context *context);
+
+// Compiles a lowering for the context's device. A new program is counted under `name`, which must outlive the context.
+sy_error *sy_compile(sy_context *context, sy_lowering *l, const char *name, sy_recipe **out);
+
+// Puts a recipe into the cache under a key, in place of any other, and evicts old ones. It takes the recipe, also on
+// failure. The caller may go on using the recipe until it caches another.
+sy_error *sy_context_keep(sy_context *context, const void *key, size_t bytes, sy_recipe *recipe);

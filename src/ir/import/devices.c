@@ -51,7 +51,7 @@ static void import_all_gather(sy_site *site) { import_collective(site, SY_OP_ALL
 static void import_all_to_all(sy_site *site) { import_collective(site, SY_OP_ALL_TO_ALL); }
 static void import_nothing(sy_site *site) { (void)site; }
 
-const sy_handler[] = {
+const sy_handler sy_device_handlers[] = {
     {"all_reduce", import_all_reduce, -1, -1, 1, true},
     {"reduce_scatter", import_reduce_scatter, 1, 1, 1, true},
     {"all_gather", import_all_gather, -1, -1, 0, true},

@@ -39,8 +39,8 @@ static bool is_named(sy_span name, const char *text) {
 }
 
 static const sy_handler *find_handler(sy_span name, bool custom) {
-  static const sy_handler *const lists[] = {
-      , sy_control_handlers, sy_pointwise_handlers, sy_array_handlers, sy_random_handlers, sy_custom_handlers};
+  static const sy_handler *const lists[] = {sy_device_handlers, sy_control_handlers, sy_pointwise_handlers,
+                                            sy_array_handlers,  sy_random_handlers,  sy_custom_handlers};
   for (int i = 0; i < SY_COUNT(lists); i++) {
     for (const sy_handler *handler = lists[i]; handler->name; handler++) {
       if ((*handler->name == '@') == custom && is_named(name, handler->name + custom)) return handler;

@@ -61,7 +61,7 @@ typedef struct sy_handler {
 } sy_handler;
 
 extern const sy_handler sy_control_handlers[], sy_pointwise_handlers[], sy_array_handlers[], sy_random_handlers[],
-    sy_custom_handlers[], [];
+    sy_custom_handlers[], sy_device_handlers[];
 
 // ---- import.c
 

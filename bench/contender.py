@@ -28,6 +28,7 @@ class Setup(NamedTuple):
     channels_last: bool = False
     fused: bool = False
     runtime: str | None = None
+    int8: bool = False
 
 
 SETUPS = {
@@ -36,11 +37,13 @@ SETUPS = {
     "cpu-bf16": Setup("cpu", "bfloat16"),
     "inductor-f32": Setup("cpu", "float32", "inductor"),
     "inductor-bf16": Setup("cpu", "bfloat16", "inductor"),
+    "cpu-int8": Setup("cpu", "float32", int8=True),
     **{name: Setup("cpu", "float32", runtime=name) for name in runtimes.RUNTIMES},
     "tpu-eager": Setup("tpu", "bfloat16"),
     "tpu-fused": Setup("tpu", "bfloat16", fused=True),
     "tpu-compile": Setup("tpu", "bfloat16", "tpu"),
     "tpu-f32": Setup("tpu", "float32"),
+    "tpu-int8": Setup("tpu", "bfloat16", "tpu", int8=True),
 }
 
 
@@ -76,6 +79,12 @@ def _pytorch_step(workload: str, setup: Setup) -> Step:
     model.to(setup.device)
     if setup.channels_last:
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if setup.int8 and setup.device == "tpu":
+        import systolic
+
+        systolic.quantize(model)
+    elif setup.int8:
+        torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear}, inplace=True)
     if setup.backend:
         model.compile(backend=setup.backend, fullgraph=True, dynamic=False)
 

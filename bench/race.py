@@ -35,6 +35,8 @@ TOLERANCE = {
     "chain": 0.005,
 }
 F32_TOLERANCE = 1e-4
+# 1.4 times the error of rotated 8-bit linear layers that are simulated in f32.
+INT8_TOLERANCE = TOLERANCE | {"flux": 0.026, "sd3": 0.025, "unet": 0.036, "t5": 0.07}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -93,7 +95,8 @@ def faults(workload: str, contenders: Sequence[Contender]) -> list[str]:
     found = []
     for each in contenders:
         setup = SETUPS[each.name]
-        tolerance = F32_TOLERANCE if setup.dtype == "float32" else TOLERANCE[workload]
+        narrow = INT8_TOLERANCE if setup.int8 else TOLERANCE
+        tolerance = F32_TOLERANCE if setup.dtype == "float32" else narrow[workload]
         if each.fault:
             found.append(f"{each.name} {each.fault}")
         elif setup.device == "tpu" and not each.error <= tolerance:

@@ -27,7 +27,7 @@ import transformers
 
 from bench.contender import prepare_environment, usable_cpus
 from bench.workloads import flux, noise, seeded
-from systolic.cli.files import GgufFile
+from systolic.pictures.loading.files import WeightFile
 
 TPU = torch.get_device_module("tpu")
 DTYPE = torch.bfloat16
@@ -184,7 +184,8 @@ def quantised(folder: Path, depth: int | None) -> str:
     depth = write_gguf(folder, depth or FLUX_DEPTH)
     before, inputs = bf16_steps()
     with peaks() as memory:
-        model = GgufFile(folder / "flux.gguf").load(diffusers.FluxTransformer2DModel, folder, DTYPE, "tpu")
+        kind, part = diffusers.FluxTransformer2DModel, "transformer"
+        model = WeightFile(folder / "flux.gguf").load(kind, folder / part, part, DTYPE, "tpu")
         seconds = float(np.median(steps(model, inputs, max(1, 3 // depth))))
     del model
     gc.collect()

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import systolic
-from systolic.cli import compile, generate, info, inspect, rebuild, run, selftest
-from systolic.cli.messages import CommandError, describe, say
+from systolic.cli.commands import compile, generate, info, inspect, rebuild, run, selftest
+from systolic.cli.messages import UsageError, say
+from systolic.errors import UserError, describe
 
 
 class _StoreOnce(argparse.Action):
@@ -53,8 +54,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if args.traceback:
             raise
-        message, status = str(error) if isinstance(error, CommandError) else describe(error), 1
+        message = str(error) if isinstance(error, UserError) else describe(error)
+        status = 2 if isinstance(error, UsageError) else 1
     else:
         return status
-    say(message)  # Only now is the traceback gone, and with it any progress bar that it kept open.
+    # The traceback is gone by this point, and with it any progress bar that it kept open.
+    say(message)
     return status

@@ -1,4 +1,4 @@
-"""Writing files so that they replace earlier ones only when all are complete, and so that no ending leaves litter.
+"""Writes files so that they replace earlier ones only when all are complete, and leaves no partial file behind.
 
 A draft is a hidden folder beside the files, which its process keeps locked. An error or a signal removes it. If the
 process is killed outright, the next draft in that folder does.
@@ -21,14 +21,14 @@ from pathlib import Path
 _ENDINGS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 _PREFIX = ".systolic-draft-"
 _DAY = 86_400
-# In a draft: the files to come, the ones that they have displaced, and the list of the former while they are moving.
+# A draft holds the new files, the old ones that they have displaced, and a journal while the files are moving.
 _NEW, _OLD, _JOURNAL = "new", "old", "journal"
 
 
 @contextlib.contextmanager
 def _handling(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
     with contextlib.ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread():  # No other may set a handler.
+        if threading.current_thread() is threading.main_thread():  # No other thread may set a handler.
             for number in numbers:
                 restore.callback(signal.signal, number, signal.signal(number, handler))
         yield
@@ -48,7 +48,10 @@ def _signals_deferred() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _cleanups() -> Iterator[contextlib.ExitStack]:
-    """A stack that is unwound even by a signal which ends the process. An exception raised for that could be caught."""
+    """Yields a stack that is unwound even by a signal that ends the process.
+
+    The handler unwinds it directly, since other code could catch an exception that was raised for the signal.
+    """
     stack = contextlib.ExitStack()
 
     def unwind() -> None:
@@ -84,14 +87,17 @@ def _own_prefix() -> str:
 
 
 def _move(names: Iterable[str], source: Path, target: Path) -> None:
-    """Those that `source` has and `target` lacks."""
+    """Moves those of the files that `source` has and `target` lacks."""
     for name in names:
         if os.path.lexists(source / name) and not os.path.lexists(target / name):
             (source / name).rename(target / name)
 
 
 def _discard(draft: Path) -> None:
-    """First undoes a replacement that stopped half way. If that fails the draft stays, since it has the old files."""
+    """Removes a draft, after undoing a replacement that stopped half way.
+
+    If that cannot be undone the draft stays, since it holds the old files.
+    """
     with contextlib.suppress(OSError):
         if (draft / _JOURNAL).exists():
             obsolete, names = json.loads((draft / _JOURNAL).read_bytes())
@@ -150,7 +156,7 @@ def _remove_if_empty(folder: Path) -> None:
 def draft_in(
     folder: Path, *, create: bool = False, index: str | None = None, obsolete: Sequence[str] = ()
 ) -> Iterator[Path]:
-    """An empty folder. If the block succeeds, what it has written there replaces the same names in `folder`.
+    """Yields an empty folder. If the block succeeds, what it has written there replaces the same names in `folder`.
 
     Given the name of an `index` among them, they replace those and the `obsolete` ones all or not at all, and `folder`
     has no index while it holds some of each. A `folder` that had to be created goes again if it stays empty.

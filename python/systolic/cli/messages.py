@@ -1,23 +1,36 @@
-"""What the command line says on standard error: one line at a time."""
+"""What the command line says on standard error, one line at a time."""
 
+import dataclasses
+import re
 import sys
 
+from systolic.errors import UserError
+from systolic.pictures.request import Request
 
-class CommandError(Exception):
-    """A failure whose message tells the user what is wrong."""
+_SETTINGS = "|".join(["image", "seed", *(field.name for field in dataclasses.fields(Request))])
+
+
+class UsageError(UserError):
+    """The options do not make a command. This ends the process with the same status as argparse's own errors."""
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def say(message: str) -> None:
-    print("systolic:", *message.splitlines(), file=sys.stderr)
+    """Prints the message as one line. The settings that it names in backticks are spelled as their options."""
+    text = re.sub(f"`({_SETTINGS})`", lambda match: flag(match[1]), message)
+    print("systolic:", *text.splitlines(), file=sys.stderr)
 
 
-def describe(error: BaseException) -> str:
-    """Another library's exception, by its type and its first line."""
-    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+def printable(name: object) -> str:
+    """A file's name may hold bytes that are not UTF-8, which standard output would refuse."""
+    return str(name).encode(errors="replace").decode()
 
 
 def in_units(count: int) -> str:
-    """A number of bytes."""
+    """Writes a number of bytes in GiB, MiB or KiB."""
     if count >= 2**30:
         return f"{count / 2**30:.2f} GiB"
     return f"{count / 2**20:.0f} MiB" if count >= 2**20 else f"{count / 2**10:.0f} KiB"

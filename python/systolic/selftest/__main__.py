@@ -8,8 +8,8 @@ from typing import Any, TextIO
 
 import torch
 
-from systolic.cli.device import open_device
-from systolic.cli.messages import CommandError, describe
+from systolic.errors import UserError, describe
+from systolic.requirements import open_device
 from systolic.selftest import Skipped
 
 
@@ -19,7 +19,7 @@ def main(first: int, groups: list[str], out: TextIO) -> None:
 
     try:
         send(device=open_device().info() | {"torch": torch.__version__})
-    except CommandError as error:
+    except UserError as error:
         send(refused=str(error))
         return
     modules = {group: importlib.import_module(f"systolic.selftest.{group}") for group in groups}

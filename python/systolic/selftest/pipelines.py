@@ -4,8 +4,8 @@ import functools
 
 import torch
 
-from systolic.cli.messages import CommandError
-from systolic.cli.model import check_extras
+from systolic.errors import UserError
+from systolic.requirements import require_diffusers
 from systolic.selftest import Checks, Skipped, within
 
 # Each pipeline, and the ways in which it runs besides eagerly in bf16.
@@ -34,8 +34,8 @@ def _noise_suits_both_types() -> bool:
 
 def _paint(name: str, way: str) -> str:
     try:
-        check_extras()
-    except CommandError as error:
+        require_diffusers()
+    except UserError as error:
         raise Skipped(error) from None
     from systolic.selftest import small
 

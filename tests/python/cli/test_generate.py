@@ -20,7 +20,7 @@ from systolic.selftest import small
 @pytest.fixture
 def generate(systolic, models):
     def run(name, *options):
-        result = systolic("generate", models / name, "--steps", 2, *options)
+        result = systolic("generate", models / name, "--steps", 2, "-o", "out.png", *options)
         assert result.status == 0, result.err
         with PIL.Image.open("out.png") as image:
             return numpy.asarray(image, dtype=int), image.text, result
@@ -130,12 +130,12 @@ class TestFailingLate:
         return next(Path(shutil.copytree(models / "ddpm", "model")).glob("unet/*.safetensors"))
 
     def test_a_full_disk(self, systolic, models, monkeypatch):
-        def save(image, file, *arguments, **options):
-            file.write(b"\x89PNG")
+        def write_bytes(path, data):
+            path.write_text("PNG")
             raise OSError(errno.ENOSPC, "No space left on device")
 
-        monkeypatch.setattr(PIL.Image.Image, "save", save)
-        result = systolic("generate", models / "ddpm", "--steps", 1)
+        monkeypatch.setattr(Path, "write_bytes", write_bytes)
+        result = systolic("generate", models / "ddpm", "--steps", 1, "-o", "out.png")
         assert result.status == 1
         assert result.err.endswith("systolic: cannot write out.png: No space left on device\n")
 

@@ -81,12 +81,12 @@ def test_files_that_are_overwritten_after_loading_do_not_change_the_picture(syst
     command = [*COMMANDS[0], "--size", 16, "--seed", 1, "--dtype", "f32", *offload]
     assert systolic(*command, "-o", "want.png").status == 0
 
-    def overwrite(*_, **__):
+    def overwrite(*_):
         for file in model.rglob("*.safetensors"):
             with file.open("r+b") as opened:
                 opened.write(bytes(file.stat().st_size))
 
-    monkeypatch.setattr("diffusers.FluxPipeline.set_progress_bar_config", overwrite)
+    monkeypatch.setattr("systolic.pictures.painter.Painter.check_prompts", overwrite)
     assert systolic(*command, "-o", "got.png").status == 0
     assert Path("got.png").read_bytes() == Path("want.png").read_bytes()
 

@@ -41,9 +41,22 @@ from cli.commands import spawn
         ("sd", "--dtype int8", "--dtype"),
         ("sd", "--colour red", "--colour"),
         ("sd", "--prompt \udcff", "not valid UTF-8"),
-        ("flux", "--scheduler dpm", "cannot replace the FlowMatchEulerDiscreteScheduler"),
+        ("flux", "--scheduler ddim", "cannot replace the FlowMatchEulerDiscreteScheduler"),
         ("sd", "-o nowhere/out.png", "cannot write nowhere/out.png: No such file"),
-        ("sd", "-o out.jpg", "must end in .png"),
+        ("ddpm", "--scheduler euler", "choose among ddim, dpm, lcm, unipc"),
+        ("sd", "--karras", "choose a --scheduler among dpm, euler, heun, unipc"),
+        ("sd", "--scheduler lcm --steps 51", "at most 50 steps"),
+        ("sd", "--step-cache", "no --step-cache for the denoiser"),
+        ("flux", "--step-cache taylor:0", "taylor[:INTERVAL]"),
+        ("sd", "--strength 1.5", "from 0 to 1"),
+        ("sd", "--image missing.png", "cannot read missing.png: No such file"),
+        ("sd", "--controlnet some/net", "--controlnet needs --control-image"),
+        ("sd", "--config some/model", "goes with a single-file checkpoint"),
+        ("sd", "--text-encoder-2 t5.gguf", "has no text_encoder_2"),
+        ("sd", "-o out.gif", "must end in .png, .jpg"),
+        ("sd", "-o out.mp4", "makes still pictures"),
+        ("sd", "-o out.webp --size 2048 --enlarge 8", "a side is at most 16383"),
+        ("sd", "-o {n}/out.png", "cannot write 1/out.png"),
         ("sd", f"-o {'long' * 100}.png", "File name too long"),
     ],
     ids=lambda value: ascii(value)[1:-1][:30],
@@ -64,7 +77,7 @@ def test_no_prompt(systolic, hollow):
 @pytest.mark.parametrize("make", [os.mkdir, os.mkfifo])
 def test_an_output_that_is_not_a_file(systolic, hollow, make):
     make("out.png")
-    systolic("generate", hollow / "ddpm").assert_refused("cannot write out.png", "not a regular file")
+    systolic("generate", hollow / "ddpm", "-o", "out.png").assert_refused("cannot write out.png", "not a regular file")
 
 
 @pytest.mark.parametrize(
@@ -72,7 +85,7 @@ def test_an_output_that_is_not_a_file(systolic, hollow, make):
     [
         ("./missing", "there is no folder ./missing"),
         (".", "not a Diffusers pipeline"),
-        (__file__, "is a file"),
+        (__file__, "is not a GGUF file, a safetensors file"),
         ("not a name", "neither a folder nor a name"),
         ("", "neither a folder nor a name"),
     ],
@@ -89,7 +102,8 @@ def test_not_a_model(systolic, model, words):
         ("[]", "not a JSON object"),
         ("{}", "not a Diffusers pipeline"),
         ('{"_class_name": "NextYearsPipeline"}', "lacks"),
-        ('{"_class_name": "StableDiffusionImg2ImgPipeline"}', "from text alone"),
+        ('{"_class_name": "StableDiffusionInstructPix2PixPipeline"}', "from text alone"),
+        ('{"_class_name": "StableAudioPipeline"}', "does not make pictures"),
     ],
 )
 def test_a_bad_index(systolic, index, words):

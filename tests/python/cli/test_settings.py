@@ -31,8 +31,7 @@ def with_config(model, part, **changes):
 @pytest.mark.parametrize(
     "line",
     [
-        "generate m --lora a --lora b",
-        "generate m -p a --prompt=b",
+        "generate m --vae a --vae=b",
         "generate m --seed 1 --see 2",
         "generate m --enlarge 1 --enlarge 2",
         "generate m -o a.png -o b.png",
@@ -63,7 +62,7 @@ def test_run_passes_on_every_argument(systolic, monkeypatch, before):
 @pytest.mark.parametrize(
     ("name", "options", "words"),
     [
-        ("flux", [], "at any --guidance"),
+        ("flux", ["--true-cfg", 1], "with a --true-cfg of 1"),
         ("sd", ["--guidance", 1], "with a --guidance of 1"),
         ("sd3", ["--guidance", 0], "with a --guidance of 0"),
     ],
@@ -83,7 +82,10 @@ def test_guidance_that_is_not_used_is_named_and_not_recorded(systolic, models):
     result = systolic("generate", schnell, "-p", "a", *QUICK, "--guidance", 4, "--negative-prompt=")
     assert "takes no --guidance" in result.err
     assert not {"guidance", "negative_prompt"} & picture()[1].keys()
-    assert "between 0 and 1" in systolic("generate", models / "sd", "-p", "a", *QUICK, "--guidance", 0.5).err
+    assert (
+        "between 0 and 1"
+        in systolic("generate", models / "sd", "-p", "a", *QUICK, "--guidance", 0.5, "-o", "out.png").err
+    )
     assert picture()[1]["guidance"] == "1.0"
 
 

@@ -19,12 +19,13 @@ import transformers
 from systolic import _C
 from systolic.adapters.torch_private import tree_map_only
 from systolic.cli.estimate.tally import Tally, Usage
-from systolic.cli.messages import CommandError, describe
-from systolic.cli.model import Model
+from systolic.errors import UserError, describe
+from systolic.pictures.loading.model import Model
+from systolic.pictures.loading.parts import class_of
 
-# With its end token, it is 64 tokens. That matters only to pipelines that do not pad the prompt.
+# With its end token, this prompt is 64 tokens long. That matters only to pipelines that do not pad the prompt.
 PROMPT = "word " * 63
-# Some pipelines and schedulers cannot take fewer, unless that is their default.
+# Some pipelines and schedulers cannot take fewer steps, unless that is their default.
 _MOST_STEPS = 4
 _LONGEST_PROMPT = 512
 # A buffer up to this size is given zeros, since pipelines read some, such as the statistics of the latents.
@@ -43,7 +44,7 @@ class _Decoded(Exception):
 
 
 class _Steps:
-    """How many steps the scheduler has taken."""
+    """Counts the steps that the scheduler has taken."""
 
     def __init__(self, scheduler: Any) -> None:
         self.taken = 0
@@ -57,16 +58,11 @@ class _Steps:
             scheduler.step = counted
 
 
-def _class_of(library: str, name: str) -> Any:
-    home = {"diffusers": diffusers, "transformers": transformers}.get(library) or getattr(diffusers.pipelines, library)
-    return getattr(home, name)
-
-
 def _hollow_model(kind: Any, config: dict[str, Any], dtype: torch.dtype) -> Any:
     with torch.device("meta"):
         model = kind.from_config(config) if hasattr(kind, "from_config") else kind(kind.config_class.from_dict(config))
     torch.nn.Module.to(model, dtype)
-    # Transformers keeps these in f32 only beside f16.
+    # Transformers keeps these modules in f32 only when the rest are in f16.
     kept = model._keep_in_fp32_modules if dtype == torch.float16 or hasattr(kind, "from_config") else None
     for path, module in model.named_modules():
         if set(path.split(".")) & set(kept or ()):
@@ -78,7 +74,7 @@ def _hollow_model(kind: Any, config: dict[str, Any], dtype: torch.dtype) -> Any:
 
 
 def _tokenizer(model: Model, part: str) -> Any:
-    """It has the real one's length, and knows no word. Its end token keeps an empty prompt from having none."""
+    """Makes a tokenizer of the real one's length that knows no word. It adds an end token, so no prompt is empty."""
     encoder = model.config(part.replace("tokenizer", "text_encoder"))
     stated = model.config(part, "tokenizer_config.json").get("model_max_length", _LONGEST_PROMPT)
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<pad>": 0, "<unk>": 1}, unk_token="<unk>"))
@@ -93,17 +89,16 @@ def _tokenizer(model: Model, part: str) -> Any:
 
 
 def _part(model: Model, part: str, dtype: torch.dtype) -> Any:
-    library, name = model.parts[part]
     if part.startswith(("tokenizer", "processor")):
         return _tokenizer(model, part)
     if part in {"feature_extractor", "image_processor"}:
         return None
-    kind = _class_of(library, name)
+    kind = class_of(model.parts[part])
     is_model = issubclass(kind, torch.nn.Module)
     filename = "config.json" if is_model else kind.config_name
     config = model.config(part, filename)
     if not config:
-        raise CommandError(f"{model.name} has no {part}/{filename}")
+        raise UserError(f"{model.name} has no {part}/{filename}")
     return _hollow_model(kind, config, dtype) if is_model else kind.from_config(config)
 
 
@@ -160,10 +155,10 @@ def run(model: Model, chip: _C.Chip, dtype: torch.dtype, arguments: dict[str, An
         for part in model.parts:
             try:
                 parts[part] = _part(model, part, dtype)
-            except CommandError:
+            except UserError:
                 raise
             except Exception as error:
-                raise CommandError(f"cannot build the {part} of {model.name}: {describe(error)}") from error
+                raise UserError(f"cannot build the {part} of {model.name}: {describe(error)}") from error
         steps = _Steps(parts.get("scheduler"))
         models = {name: each for name, each in parts.items() if isinstance(each, torch.nn.Module)}
         components = [_watch(name, each, chip, steps) for name, each in models.items()]
@@ -171,5 +166,5 @@ def run(model: Model, chip: _C.Chip, dtype: torch.dtype, arguments: dict[str, An
             with torch.inference_mode(), suppress(_Decoded):
                 _assemble(model, parts)(**{key: value for key, value in offered.items() if key in model.parameters})
         except Exception as error:
-            raise CommandError(f"cannot follow {model.name} without its weights: {describe(error)}") from error
+            raise UserError(f"cannot follow {model.name} without its weights: {describe(error)}") from error
     return components

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from systolic import _C
-from systolic.cli import sharding
 from systolic.cli.estimate.dry_run import Component
-from systolic.cli.model import Model
+from systolic.pictures.loading import sharding
+from systolic.pictures.loading.model import Model
 
 _MOST_CHIPS = 256
 
@@ -28,7 +28,7 @@ def weights_of(module: Any) -> dict[str, torch.Tensor]:
 
 
 def is_sharded(component: Component, chips: int) -> bool:
-    """As `systolic generate --chips` has it."""
+    """Tells whether `systolic generate` would shard this component over so many chips."""
     if component.name.startswith("text_encoder") and hasattr(component.module.config, "get_text_config"):
         return sharding.divides(component.module.config, chips)
     return component.name == "transformer"
@@ -46,7 +46,7 @@ def _split_dim(plan: dict[str, Any], path: str) -> int | None:
 
 
 def padded_weights(component: Component, chip: _C.Chip, chips: int = 1) -> int:
-    """On each chip."""
+    """Returns the bytes of weights on each chip, with their padding."""
     plan = component.module._tp_plan if chips > 1 and is_sharded(component, chips) else {}
     total = 0
     for path, weight in weights_of(component.module).items():
@@ -64,7 +64,7 @@ class Placements:
         return Way(name, chips, needs, needs <= self._chip.device_memory)
 
     def _resident(self, chips: int) -> int:
-        """Sharding shrinks some activations too, which is not counted on."""
+        """Returns the bytes that each chip needs. Sharding shrinks some activations too, which is left out."""
         weights = sum(padded_weights(each, self._chip, chips) for each in self._components)
         return weights + max(each.usage.padded_activations for each in self._components)
 
@@ -86,7 +86,7 @@ class Placements:
         return self._way("sharded", chips, self._resident(chips))
 
     def choose(self, chips: int) -> tuple[list[Way], Way | None]:
-        """The ways that were weighed, and the best that fits. That may be on another number of chips.
+        """Returns the ways that were weighed, and the best that fits, which may be on another number of chips.
 
         If no other number fits either, the one that comes closest is listed.
         """

@@ -12,7 +12,7 @@ from systolic.cli.estimate import dry_run, script
 from systolic.cli.estimate.placement import Placements, padded_weights, weights_of
 from systolic.cli.estimate.tally import LANES, SUBLANES, Site
 from systolic.cli.messages import in_units
-from systolic.cli.model import Model
+from systolic.pictures.loading.model import Model
 
 _WORST = 3
 _NOTABLE = 0.005  # of a component's useful work

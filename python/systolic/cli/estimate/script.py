@@ -5,9 +5,9 @@ from typing import Any
 from systolic import _C
 from systolic.cli.estimate.dry_run import Component
 from systolic.cli.estimate.placement import Way, is_sharded
-from systolic.cli.model import Model
+from systolic.pictures.loading.model import Model
 
-_CHIPS_OF_A_JOINED_HOST = 4  # in a slice of several hosts, on every kind
+_CHIPS_OF_A_JOINED_HOST = 4  # Every kind of TPU has this many on each host of a larger slice.
 
 
 def _shards(components: list[Component], dtype: str) -> list[str]:
@@ -31,7 +31,7 @@ def _shards(components: list[Component], dtype: str) -> list[str]:
 
 
 def command(way: Way, chip: _C.Chip) -> str:
-    """What starts the script. `systolic run` keeps to one host."""
+    """Returns the command that starts the script. `systolic run` serves only one host."""
     if way.chips <= chip.host_ranks:
         return f"systolic run --chips {way.chips}" if way.chips > 1 else "python"
     each = _CHIPS_OF_A_JOINED_HOST * chip.ranks

@@ -30,7 +30,7 @@ _READS = {"item", "_local_scalar_dense", "is_nonzero", "equal"}
 
 
 class Product(NamedTuple):
-    """So many products of a [rows, inner] and an [inner, columns] matrix, in each of so many groups."""
+    """Stands for so many products of a [rows, inner] and an [inner, columns] matrix, in each of so many groups."""
 
     times: int
     rows: int
@@ -75,7 +75,7 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
 
 
 def _attention(query: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-    """The device's result, in which the heads of a token lie side by side."""
+    """Returns a result with the device's layout, in which the heads of a token lie side by side."""
     batch, heads, queries, _ = query.shape
     return query.new_empty(batch, queries, heads, value.shape[-1]).transpose(1, 2)
 
@@ -126,7 +126,7 @@ class Tally(TorchDispatchMode):
         self._path.pop()
 
     def _hold(self, tensor: torch.Tensor) -> tuple[int, int]:
-        """The bytes that this adds, without and with padding: none for a view."""
+        """Returns the bytes that this tensor adds, without and with padding. A view adds none."""
         storage = tensor.untyped_storage()
         if storage in self._known:
             return 0, 0

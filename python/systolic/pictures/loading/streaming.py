@@ -1,0 +1,84 @@
+"""Reads a Diffusers model onto the device one tensor at a time.
+
+`from_pretrained` keeps a whole file mapped until its last tensor has moved, so the process holds the model twice, or
+three times if the dtype changes. Here a file is mapped again after every few tensors, which releases their pages.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+_STEM = "diffusion_pytorch_model"
+_MOST_MAPPED = 64 << 20  # bytes
+
+
+@contextlib.contextmanager
+def without_weights(dtype: Any) -> Iterator[None]:
+    """Models that are built in this block have their parameters on the meta device, and real buffers."""
+    import accelerate
+    import torch
+    from diffusers.models.modeling_utils import no_init_weights
+
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        with no_init_weights(), accelerate.init_empty_weights():
+            yield
+    finally:
+        torch.set_default_dtype(default)
+
+
+def _files(folder: Path, variant: str | None) -> list[Path]:
+    """Returns the safetensors files of a model, or none if it is stored in another way."""
+    suffix = f".{variant}" if variant else ""
+    index, whole = folder / f"{_STEM}.safetensors.index{suffix}.json", folder / f"{_STEM}{suffix}.safetensors"
+    if index.exists():
+        return [folder / name for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values()))]
+    return [whole] if whole.exists() else []
+
+
+def _names(file: Path) -> list[str]:
+    import safetensors
+
+    with safetensors.safe_open(file, "pt") as opened:
+        return list(opened.offset_keys())
+
+
+def _batches(file: Path, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Yields the tensors in batches, each from a mapping of its own that ends when the batch is dropped."""
+    import safetensors
+
+    waiting = list(reversed(names))
+    while waiting:
+        batch, size = {}, 0
+        with safetensors.safe_open(file, "pt") as opened:
+            while waiting and size < _MOST_MAPPED:
+                name = waiting.pop()
+                batch[name] = opened.get_tensor(name)
+                size += batch[name].nbytes
+        yield batch
+
+
+def load(kind: Any, folder: Path, variant: str | None, dtype: Any, device: str) -> Any:
+    """Returns the model, or None if it needs `from_pretrained`, as when its tensors must be renamed or are missing."""
+    import diffusers
+    from diffusers.models.model_loading_utils import load_model_dict_into_meta
+
+    files = _files(folder, variant)
+    if not files or not issubclass(kind, diffusers.ModelMixin) or not all(file.exists() for file in files):
+        return None
+    config = kind.load_config(folder)
+    if config.get("quantization_config"):
+        return None
+    with without_weights(dtype):
+        model = kind.from_config(config)
+    names = {file: _names(file) for file in files}
+    if {name for each in names.values() for name in each} != model.state_dict().keys():
+        return None
+    options = {"dtype": dtype, "device_map": {"": device}, "keep_in_fp32_modules": model._keep_in_fp32_modules}
+    for file in files:
+        for batch in _batches(file, names[file]):
+            load_model_dict_into_meta(model, batch, **options)
+    return model.eval().to(device)

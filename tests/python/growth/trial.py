@@ -1,4 +1,9 @@
-"""Measures an op's problems at two sizes on both devices, and judges how the costs grow."""
+"""Measures an op's problems at two sizes on both devices, and judges how the costs grow.
+
+Both devices use one thread. Time is the CPU time of the whole process, so other work on the machine disturbs it little.
+Time is judged by its factor from the small call to the large one, so an op that is always slower than the CPU passes.
+Memory is judged by its rise, so an op with dozens of temporaries of the tensor's size fails.
+"""
 
 import dataclasses
 import math

@@ -1,4 +1,9 @@
-"""Counts the memory and the arithmetic of a model as it runs on PyTorch's meta device, where tensors are only sizes."""
+"""Counts the memory and the arithmetic of a model as it runs on PyTorch's meta device, where tensors are only sizes.
+
+The peak of activations is the most bytes in tensors at one time during an eager call, its inputs included. Arithmetic
+is that of matmuls, convolutions and attention. A TPU pads each product's rows to a multiple of 8, and its other two
+sizes to a multiple of 128, so a head of 64 channels doubles the work of attention.
+"""
 
 import math
 import re

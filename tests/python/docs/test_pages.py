@@ -80,13 +80,14 @@ def test_the_table_of_variables_has_ours_and_no_others():
 
 def test_the_tables_of_options_are_the_parsers():
     sections = re.split(r"^## systolic (\w+)$", (ROOT / "docs/reference/options.md").read_text(), flags=re.MULTILINE)
-    listed = {
-        command: {word for word in first_column(text) if word.startswith("-")}
-        for command, text in zip(sections[1::2], sections[2::2], strict=True)
-    }
+    tables = zip(sections[1::2], sections[2::2], strict=True)
+    listed = {(command, word) for command, text in tables for word in first_column(text) if word.startswith("-")}
     (subparsers,) = _parser()._subparsers._group_actions
     offered = {
-        command: {name for each in parser._actions if each.help != argparse.SUPPRESS for name in each.option_strings}
+        (command, name)
         for command, parser in subparsers.choices.items()
+        for action in parser._actions
+        for name in action.option_strings
+        if action.help != argparse.SUPPRESS and name not in {"-h", "--help", "--traceback"}
     }
-    assert listed == {command: names - {"-h", "--help", "--traceback"} for command, names in offered.items()}
+    assert listed == offered

@@ -1,11 +1,11 @@
-"""Race the host plugin against JAX's own CPU backend, in one process.
+"""Races the host plugin against JAX's own CPU backend, in one process. The two take turns, round by round, and a
+ratio is the median over rounds of the CPU backend's time divided by ours. Compiling is `Lowered.compile()` on a fresh
+lowering, with JAX's persistent cache off. Error is the relative L2 distance from what the CPU backend gives in f32.
 
     python -m bench.jax_race
     python -m bench.jax_race cnn block --rounds 31
 
-The two take turns, round by round. A ratio is the median over rounds of the CPU backend's time divided by ours.
-Compiling is `Lowered.compile()` on a fresh lowering, with JAX's persistent cache off. Error is the relative L2 distance
-from what the CPU backend gives in f32. The exit status is 0 only if every error is within the workload's tolerance.
+The exit status is 0 only if every error is within the workload's tolerance.
 """
 
 import argparse
@@ -21,6 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from examples import jax_mnist
 from flax import linen
+from jax import lax
 
 PLATFORMS = ("systolic", "cpu")
 CALLS = 4  # in each turn
@@ -60,8 +61,8 @@ class Block(linen.Module):
 def block(batch: int, tokens: int, causal: bool) -> Workload:
     random = np.random.default_rng(0)
 
-    def draw(like: jax.ShapeDtypeStruct, spread: float = 0.04) -> Any:
-        return (spread * random.standard_normal(like.shape, np.float32)).astype(jnp.bfloat16)
+    def draw(like: jax.ShapeDtypeStruct, deviation: float = 0.04) -> Any:
+        return (deviation * random.standard_normal(like.shape, np.float32)).astype(jnp.bfloat16)
 
     x = draw(jax.ShapeDtypeStruct((batch, tokens, 768), jnp.bfloat16), 1)
     model = Block(causal, jnp.bfloat16)
@@ -72,11 +73,79 @@ def block(batch: int, tokens: int, causal: bool) -> Workload:
     return Workload(model.apply, (weights, x), reference, 2**-7)
 
 
+def noise(*shape: int) -> Any:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def definite(*shape: int) -> Any:
+    a = noise(*shape)
+    return a @ a.swapaxes(-1, -2) / shape[-1] + np.eye(shape[-1], dtype=np.float32)
+
+
+def plain(function: Callable[..., Any], *arguments: Any, tolerance: float = 2**-13) -> Callable[[], Workload]:
+    return lambda: Workload(function, arguments, jax.jit(function)(*arguments), tolerance)
+
+
+def decay(x: jax.Array) -> Any:
+    return lax.fori_loop(0, 100_000, lambda _, y: 0.999 * y + 1, x)
+
+
+def moving_average(x: jax.Array) -> Any:
+    return lax.scan(lambda mean, value: (0.9 * mean + 0.1 * value, mean), 0.0, x)[1]
+
+
+def collatz(count: jax.Array) -> Any:
+    """The steps that all numbers below `count` take to reach 1."""
+
+    def step(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        n, steps = state
+        return jnp.where(n % 2 == 0, n // 2, 3 * n + 1), steps + 1
+
+    return lax.fori_loop(1, count, lambda n, steps: lax.while_loop(lambda s: s[0] != 1, step, (n, steps))[1], 0)
+
+
+def lorenz(start: jax.Array) -> Any:
+    def step(point: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        x, y, z = point
+        return point + 1e-4 * jnp.array([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z]), point
+
+    return lax.scan(step, start, length=20_000)[1]
+
+
+def recurrent(weight: jax.Array, inputs: jax.Array) -> Any:
+    return lax.scan(lambda state, x: (jnp.tanh(weight @ state + x), state), inputs[0], inputs)[1]
+
+
+def eigh(a: jax.Array) -> Any:
+    """Signs of vectors are arbitrary, so this returns the matrix that the factors make."""
+    values, vectors = jnp.linalg.eigh(a)
+    return jnp.matmul(vectors * values[..., None, :], vectors.mT, precision="highest")
+
+
+def svd(a: jax.Array) -> Any:
+    u, values, vt = jnp.linalg.svd(a)
+    return jnp.matmul(u * values[..., None, :], vt, precision="highest")
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "cnn": cnn,
     "block": partial(block, 1, 1024, False),
     "causal-block": partial(block, 1, 1024, True),
     "short-block": partial(block, 8, 128, False),
+    "fori-scalar": plain(decay, np.float32(1)),
+    "scan-scalar": plain(moving_average, noise(100_000)),
+    "while-collatz": plain(collatz, np.int32(1000)),
+    "scan-lorenz": plain(lorenz, noise(3)),
+    "scan-rnn-16": plain(recurrent, noise(16, 16) / 8, noise(10_000, 16), tolerance=2**-8),
+    "fori-vector-64": plain(decay, noise(64)),
+    "cholesky-256": plain(jnp.linalg.cholesky, definite(256, 256)),
+    "lu-256": plain(lambda a: lax.linalg.lu(a)[0], definite(256, 256)),
+    "inv-256": plain(jnp.linalg.inv, definite(256, 256)),
+    "qr-256": plain(jnp.linalg.qr, noise(256, 256)),
+    "eigh-256": plain(eigh, definite(256, 256)),
+    "svd-256": plain(svd, noise(256, 256)),
+    "eigh-768": plain(eigh, definite(768, 768)),
+    "svd-500x8": plain(svd, noise(500, 8, 8)),
 }
 
 
@@ -116,17 +185,17 @@ def distance(results: Any, reference: Any) -> float:
 
 
 def race(ours: Callable[[], float], theirs: Callable[[], float], rounds: int) -> str:
+    """Three cells of the table: both median times in milliseconds, and the ratio."""
     times = [(ours(), theirs()) for _ in range(rounds)]
-    ratios = [b / a for a, b in times]
-    medians = "".join(f"{1000 * statistics.median(each):12.1f}" for each in zip(*times, strict=True))
-    return f"{medians}{statistics.median(ratios):8.2f}  ({min(ratios):.2f} to {max(ratios):.2f})"
+    medians = " | ".join(f"{1000 * statistics.median(each):.2f}" for each in zip(*times, strict=True))
+    return f"{medians} | {statistics.median(b / a for a, b in times):.2f}"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; the default is all")
-    parser.add_argument("--rounds", type=int, default=15, choices=range(1, 100), metavar="N")
-    parser.add_argument("--compiles", type=int, default=5, choices=range(1, 100), metavar="N")
+    parser.add_argument("--rounds", type=int, default=7, choices=range(1, 100), metavar="N")
+    parser.add_argument("--compiles", type=int, default=3, choices=range(1, 100), metavar="N")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {min(unknown)}")
@@ -134,14 +203,17 @@ def main() -> int:
     for name, value in settings.items():
         jax.config.update(name, value)
 
-    print(f"{'':22}{'systolic':>12}{'cpu':>12}{'ratio':>8}")
+    print("| Workload | Run, ms | CPU backend | Ratio | Compile, ms | CPU backend | Ratio | Error |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     agree = True
     for name in options.workloads or WORKLOADS:
         workload = WORKLOADS[name]()
         ours, theirs = (Runner(workload, platform) for platform in PLATFORMS)
-        print(f"{name:13}{'run, ms':>9}{race(ours.run, theirs.run, options.rounds)}")
-        print(f"{'compile, ms':>22}{race(ours.compile, theirs.compile, options.compiles)}")
-        print(f"{'error':>22}{ours.error:12.1e}{theirs.error:12.1e}")
+        runs, compiles = (
+            race(ours.run, theirs.run, options.rounds),
+            race(ours.compile, theirs.compile, options.compiles),
+        )
+        print(f"| {name} | {runs} | {compiles} | {ours.error:.1e} |", flush=True)
         agree &= ours.error <= workload.tolerance
     if not agree:
         print("The host plugin's results are out of tolerance", file=sys.stderr)

@@ -1,8 +1,10 @@
 add_subdirectory(kernels)
+add_subdirectory(linalg)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.c device/*.c exec/*.c fusion/*.c lower/*.c passes/*.c patterns/*.c pjrt/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.c device/*.c exec/*.c fusion/*.c lower/*.c passes/*.c patterns/*.c
+     pjrt/*.c scalar/*.c)
 add_library(sy_host STATIC ${sources})
-target_link_libraries(sy_host PUBLIC sy_ir sy_kernels)
+target_link_libraries(sy_host PUBLIC sy_ir sy_kernels sy_linalg)
 
 # The plugin's threads may outlive whoever loaded it, so it is never unloaded.
 add_library(systolic_host SHARED entry.c)

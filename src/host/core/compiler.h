@@ -30,6 +30,7 @@ typedef struct sy_compiler {
   sy_arena arena;
   sy_map kept;                             // what sy_keep has put into the plan, by its bytes
   struct sy_fourier_table *fourier_tables; // those in the plan, one for each length
+  struct sy_assembler *assembler;          // room for the bytecode of one scalar loop, once there has been one
   struct sy_draft_step *steps, *last_step;
   struct sy_fact *facts; // for each node of the function
   const sy_node *node;   // the node that is being lowered

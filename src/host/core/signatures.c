@@ -88,22 +88,8 @@ static bool matches_attention_backward(const sy_node *node) {
   return matches;
 }
 
-static const struct signature {
-  const char *name;
-  bool (*matches)(const sy_node *node);
-  sy_fused_kernel kernel;
-} signatures[] = {
-    {SY_COMPOSITE_SOFTMAX, matches_softmax, SY_KERNEL_SOFTMAX},
-    {SY_COMPOSITE_LAYER_NORM, matches_layer_norm, SY_KERNEL_LAYER_NORM},
-    {SY_COMPOSITE_RMS_NORM, matches_rms_norm, SY_KERNEL_RMS_NORM},
-    {SY_COMPOSITE_GROUP_NORM, matches_group_norm, SY_KERNEL_GROUP_NORM},
-    {SY_COMPOSITE_ATTENTION, matches_attention, SY_KERNEL_ATTENTION},
-    {SY_COMPOSITE_PLAIN_ATTENTION, matches_plain_attention, SY_KERNEL_ATTENTION},
-    {SY_COMPOSITE_ATTENTION_BACKWARD, matches_attention_backward, SY_KERNEL_ATTENTION_BACKWARD},
-};
-
 // Whether the result and the operands, apart from a boolean mask, are floats that the kernels take and are not empty.
-static bool has_kernel_operands(const sy_node *node) {
+static bool takes_floats(const sy_node *node) {
   const bool masked = !strcmp(node->name, SY_COMPOSITE_PLAIN_ATTENTION) && sy_has_flag(node, "mask");
   for (int i = 0; i < node->nargs - masked; i++) {
     if (!sy_is_kernel_dtype(node->args[i]->type.dtype) || sy_type_count(&node->args[i]->type) == 0) return false;
@@ -111,10 +97,91 @@ static bool has_kernel_operands(const sy_node *node) {
   return node->nargs > 0 && sy_is_kernel_dtype(node->type.dtype);
 }
 
+// Whether the first operand is a batch of matrices that can be factored.
+static bool takes_matrices(const sy_node *node) {
+  const sy_type *a = node->nargs ? &node->args[0]->type : NULL;
+  return a && a->rank >= 2 && sy_type_count(a) > 0 && (a->dtype == SY_F32 || a->dtype == SY_F64) &&
+         node->type.dtype == a->dtype && sy_max64(a->dims[a->rank - 2], a->dims[a->rank - 1]) <= INT32_MAX;
+}
+
+typedef struct matrix_sizes {
+  int64_t rows, columns, rank;
+} matrix_sizes;
+
+static matrix_sizes sizes_of(const sy_node *node) {
+  const int64_t *dims = node->args[0]->type.dims + node->args[0]->type.rank - 2;
+  return (matrix_sizes){dims[0], dims[1], sy_min64(dims[0], dims[1])};
+}
+
+// Whether x has the batch of the node's matrices, and then these sizes.
+static bool is_batch_of(const sy_node *node, const sy_node *x, sy_dtype dtype, sy_ints own) {
+  sy_type type = node->args[0]->type;
+  type.rank -= 2;
+  for (int i = 0; i < own.n; i++) type.dims[type.rank++] = own.v[i];
+  return has_type(x, dtype, sy_type_dims(&type));
+}
+
+static bool keeps_sizes(const sy_node *node, int nargs, int nresults) {
+  return node->nargs == nargs && node->nresults == nresults && sy_type_equal(&node->type, &node->args[0]->type);
+}
+
+static bool matches_lu(const sy_node *node) {
+  return keeps_sizes(node, 1, 3) && is_batch_of(node, node->results[1], SY_I32, SY_INTS(sizes_of(node).rank)) &&
+         is_batch_of(node, node->results[2], SY_I32, SY_INTS(sizes_of(node).rows));
+}
+
+static bool matches_qr(const sy_node *node) {
+  return keeps_sizes(node, 1, 2) && is_batch_of(node, node->results[1], node->type.dtype, SY_INTS(sizes_of(node).rank));
+}
+
+static bool matches_householder_product(const sy_node *node) {
+  if (!keeps_sizes(node, 2, 1)) return false;
+  const matrix_sizes a = sizes_of(node);
+  const int64_t reflectors = node->args[1]->type.dims[node->type.rank - 2];
+  return is_batch_of(node, node->args[1], node->type.dtype, SY_INTS(reflectors)) && reflectors > 0 &&
+         reflectors <= a.columns && a.columns <= a.rows;
+}
+
+static bool matches_eigh(const sy_node *node) {
+  return sizes_of(node).rows == sizes_of(node).columns && matches_qr(node);
+}
+
+static bool matches_svd(const sy_node *node) {
+  const matrix_sizes a = sizes_of(node);
+  const sy_dtype dtype = node->type.dtype;
+  if (node->nargs != 1 || !is_batch_of(node, node->results[0], dtype, SY_INTS(a.rank))) return false;
+  for (int full = 0; full < 2 && node->nresults == 3; full++) {
+    if (is_batch_of(node, node->results[1], dtype, SY_INTS(a.rows, full ? a.rows : a.rank)) &&
+        is_batch_of(node, node->results[2], dtype, SY_INTS(full ? a.columns : a.rank, a.columns)))
+      return true;
+  }
+  return node->nresults == 1;
+}
+
+// `matches` may count on what `takes` has checked.
+static const struct signature {
+  const char *name;
+  bool (*takes)(const sy_node *node), (*matches)(const sy_node *node);
+  sy_fused_kernel kernel;
+} signatures[] = {
+    {SY_COMPOSITE_SOFTMAX, takes_floats, matches_softmax, SY_KERNEL_SOFTMAX},
+    {SY_COMPOSITE_LAYER_NORM, takes_floats, matches_layer_norm, SY_KERNEL_LAYER_NORM},
+    {SY_COMPOSITE_RMS_NORM, takes_floats, matches_rms_norm, SY_KERNEL_RMS_NORM},
+    {SY_COMPOSITE_GROUP_NORM, takes_floats, matches_group_norm, SY_KERNEL_GROUP_NORM},
+    {SY_COMPOSITE_ATTENTION, takes_floats, matches_attention, SY_KERNEL_ATTENTION},
+    {SY_COMPOSITE_PLAIN_ATTENTION, takes_floats, matches_plain_attention, SY_KERNEL_ATTENTION},
+    {SY_COMPOSITE_ATTENTION_BACKWARD, takes_floats, matches_attention_backward, SY_KERNEL_ATTENTION_BACKWARD},
+    {SY_COMPOSITE_LU, takes_matrices, matches_lu, SY_KERNEL_LU},
+    {SY_COMPOSITE_QR, takes_matrices, matches_qr, SY_KERNEL_QR},
+    {SY_COMPOSITE_HOUSEHOLDER_PRODUCT, takes_matrices, matches_householder_product, SY_KERNEL_HOUSEHOLDER_PRODUCT},
+    {SY_COMPOSITE_EIGH, takes_matrices, matches_eigh, SY_KERNEL_EIGH},
+    {SY_COMPOSITE_SVD, takes_matrices, matches_svd, SY_KERNEL_SVD},
+};
+
 sy_fused_kernel sy_kernel_of(const sy_node *composite) {
   if (sy_is_random_key(composite)) return SY_KERNEL_RANDOM_KEY;
   for (const struct signature *s = signatures; s < signatures + SY_COUNT(signatures); s++) {
-    if (!strcmp(composite->name, s->name) && has_kernel_operands(composite) && s->matches(composite)) return s->kernel;
+    if (!strcmp(composite->name, s->name) && s->takes(composite) && s->matches(composite)) return s->kernel;
   }
   return SY_NO_KERNEL;
 }

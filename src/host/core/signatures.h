@@ -1,7 +1,7 @@
 // Which composites the host plugin has a kernel for.
 //
-// A composite gets its kernel only if its name, settings and types are those that composites.h in ir describes, and its
-// floats are f16, bf16 or f32. Any other is replaced by its decomposition.
+// A composite gets its kernel only if its name, settings and types are those that ir/core/composites.h describes. Its
+// floats must be f16, bf16 or f32, or for a factorisation f32 or f64. Any other is replaced by its decomposition.
 #pragma once
 
 #include "ir/core/ir.h"
@@ -20,6 +20,11 @@ typedef enum sy_fused_kernel {
   SY_KERNEL_ATTENTION,
   SY_KERNEL_ATTENTION_BACKWARD,
   SY_KERNEL_RANDOM_KEY,
+  SY_KERNEL_LU,
+  SY_KERNEL_QR,
+  SY_KERNEL_HOUSEHOLDER_PRODUCT,
+  SY_KERNEL_EIGH,
+  SY_KERNEL_SVD,
 } sy_fused_kernel;
 
 sy_fused_kernel sy_kernel_of(const sy_node *composite);

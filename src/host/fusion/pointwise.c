@@ -111,7 +111,7 @@ static sy_expr **apply(sy_compiler *c, const sy_func *body, sy_expr *const *args
       exprs[id] = operands[0];
     } else if (scalar && sy_is_pointwise(node)) {
       exprs[id] = sy_expr_op(c, node, operands);
-    } else if (scalar && node->op == SY_OP_COMPOSITE && !sy_is_random_key(node)) {
+    } else if (scalar && node->op == SY_OP_COMPOSITE && sy_is_decomposable(node)) {
       sy_expr **inner = apply(c, node->body, operands, depth + 1, budget);
       if (!inner) return NULL;
       for (int i = 0; i < node->nresults; i++) exprs[node->results[i]->id] = inner[node->body->results[i]->id];

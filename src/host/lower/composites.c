@@ -7,14 +7,6 @@
 #include "host/exec/ops/composites.h"
 #include "host/lower/ops.h"
 
-// Where result i goes, or nowhere if nothing uses it.
-static sy_address result_if_used(sy_compiler *c, const sy_node *node, int i) {
-  if (!sy_fact_of(c, node->results[i])->live) return (sy_address){0};
-  sy_array_view view = sy_dense_destination(c, node->results[i]);
-  sy_set_loaded(c, node->results[i], &view);
-  return view.at;
-}
-
 static sy_address main_result(sy_compiler *c, const sy_node *node) {
   sy_array_view view = sy_dense_destination(c, node->results[0]);
   sy_set_loaded(c, node->results[0], &view);
@@ -32,8 +24,8 @@ static void norm_operands(sy_compiler *c, const sy_node *node, sy_address *opera
     *dtypes[i] = sy_stored_dtype(x);
     operands[SY_NORM_WEIGHT + i] = sy_value_dense_view(c, x, *dtypes[i]).at;
   }
-  if (node->nresults == 3) operands[SY_NORM_MEAN] = result_if_used(c, node, 1);
-  if (node->nresults > 1) operands[SY_NORM_RSTD] = result_if_used(c, node, node->nresults - 1);
+  if (node->nresults == 3) operands[SY_NORM_MEAN] = sy_result_if_used(c, node, 1);
+  if (node->nresults > 1) operands[SY_NORM_RSTD] = sy_result_if_used(c, node, node->nresults - 1);
 }
 
 static void emit_norm(sy_compiler *c, const sy_node *node, sy_step_fn run, const void *params, size_t bytes,
@@ -183,7 +175,7 @@ static double attention_nanoseconds(const sy_attention *a) {
 static void lower_attention(sy_compiler *c, const sy_node *node) {
   sy_attention *a = SY_NEW(c, sy_attention, 1);
   const bool plain = node->nresults == 1, masked = plain && sy_has_flag(node, "mask");
-  sy_address operands[8] = {main_result(c, node), plain ? (sy_address){0} : result_if_used(c, node, 1)};
+  sy_address operands[8] = {main_result(c, node), plain ? (sy_address){0} : sy_result_if_used(c, node, 1)};
   describe_attention(c, node, node->nargs - masked, a, operands + 3);
   a->plain = plain;
   a->has_mask = masked;
@@ -203,7 +195,7 @@ static void lower_attention_backward(sy_compiler *c, const sy_node *node) {
   const sy_dtype dtype = node->type.dtype;
   sy_attention_backward *a = SY_NEW(c, sy_attention_backward, 1);
   sy_address operands[SY_BACKWARD_OPERANDS] = {0};
-  for (int i = 0; i < inputs; i++) operands[i] = result_if_used(c, node, i);
+  for (int i = 0; i < inputs; i++) operands[i] = sy_result_if_used(c, node, i);
   describe_attention(c, node, inputs, &a->forward, operands + SY_BACKWARD_QUERY);
   operands[SY_BACKWARD_Y] = sy_value_strided_view(c, sy_operand(c, node, inputs), dtype, a->y_strides).at;
   operands[SY_BACKWARD_LOGSUMEXP] = sy_value_dense_view(c, sy_operand(c, node, inputs + 1), SY_F32).at;
@@ -232,6 +224,11 @@ void sy_lower_composite(sy_compiler *c, const sy_node *node) {
   case SY_KERNEL_ATTENTION: lower_attention(c, node); break;
   case SY_KERNEL_ATTENTION_BACKWARD: lower_attention_backward(c, node); break;
   case SY_KERNEL_RANDOM_KEY: lower_random_key(c, node); break;
+  case SY_KERNEL_LU: sy_lower_factorization(c, node, SY_LINALG_LU); break;
+  case SY_KERNEL_QR: sy_lower_factorization(c, node, SY_LINALG_QR); break;
+  case SY_KERNEL_HOUSEHOLDER_PRODUCT: sy_lower_factorization(c, node, SY_LINALG_HOUSEHOLDER_PRODUCT); break;
+  case SY_KERNEL_EIGH: sy_lower_factorization(c, node, SY_LINALG_EIGH); break;
+  case SY_KERNEL_SVD: sy_lower_factorization(c, node, SY_LINALG_SVD); break;
   case SY_NO_KERNEL: sy_compiler_fail(c, sy_errorf(SY_INTERNAL, "%s has no kernel, and was not inlined", node->name));
   }
 }

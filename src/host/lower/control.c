@@ -5,6 +5,7 @@
 #include "host/exec/control.h"
 #include "host/core/nested.h"
 #include "host/lower/ops.h"
+#include "host/scalar/translate.h"
 
 // The number of iterations is unknown. This estimate is high enough to keep a loop off the caller's thread.
 static const double LOOP_NANOSECONDS = 1e6;
@@ -141,8 +142,37 @@ static void add_spares(builder *b, sy_control_flow *flow) {
   flow->bytes = bytes;
 }
 
+// A loop over scalars is one step of bytecode. Its operands are the carried values, and then those that it only reads.
+static void lower_scalar_loop(sy_compiler *c, const sy_node *node) {
+  const int *carried = sy_carried_operands(c, node);
+  sy_loop_operand *operands = SY_NEW(c, sy_loop_operand, node->nargs);
+  sy_address *addresses = SY_NEW(c, sy_address, node->nargs);
+  int count = 0;
+  for (int i = 0; i < node->nargs; i++) {
+    if (carried[i] < 0) continue;
+    const sy_array_view *destination = sy_fact_of(c, node->results[i])->destination;
+    sy_start_update(c, node, destination, sy_operand(c, node, i)->expr);
+    sy_set_loaded(c, node->results[i], destination);
+    addresses[operands[i].place = count++] = destination->at;
+  }
+  const int nwritten = count;
+  for (int i = 0; i < node->nargs; i++) {
+    sy_value *x = sy_operand(c, node, i);
+    if (carried[i] >= 0 || !x->expr) continue;
+    addresses[operands[i].place = count++] = sy_value_strided_view(c, x, x->type.dtype, operands[i].strides).at;
+    sy_value_of(c, node->results[i])->expr = x->expr;
+  }
+  const sy_bytecode *program = sy_translate_scalar_loop(c, node, operands);
+  sy_draft_step *step = sy_emit(c, sy_run_bytecode, program, sizeof *program, nwritten, count, LOOP_NANOSECONDS);
+  memcpy(step->operands, addresses, (size_t)count * sizeof *addresses);
+}
+
 void sy_lower_control(sy_compiler *c, const sy_node *node) {
   bool loops = node->op == SY_OP_WHILE;
+  if (loops && sy_is_scalar_loop(c, node)) {
+    lower_scalar_loop(c, node);
+    return;
+  }
   builder b = {c,
                node,
                .noperands = SY_FLOW_CARRIED,

@@ -17,3 +17,10 @@ sy_array_view sy_ordered_temporary(sy_compiler *c, const sy_node *node) {
 void sy_set_loaded(sy_compiler *c, const sy_node *node, const sy_array_view *view) {
   sy_value_of(c, node)->expr = sy_expr_load(c, view);
 }
+
+sy_address sy_result_if_used(sy_compiler *c, const sy_node *node, int i) {
+  if (!sy_fact_of(c, node->results[i])->live) return (sy_address){0};
+  sy_array_view view = sy_dense_destination(c, node->results[i]);
+  sy_set_loaded(c, node->results[i], &view);
+  return view.at;
+}

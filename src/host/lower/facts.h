@@ -37,3 +37,5 @@ sy_array_view sy_dense_destination(sy_compiler *c, const sy_node *node);
 sy_array_view sy_ordered_temporary(sy_compiler *c, const sy_node *node);
 // Makes the node's value a load of the view.
 void sy_set_loaded(sy_compiler *c, const sy_node *node, const sy_array_view *view);
+// Gives result i of the node a dense place, and returns its address. That is NULL if nothing uses the result.
+sy_address sy_result_if_used(sy_compiler *c, const sy_node *node, int i);

@@ -1,4 +1,4 @@
-// fft, with one step for each dimension, and cholesky and triangular_solve.
+// fft, with one step for each dimension, and the factorisations and triangular systems, with one step each.
 #include <math.h>
 
 #include "host/exec/ops/linalg.h"
@@ -64,44 +64,64 @@ void sy_lower_fft(sy_compiler *c, const sy_node *node) {
   sy_set_loaded(c, node, &from);
 }
 
-static sy_matrix_lines lines_of(const sy_type *type, bool columns, bool backward) {
-  int64_t height = type->dims[type->rank - 2], width = type->dims[type->rank - 1];
-  sy_matrix_lines all = {columns ? width : height, height * width, 0, columns ? 1 : width, columns ? width : 1};
-  if (backward) {
-    all.first = ((columns ? height : width) - 1) * all.step;
-    all.step = -all.step;
+static sy_linalg_step *describe_batch(sy_compiler *c, const sy_node *node, sy_linalg_method method) {
+  const sy_type *type = &node->args[0]->type;
+  sy_linalg_step *s = SY_NEW(c, sy_linalg_step, 1);
+  s->method = method;
+  s->dtype = type->dtype;
+  s->count = sy_product(type->rank - 2, type->dims);
+  s->matrix = sy_row_major_access(type->dims[type->rank - 2], type->dims[type->rank - 1]);
+  return s;
+}
+
+static void emit_linalg(sy_compiler *c, const sy_node *node, sy_linalg_step *s) {
+  const double passes = s->method == SY_LINALG_EIGH || s->method == SY_LINALG_SVD ? 12 : 1;
+  const double elements = (double)s->matrix.rows * (double)(s->matrix.columns + s->sides.columns);
+  const double nanoseconds =
+      (double)s->count * passes * elements * (5 + 0.03 * (double)sy_min64(s->matrix.rows, s->matrix.columns));
+  s->per_tile = sy_items_per_tile(s->count, nanoseconds);
+  const int64_t workers = s->per_tile < s->count ? sy_pool_threads(c->machine->pool) : 1;
+  sy_address operands[SY_LINALG_OPERANDS] = {sy_temporary(c, SY_F64, workers * sy_linalg_scratch(s)).at};
+  for (int i = 0; i < node->nargs; i++)
+    operands[SY_LINALG_INPUTS + i] = sy_value_dense_view(c, sy_operand(c, node, i), s->dtype).at;
+  for (int i = 0; i < node->nresults; i++) operands[SY_LINALG_RESULTS + i] = sy_result_if_used(c, node, i);
+  sy_draft_step *step = sy_emit(c, sy_run_linalg, s, sizeof *s, SY_LINALG_INPUTS, SY_LINALG_OPERANDS, nanoseconds);
+  memcpy(step->operands, operands, sizeof operands);
+}
+
+void sy_lower_factorization(sy_compiler *c, const sy_node *node, sy_linalg_method method) {
+  sy_linalg_step *s = describe_batch(c, node, method);
+  if (method == SY_LINALG_HOUSEHOLDER_PRODUCT) s->reflectors = sy_type_count(&node->args[1]->type) / s->count;
+  if (method == SY_LINALG_SVD && node->nresults == 3) {
+    const int64_t elements = sy_type_count(&node->args[0]->type);
+    s->full_basis =
+        sy_type_count(&node->results[1]->type) > elements || sy_type_count(&node->results[2]->type) > elements;
   }
-  return all;
+  emit_linalg(c, node, s);
+}
+
+static sy_matrix_access upside_down(sy_matrix_access a) {
+  a.first += (a.rows - 1) * a.row_stride;
+  a.row_stride = -a.row_stride;
+  return a;
 }
 
 // A system x a = b is solved as its transpose, and an upper triangle is read backwards as a lower one.
 void sy_lower_triangular(sy_compiler *c, const sy_node *node) {
-  const sy_type *type = &node->args[0]->type;
-  bool lower = sy_attr(node, SY_TRIANGLE_LOWER);
-  sy_triangular_step *s = SY_NEW(c, sy_triangular_step, 1);
-  *s = (sy_triangular_step){type->dtype, sy_product(type->rank - 2, type->dims), .order = type->dims[type->rank - 1],
-                            .matrix = lines_of(type, !lower, false), .factors = node->op == SY_OP_CHOLESKY};
-  if (!s->factors) {
-    bool left = sy_attr(node, SY_SOLVE_LEFT),
-         transposed = (sy_attr(node, SY_SOLVE_TRANSPOSE) == SY_NO_TRANSPOSE) != left;
-    bool backward = lower == transposed;
-    s->matrix = lines_of(type, transposed, backward);
-    if (backward) {
-      s->matrix.first = s->matrix.size - 1;
-      s->matrix.apart = -s->matrix.apart;
-    }
-    s->sides = lines_of(&node->type, left, backward);
+  const bool lower = sy_attr(node, SY_TRIANGLE_LOWER), solves = node->op == SY_OP_TRIANGULAR_SOLVE;
+  sy_linalg_step *s = describe_batch(c, node, solves ? SY_LINALG_SOLVE : SY_LINALG_CHOLESKY);
+  const bool left = solves && sy_attr(node, SY_SOLVE_LEFT);
+  const bool transposed = solves ? (sy_attr(node, SY_SOLVE_TRANSPOSE) == SY_NO_TRANSPOSE) != left : !lower;
+  if (transposed) s->matrix = sy_transposed_access(s->matrix);
+  if (solves) {
+    s->sides = sy_row_major_access(node->type.dims[node->type.rank - 2], node->type.dims[node->type.rank - 1]);
+    if (!left) s->sides = sy_transposed_access(s->sides);
     s->conjugates = sy_attr(node, SY_SOLVE_TRANSPOSE) == SY_ADJOINT;
     s->unit_diagonal = sy_attr(node, SY_SOLVE_UNIT_DIAGONAL);
   }
-  double nanoseconds = (double)sy_type_count(&node->type) * (20 + 0.1 * (double)sy_triangular_line(s));
-  s->per_tile = sy_items_per_tile(s->count, nanoseconds);
-  int64_t workers = s->per_tile < s->count ? sy_pool_threads(c->machine->pool) : 1;
-  sy_array_view result = sy_dense_destination(c, node);
-  sy_address operands[4] = {result.at,
-                            sy_step_scratch(c, (size_t)(workers * sy_triangular_scratch(s)) * sizeof(double))};
-  for (int i = 0; i < node->nargs; i++) operands[2 + i] = sy_value_dense_view(c, sy_operand(c, node, i), s->dtype).at;
-  sy_draft_step *step = sy_emit(c, sy_run_triangular, s, sizeof *s, 2, 2 + node->nargs, nanoseconds);
-  memcpy(step->operands, operands, (size_t)step->noperands * sizeof *operands);
-  sy_set_loaded(c, node, &result);
+  if (solves && lower == transposed) {
+    s->matrix = sy_transposed_access(upside_down(sy_transposed_access(upside_down(s->matrix))));
+    s->sides = upside_down(s->sides);
+  }
+  emit_linalg(c, node, s);
 }

@@ -1,6 +1,7 @@
 // The lowering of each family of ops, and the helpers that the families share.
 #pragma once
 
+#include "host/exec/ops/linalg.h"
 #include "host/lower/facts.h"
 
 // Each of these sets the values of the node's results, none of which is empty.
@@ -16,7 +17,8 @@ void sy_lower_sort(sy_compiler *c, const sy_node *node);
 void sy_lower_part(sy_compiler *c, const sy_node *node); // real, imag
 void sy_lower_pair(sy_compiler *c, const sy_node *node); // complex
 void sy_lower_fft(sy_compiler *c, const sy_node *node);
-void sy_lower_triangular(sy_compiler *c, const sy_node *node); // cholesky, triangular_solve
+void sy_lower_triangular(sy_compiler *c, const sy_node *node);                             // cholesky, triangular_solve
+void sy_lower_factorization(sy_compiler *c, const sy_node *node, sy_linalg_method method); // a composite
 void sy_lower_composite(sy_compiler *c, const sy_node *node);
 void sy_lower_control(sy_compiler *c, const sy_node *node);  // while, case; some of the results may be empty
 void sy_lower_manual(sy_compiler *c, const sy_node *node);   // likewise

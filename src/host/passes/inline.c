@@ -6,6 +6,7 @@
 #include "host/passes/byte_dot.h"
 #include "host/passes/passes.h"
 #include "ir/core/build.h"
+#include "ir/core/composites.h"
 #include "ir/core/manual.h"
 
 enum { DEEPEST = 64, MOST_NODES = 1 << 22 };
@@ -64,6 +65,9 @@ static sy_node **expand(inliner *in, const sy_node *node, sy_node **operands, in
   if (node->op == SY_OP_DOT) {
     operands[0] = sy_expand_byte_dot(node, operands);
     return operands;
+  }
+  if (node->op == SY_OP_COMPOSITE && !sy_is_decomposable(node)) {
+    sy_compiler_fail(in->c, sy_errorf(SY_INVALID, "%s does not take or give these types", node->name));
   }
   if (node->op == SY_OP_COMPOSITE) return copy_body(in, node->body, operands, depth + 1);
   sy_check_manual(in->c, node, in->c->cores);

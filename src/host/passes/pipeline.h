@@ -3,7 +3,7 @@
 // The passes run in this order, on the main function and again on each region of control flow:
 //
 //   rewrite the graph    inline -> expand complex -> recognise patterns    passes/
-//   emit draft steps     analyze -> lower                                  lower/, using fusion/
+//   emit draft steps     analyze -> lower                                  lower/, using fusion/ and scalar/
 //   improve the steps    coalesce -> fuse epilogues -> plan memory         passes/
 //   finalize             copy the steps into the plan that exec/ runs      passes/
 //

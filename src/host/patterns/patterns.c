@@ -27,7 +27,7 @@ static bool is_worth_searching(const sy_func *func) {
   bool promising = false;
   for (int id = 0; id < func->nnodes; id++) {
     const sy_node *node = func->nodes[id];
-    bool fused = node->op == SY_OP_COMPOSITE && !sy_is_random_key(node) && !sy_has_side_effect(node);
+    bool fused = node->op == SY_OP_COMPOSITE && sy_is_decomposable(node) && !sy_has_side_effect(node);
     if (fused && !sy_is_pointwise(node)) return false;
     promising |= node->op == SY_OP_TANH || node->op == SY_OP_REDUCE || node->op == SY_OP_REDUCE_WINDOW;
   }

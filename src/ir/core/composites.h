@@ -35,6 +35,27 @@
 // bias is, has the compute type.
 #define SY_COMPOSITE_ATTENTION_BACKWARD "systolic.attention_backward"
 
+// (x[M, K], w[N, K], scales[N], bias[N]?) -> y[M, N] of x's type; {group, bias}. w is i8 and the scales are f32. Each
+// `group` of a row of x, a power of four, is multiplied by the Kronecker power of
+// [[1, 1, 1, -1], [1, 1, -1, 1], [1, -1, 1, 1], [-1, 1, 1, 1]] / 2, by which w has been rotated already. The row is
+// then divided by s, its largest magnitude over 127, and rounded to the nearest even i8, q. y = (q w') * s * scales +
+// bias, where the product of integers is exact. A row of x that is not finite gives a row of y that is not.
+#define SY_COMPOSITE_INT8_LINEAR "systolic.int8_linear"
+
+// The factorisations of a batch of f32 or f64 matrices a[..., M, N], as LAPACK defines them, with K = min(M, N).
+// lu: (a) -> lu, pivots[..., K], permutation[..., M]; the last two are i32 and count from 0.
+// qr: (a) -> r with the reflectors under it, taus[..., K].
+// householder_product: (a, taus[..., R]) -> q, of a's sizes, where R <= N <= M.
+// eigh: (a) -> vectors as columns, values[..., N] in rising order. It reads the lower triangle.
+// svd: (a) -> s[..., K] in falling order, and perhaps u and vt: [..., M, K] and [..., K, N], or both square.
+// With {opaque} the decomposition only declares the types. The importer makes such composites from the custom calls of
+// the same names, which only the host plugin is sent.
+#define SY_COMPOSITE_LU "systolic.lu"
+#define SY_COMPOSITE_QR "systolic.qr"
+#define SY_COMPOSITE_HOUSEHOLDER_PRODUCT "systolic.householder_product"
+#define SY_COMPOSITE_EIGH "systolic.eigh"
+#define SY_COMPOSITE_SVD "systolic.svd"
+
 // () -> a ui64 scalar, the key of one stablehlo.rng. The host plugin gives another each time that the op runs; the
 // decomposition can only give {index}, which keeps the keys of one program apart. Only the importer makes this one.
 #define SY_COMPOSITE_RANDOM_KEY "systolic.random_key"
@@ -42,4 +63,9 @@
 static inline bool sy_is_random_key(const sy_node *node) {
   return node->op == SY_OP_COMPOSITE && !node->nargs && node->nresults == 1 && node->type.dtype == SY_U64 &&
          !node->type.rank && !strcmp(node->name, SY_COMPOSITE_RANDOM_KEY);
+}
+
+// Whether a composite may be replaced by its decomposition with no change of meaning.
+static inline bool sy_is_decomposable(const sy_node *composite) {
+  return !sy_is_random_key(composite) && sy_node_setting(composite, "opaque", 0) == 0;
 }

@@ -1,4 +1,5 @@
 // The custom calls that JAX makes on a platform for which it has no library of its own.
+#include "ir/core/composites.h"
 #include "ir/core/shape.h"
 #include "ir/import/import.h"
 #include "ir/recipes/householder.h"
@@ -74,11 +75,37 @@ static void import_householder_product(sy_site *site) {
   return_unbatched(site, 1, (sy_node *[]){sy_form_q(r, sy_column_count(r.packed))});
 }
 
+// ---- Factorisations that the host plugin has kernels for
+
+static void import_opaque(sy_site *site, const char *name) {
+  enum { MOST_RESULTS = 3 };
+  if (!SY_SITE_NEED(site, site->nresults >= 1 && site->nresults <= MOST_RESULTS, "the call has 1 to 3 results")) return;
+  sy_func *body = sy_func_create(site->im->module);
+  sy_node *zeros[MOST_RESULTS];
+  for (int i = 0; i < site->nargs; i++) sy_parameter(body, &site->args[i]->type);
+  for (int i = 0; i < site->nresults; i++)
+    zeros[i] = sy_splat(body, sy_site_type(site, i)->dtype, sy_site_dims(site, i), 0);
+  sy_func_return(body, site->nresults, zeros);
+  const sy_node *call = sy_composite(name, site->nargs, site->args, 1, &(sy_setting){"opaque", 1}, body);
+  if (sy_import_ok(site->im)) sy_site_return(site, site->nresults, call->results);
+}
+
+static void import_lu_kernel(sy_site *site) { import_opaque(site, SY_COMPOSITE_LU); }
+static void import_qr_kernel(sy_site *site) { import_opaque(site, SY_COMPOSITE_QR); }
+static void import_householder_kernel(sy_site *site) { import_opaque(site, SY_COMPOSITE_HOUSEHOLDER_PRODUCT); }
+static void import_eigh_kernel(sy_site *site) { import_opaque(site, SY_COMPOSITE_EIGH); }
+static void import_svd_kernel(sy_site *site) { import_opaque(site, SY_COMPOSITE_SVD); }
+
 const sy_handler sy_custom_handlers[] = {
     {"@mhlo.topk", import_top_k, 1, 2, 0, true},
     {"@ApproxTopK", import_approximate_top_k, 4, 2, 0, true},
     {"@Qr", import_qr, 1, 2, 0, false},
     {"@ProductOfElementaryHouseholderReflectors", import_householder_product, 2, 1, 0, false},
+    {"@" SY_COMPOSITE_LU, import_lu_kernel, 1, 3, 0, false},
+    {"@" SY_COMPOSITE_QR, import_qr_kernel, 1, 2, 0, false},
+    {"@" SY_COMPOSITE_HOUSEHOLDER_PRODUCT, import_householder_kernel, 2, 1, 0, false},
+    {"@" SY_COMPOSITE_EIGH, import_eigh_kernel, 1, 2, 0, false},
+    {"@" SY_COMPOSITE_SVD, import_svd_kernel, 1, -1, 0, false},
     // There is one memory and one layout.
     {"@annotate_device_placement", sy_import_identity, -1, -1, 0, true},
     {"@LayoutConstraint", sy_import_identity, -1, -1, 0, true},

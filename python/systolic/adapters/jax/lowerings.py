@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax._src import config, core
 from jax._src.interpreters import mlir
-from jax._src.lib.mlir.dialects import chlo
+from jax._src.lax import linalg as private_linalg
+from jax._src.lib.mlir.dialects import chlo, hlo
 from jax._src.tpu.linalg import eigh as spectral
 from jax.extend.core import Primitive
 from jax.lax import linalg
@@ -38,6 +39,29 @@ def _unsharded(rule: Any, context: Any, *operands: Any, **options: Any) -> Any:
         return rule(context.replace(avals_in=inputs, avals_out=outputs), *operands, **options)
 
 
+def _suits_kernel(context: Any, options: dict[str, Any]) -> bool:
+    """An export keeps to portable ops, and so does a call that names an algorithm or wants only some of the results."""
+    matrix = context.avals_in[0]
+    return (
+        matrix.dtype in (jnp.float32, jnp.float64)
+        and not context.module_context.lowering_parameters.for_export
+        and all(core.is_constant_shape(value.shape) and value.size for value in context.avals_in)
+        and options.get("algorithm") in (None, linalg.SvdAlgorithm.DEFAULT)
+        and options.get("subset_by_index") in (None, (0, min(matrix.shape[-2:])))
+    )
+
+
+def _factorization(name: str, portable: Any, context: Any, matrix: Any, *others: Any, **options: Any) -> Any:
+    """Calls the plugin's kernel for a real matrix, and otherwise uses the rule that is written in portable ops."""
+    if not _suits_kernel(context, options):
+        return portable(context, matrix, *others, **options)
+    if not options.get("lower", True):
+        *batch, rows, columns = range(context.avals_in[0].ndim)
+        matrix = hlo.transpose(matrix, mlir.dense_int_array([*batch, columns, rows]))
+    types = [mlir.aval_to_ir_type(context.module_context, value) for value in context.avals_out]
+    return mlir.custom_call(f"systolic.{name}", result_types=types, operands=[matrix, *others]).results
+
+
 def _by_name(name: str) -> Any:
     """A CHLO function as a composite. JAX would otherwise send only its polynomials, where the plugin has a kernel."""
     plain = Primitive(name)
@@ -53,8 +77,16 @@ def _by_name(name: str) -> Any:
 
 
 def register() -> None:
-    portable = {primitive: mlir._lowerings[primitive].rule for primitive in (linalg.lu_p, linalg.svd_p)}
-    for primitive, rule in (portable | {linalg.eigh_p: _eigh}).items():
-        mlir.register_lowering(primitive, partial(_unsharded, rule), platform=PLATFORM)
+    kernels = {
+        "lu": linalg.lu_p,
+        "qr": private_linalg.geqrf_p,
+        "householder_product": linalg.householder_product_p,
+        "eigh": linalg.eigh_p,
+        "svd": linalg.svd_p,
+    }
+    for name, primitive in kernels.items():
+        portable = _eigh if name == "eigh" else mlir._lowerings[primitive].rule
+        rule = partial(_unsharded, partial(_factorization, name, portable))
+        mlir.register_lowering(primitive, rule, platform=PLATFORM)
     mlir.register_lowering(lax.erf_p, _by_name("erf"), platform=PLATFORM)
     mlir.register_lowering(lax.erfc_p, _by_name("erfc"), platform=PLATFORM)

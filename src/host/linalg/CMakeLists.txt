@@ -1,0 +1,8 @@
+add_library(sy_linalg STATIC dense.c householder.c portable.c spectral.c triangular.c)
+target_link_libraries(sy_linalg PUBLIC sy_kernels)
+target_compile_options(sy_linalg PRIVATE -ffp-contract=fast -fno-math-errno)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  target_sources(sy_linalg PRIVATE avx2.c avx512.c)
+  set_source_files_properties(avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  set_source_files_properties(avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f;-mfma")
+endif()

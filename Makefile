@@ -46,7 +46,7 @@ $(BIN)/ctest --test-dir build/$(1) --parallel $(JOBS) --output-on-failure --no-t
 endef
 
 .NOTPARALLEL:
-.PHONY: help install wheel demo test test-c test-host test-xla test-jax test-slow test-libtpu test-install test-second conformance-ops conformance-growth conformance-stablehlo conformance-libraries test-arm conformance sanitize lint format bench bench-jax clean
+.PHONY: help install wheel demo serve test test-c test-host test-xla test-jax test-slow test-page test-libtpu test-install test-second conformance-ops conformance-growth conformance-stablehlo conformance-libraries test-arm conformance sanitize lint format bench bench-jax clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 23
@@ -95,6 +95,9 @@ demo: install ## Write demo.png with a trained model
 	@$(BIN)/systolic generate google/ddpm-cifar10-32 --scheduler dpm --steps 25 --dtype f32 --enlarge 4 \
 		--seed 7,19,23,65,53,47,39,15,26,62,32,31,56,29,40,11 --output demo.png
 
+serve: install ## Serve the demo's model, with a page at http://127.0.0.1:8000
+	@$(BIN)/systolic serve google/ddpm-cifar10-32 --scheduler dpm --steps 25 --dtype f32 $(OPTIONS)
+
 test: test-c test-host test-xla test-jax ## Run the next four
 
 test-c: $(VENV)/requirements.txt ## Run the C tests
@@ -117,6 +120,11 @@ test-slow: install ## Run the Python tests that are marked slow, on both plugins
 	SYSTOLIC_PLUGIN=host $(PYTEST) $(PARALLEL) -m slow
 	SYSTOLIC_PLUGIN=xla-cpu $(PYTEST) $(PARALLEL) -m slow --ignore tests/python/chips
 	$(PYTEST) $(PARALLEL) -m slow tests/python/jax_plugin
+
+test-page: install ## Test the server's page in headless Chromium
+	@sh tests/python/server/need_chromium.sh
+	@$(call requirements,$(call extra,browser)) | $(PIP) -r /dev/stdin
+	SYSTOLIC_PLUGIN=host $(PYTEST) tests/python/server/test_page.py
 
 # libtpu stays out of .venv, where JAX would load it.
 build/libtpu: | $(BIN)/python
@@ -156,7 +164,7 @@ test-arm: $(VENV)/requirements.txt ## Build the C core for 64-bit Arm, and run t
 	@sh tests/c/need_arm_tools.sh
 	$(call c_tests,arm,--toolchain cmake/aarch64.cmake,--tests-regex '^(base|kernels)_')
 
-conformance: conformance-ops conformance-growth $(if $(STABLEHLO),conformance-stablehlo) $(if $(CHECKOUTS),conformance-libraries) test-slow test-install test-second test-arm ## Run the checks that are too slow for `make test`
+conformance: conformance-ops conformance-growth $(if $(STABLEHLO),conformance-stablehlo) $(if $(CHECKOUTS),conformance-libraries) test-slow test-page test-install test-second test-arm ## Run the checks that are too slow for `make test`
 
 sanitize: $(VENV)/requirements.txt ## Run the C tests under AddressSanitizer and UBSan, and those of threads under ThreadSanitizer
 	$(call c_tests,sanitize,'-DSYSTOLIC_SANITIZE=address$(COMMA)undefined')

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import systolic
-from systolic.cli.commands import compile, generate, info, inspect, rebuild, run, selftest
+from systolic.cli.commands import compile, generate, info, inspect, rebuild, run, selftest, serve
 from systolic.cli.messages import UsageError, say
 from systolic.errors import UserError, describe
 
@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="systolic", description='Run models on PyTorch\'s "tpu" device.')
     parser.add_argument("--version", action="version", version=f"systolic {systolic.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (generate, compile, info, inspect, rebuild, run, selftest):
+    for module in (generate, serve, compile, info, inspect, rebuild, run, selftest):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

@@ -26,7 +26,7 @@ STAND_INS = {
     "black-forest-labs/FLUX.1-schnell": "flux",
     "black-forest-labs/FLUX.2-dev": "flux2",
 }
-TESTED_APART = {"chips.md", "engines.md", "jax.md"}
+TESTED_APART = {"chips.md", "engines.md", "jax.md", "server.md"}
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 
 #include "host/kernels/kernels.h"
 
-// A bare loop of the table's fastest multiply for a type, bf16 or f32 at HIGHEST. Returns the operations that it did.
+// Runs a bare loop of the fastest multiply for a type: i8, bf16, or f32 at HIGHEST. Returns the operations that it did.
 // `data` is 64 KiB of ordinary values, because a processor runs faster on zeros.
 double multiply_ceiling(const sy_machine *machine, sy_dtype dtype, const char *data);
 const char *multiply_name(const sy_kernels *kernels, sy_dtype dtype);

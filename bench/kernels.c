@@ -4,7 +4,8 @@
 // come from DRAM as they do in a model. A figure is that of the median call.
 //
 // kernel_bench ceiling [ISA [THREADS]] prints the machine's ceilings as JSON, each from the best call.
-// kernel_bench scaling [ISA [THREADS]] shows how FLUX's products are cut into tasks, and what the threads gain.
+// kernel_bench scaling [ISA [THREADS]] shows what the threads gain on FLUX's products.
+// kernel_bench packing [ISA [THREADS]] times a linear layer of 16 to 1280 rows with each form of its weight.
 
 #include <math.h>
 #include <stdio.h>
@@ -13,15 +14,20 @@
 #include <time.h>
 
 #include "ceiling.h"
-#include "host/kernels/gemm/driver.h"
+#include "host/kernels/vector/routines.h"
 
-enum { ARENA_BYTES = 384 << 20, OUTPUT_BYTES = 64 << 20, SCRATCH_BYTES = 256 << 20, MOST_CALLS = 1000 };
+enum { ARENA_BYTES = 384 << 20, CODES_BYTES = 192 << 20, OUTPUT_BYTES = 64 << 20, SCRATCH_BYTES = 256 << 20 };
+enum { MOST_CALLS = 1000 };
 
 typedef struct bench {
   sy_machine machine;
   sy_dtype dtype;
   char *arena, *out, *scratch;
   int64_t used; // of the arena, by weights so far
+  char *codes;  // quantised or packed weights, which a case's first call writes
+  int64_t turn; // which of those the next call takes
+  sy_arena plans;
+  const void *plan; // NULL until a case's first call
 } bench;
 
 typedef struct work {
@@ -38,6 +44,42 @@ static const void *weights(bench *b, int64_t count) {
   return b->arena + b->used - bytes;
 }
 
+static const void *planned(bench *b, const void *plan) {
+  if (!plan) abort();
+  return b->plan = plan;
+}
+
+static void run_product(bench *b, sy_product_operands operands) {
+  operands.out = b->out;
+  operands.left = operands.bias = b->arena;
+  operands.scratch = b->scratch;
+  sy_product_run(b->plan, b->machine.pool, &operands);
+}
+
+// Repeats the first `pattern` bytes of the memory to its end.
+static void repeat(char *memory, int64_t bytes, int64_t pattern) {
+  for (int64_t at = pattern; at < bytes; at += pattern)
+    memcpy(memory + at, memory, (size_t)sy_min64(pattern, bytes - at));
+}
+
+static double bell_shaped(int64_t i) {
+  const double x = (double)(i * i);
+  return (sin(x) + sin(x * 1.37) + sin(x * 2.71)) / 2;
+}
+
+// Bytes with the deviation of quantised normal weights. Each block of `block_bytes` starts with this many scales in
+// f16.
+static void fill_codes(bench *b, int64_t block_bytes, int scales) {
+  const int64_t pattern = 1021 * block_bytes;
+  for (int64_t i = 0; i < pattern; i++) b->codes[i] = (char)lrint(54 * bell_shaped(i));
+  for (int64_t at = 0; at < pattern; at += block_bytes) {
+    for (int i = 0; i < scales; i++) sy_store_double(SY_F16, 0.01 + 0.001 * bell_shaped(at + i), b->codes + at + 2 * i);
+  }
+  repeat(b->codes, CODES_BYTES, pattern);
+}
+
+static const void *next_codes(bench *b, int64_t bytes) { return b->codes + b->turn++ % (CODES_BYTES / bytes) * bytes; }
+
 static work moved(const bench *b, int64_t elements) {
   return (work){(double)(elements * sy_dtype_bytes(b->dtype)), "GB/s"};
 }
@@ -51,6 +93,11 @@ static sy_precision precision_of(const bench *b) {
 static work ceiling(bench *b, const int64_t *s) {
   (void)s;
   return (work){multiply_ceiling(&b->machine, b->dtype, b->arena), "GFLOP/s"};
+}
+
+static work int8_ceiling(bench *b, const int64_t *s) {
+  (void)s;
+  return (work){multiply_ceiling(&b->machine, SY_I8, b->arena), "GFLOP/s"};
 }
 
 static work memory(bench *b, const int64_t *s) {
@@ -76,8 +123,60 @@ static sy_gemm linear_gemm(const bench *b, const int64_t *s) {
 
 static work linear(bench *b, const int64_t *s) {
   const sy_gemm g = linear_gemm(b, s);
-  sy_gemm_run(&b->machine, &g, b->out, b->arena, weights(b, g.n * g.k), b->arena, b->scratch);
+  if (!b->plan) planned(b, sy_gemm_prepare(&b->plans, &b->machine, &g));
+  run_product(b, (sy_product_operands){.right = weights(b, g.n * g.k)});
   return g.m < 8 ? moved(b, g.n * g.k) : multiplied(g.m * g.n * g.k);
+}
+
+// As for linear, with the packed form of the weight if the plan offers one.
+static work kept_linear(bench *b, const int64_t *s) {
+  const sy_gemm g = linear_gemm(b, s);
+  const bool first = !b->plan;
+  const sy_product_plan *plan = first ? planned(b, sy_gemm_prepare(&b->plans, &b->machine, &g)) : b->plan;
+  if (!plan->packed_bytes) return linear(b, s);
+  if (first) {
+    sy_product_pack(plan, b->machine.pool, &(sy_product_operands){.right = b->arena, .scratch = b->scratch}, b->codes);
+    repeat(b->codes, CODES_BYTES, (int64_t)plan->packed_bytes);
+  }
+  run_product(b, (sy_product_operands){.right = b->arena, .packed = next_codes(b, (int64_t)plan->packed_bytes)});
+  return multiplied(g.m * g.n * g.k);
+}
+
+// m, n, k, 0, and an sy_encoding
+static work gguf_linear(bench *b, const int64_t *s) {
+  sy_gemm g = linear_gemm(b, s);
+  g.b_encoding = (sy_encoding)s[4];
+  const int64_t block_bytes = sy_gguf_block_bytes(g.b_encoding);
+  if (!b->plan) {
+    planned(b, sy_gemm_prepare(&b->plans, &b->machine, &g));
+    fill_codes(b, block_bytes, g.b_encoding == SY_ENCODING_Q8_0 ? 1 : 2);
+  }
+  run_product(
+      b, (sy_product_operands){.right = next_codes(b, g.n * g.k / sy_gguf_block_values(g.b_encoding) * block_bytes)});
+  return multiplied(g.m * g.n * g.k);
+}
+
+// m, n, k
+static work int8_linear(bench *b, const int64_t *s) {
+  const sy_quantized_linear layer = {s[0], s[1], s[2], s[2] % 256 ? 64 : 256, b->dtype, b->dtype, b->dtype, s[2],
+                                     s[2], s[1], true};
+  if (!b->plan) {
+    planned(b, sy_quantized_linear_prepare(&b->plans, &b->machine, &layer));
+    fill_codes(b, 64, 0);
+  }
+  run_product(b, (sy_product_operands){.right = next_codes(b, layer.n * layer.k), .scales = (const float *)b->arena});
+  return multiplied(layer.m * layer.n * layer.k);
+}
+
+// As for linear. The operands are the bytes of the arena, which are nearly uniform.
+static work int8_matmul(bench *b, const int64_t *s) {
+  sy_gemm g = linear_gemm(b, s);
+  g.a.dtype = g.b.dtype = SY_I8;
+  g.c.dtype = SY_I32;
+  g.has_bias = false;
+  if (!b->plan) planned(b, sy_gemm_prepare(&b->plans, &b->machine, &g));
+  run_product(b, (sy_product_operands){.right = weights(b, g.n * g.k)});
+  return multiplied(g.m * g.n * g.k);
 }
 
 // heads, queries, keys, depth, and whether it is the backward pass
@@ -99,15 +198,27 @@ static work attention(bench *b, const int64_t *s) {
                            .precision = precision_of(b)};
   const char *keys = b->arena + s[1] * bytes, *values = keys + s[2] * bytes;
   if (!s[4]) {
-    sy_attention_run(&b->machine, &at, b->out, NULL, b->arena, keys, values, NULL, b->scratch);
+    if (!b->plan) planned(b, sy_attention_prepare(&b->plans, &b->machine, &at));
+    sy_attention_run(b->plan, b->machine.pool,
+                     &(sy_attention_operands){b->out, NULL, b->arena, keys, values, .scratch = b->scratch});
     return multiplied(2 * token * s[1] * s[2]);
   }
   const char *y = values + s[2] * bytes, *dy = y + s[1] * bytes;
   const sy_attention_backward backward = {at, {0, token, depth, 1}, {0, token, depth, 1}};
-  const sy_attention_gradients operands = {
-      b->out, b->out + s[1] * bytes,  b->out + (s[1] + s[2]) * bytes, NULL, b->arena, keys, values, NULL, y,
-      dy,     (const float *)b->arena};
-  sy_attention_backward_run(&b->machine, &backward, &operands, b->scratch);
+  const sy_attention_gradients operands = {b->out,
+                                           b->out + s[1] * bytes,
+                                           b->out + (s[1] + s[2]) * bytes,
+                                           NULL,
+                                           b->arena,
+                                           keys,
+                                           values,
+                                           NULL,
+                                           y,
+                                           dy,
+                                           (const float *)b->arena,
+                                           b->scratch};
+  if (!b->plan) planned(b, sy_attention_backward_prepare(&b->plans, &b->machine, &backward));
+  sy_attention_backward_run(b->plan, b->machine.pool, &operands);
   return multiplied(5 * token * s[1] * s[2]);
 }
 
@@ -145,7 +256,8 @@ static sy_conv square_conv(const bench *b, const int64_t *s) {
 // The work is that of the direct method, where one tap in `spacing` meets an input.
 static work convolved(bench *b, const sy_conv *c, int64_t spacing) {
   const int64_t count = c->in_channels * c->out_channels * c->window[1] * c->window[2];
-  sy_conv_run(&b->machine, c, b->out, b->arena, weights(b, count), b->arena, b->scratch);
+  if (!b->plan) planned(b, sy_conv_prepare(&b->plans, &b->machine, c));
+  run_product(b, (sy_product_operands){.right = weights(b, count)});
   return multiplied(c->batch * c->out_sizes[1] * c->out_sizes[2] * count / spacing);
 }
 
@@ -159,7 +271,8 @@ static work depthwise(bench *b, const int64_t *s) {
   sy_conv c = square_conv(b, (int64_t[]){1, s[0], s[0], s[1], s[2], 1, s[3]});
   c.groups = s[0];
   image_strides(c.weight_strides, 1, s[2], false);
-  sy_conv_run(&b->machine, &c, b->out, b->arena, b->arena, b->arena, b->scratch);
+  if (!b->plan) planned(b, sy_conv_prepare(&b->plans, &b->machine, &c));
+  run_product(b, (sy_product_operands){.right = b->arena});
   return moved(b, 2 * s[0] * s[1] * s[1]);
 }
 
@@ -223,6 +336,15 @@ static const struct bench_case {
     {"linear 2x9216x1536", linear, {2, 9216, 1536}},
     {"linear 1x3072x768, weight [k, n]", linear, {1, 3072, 768, 1}},
     {"linear 24x64x64", linear, {24, 64, 64}},
+    {"int8 ceiling", int8_ceiling, {0}},
+    {"int8 layer 1280x3072x3072", int8_linear, {1280, 3072, 3072}},
+    {"int8 layer 1280x12288x3072", int8_linear, {1280, 12288, 3072}},
+    {"int8 layer 1280x3072x15360", int8_linear, {1280, 3072, 15360}},
+    {"int8 layer 2048x1536x1536", int8_linear, {2048, 1536, 1536}},
+    {"int8 layer 256x10240x4096", int8_linear, {256, 10240, 4096}},
+    {"int8 layer 1x18432x3072", int8_linear, {1, 18432, 3072}},
+    {"int8 matmul 1280x3072x3072", int8_matmul, {1280, 3072, 3072}},
+    {"int8 matmul 256x3072x3072, weight [k, n]", int8_matmul, {256, 3072, 3072, 1}},
     {"attention 24 x 1280x1280x128", attention, {24, 1280, 1280, 128}},
     {"attention 24 x 1357x1357x64", attention, {24, 1357, 1357, 64}},
     {"attention 8 x 1024x1024x40", attention, {8, 1024, 1024, 40}},
@@ -280,6 +402,7 @@ typedef struct timing {
 
 static timing measure(bench *b, const struct bench_case *c, double seconds) {
   double times[MOST_CALLS], total = 0;
+  b->plan = NULL;
   const work done = c->call(b, c->settings);
   int calls = 0;
   while (calls < MOST_CALLS && (calls < 3 || total < seconds)) {
@@ -298,13 +421,13 @@ static double best_rate(bench *b, work (*call)(bench *b, const int64_t *settings
 
 static void print_ceilings(bench *b) {
   const sy_kernels *kernels = b->machine.kernels;
-  const double fastest = best_rate(b, ceiling);
+  const double fastest = best_rate(b, ceiling), int8 = best_rate(b, int8_ceiling);
   b->dtype = SY_F32;
   const double f32 = best_rate(b, ceiling), bandwidth = best_rate(b, memory);
   printf(
       "{\"table\": \"%s\", \"threads\": %d, \"multiply\": \"%s\", \"multiply_gflops\": %.1f, \"f32_gflops\": %.1f, "
-      "\"read_gbs\": %.1f}\n",
-      sy_kernels_name(kernels), sy_pool_threads(b->machine.pool), multiply_name(kernels, SY_BF16), fastest, f32,
+      "\"int8_gflops\": %.1f, \"read_gbs\": %.1f}\n",
+      sy_kernels_name(kernels), sy_pool_threads(b->machine.pool), multiply_name(kernels, SY_BF16), fastest, f32, int8,
       bandwidth);
 }
 
@@ -315,6 +438,7 @@ static double speed_up(bench *b, const struct bench_case *c) {
   const double end = now() + 1;
   for (int i = 0; i < 10 || i % 2 || now() < end; i++) {
     b->machine.pool = pools[i % 2];
+    b->plan = NULL;
     const double start = now();
     c->call(b, c->settings);
     best[i % 2] = fmin(best[i % 2], now() - start);
@@ -322,26 +446,34 @@ static double speed_up(bench *b, const struct bench_case *c) {
   return best[0] / best[1];
 }
 
-static sy_error *print_scaling(bench *b) {
-  enum { MANY_THREADS = 64 };
+static void print_scaling(bench *b) {
   static const int64_t shapes[][3] = {
       {256, 3072, 3072}, {1024, 3072, 3072}, {1280, 12288, 3072}, {1280, 3072, 15360}, {1, 18432, 3072}};
-  sy_machine large = {.kernels = b->machine.kernels};
-  sy_error *error = sy_pool_create(MANY_THREADS, &large.pool);
-  if (error) return error;
   const int threads = sy_pool_threads(b->machine.pool);
-  printf("%s: tasks, as parts of m x parts of n, at %d and %d threads; speed-up of %d threads\n",
-         sy_kernels_name(large.kernels), threads, MANY_THREADS, threads);
-  printf("%-44s %5.2f\n", "bare loop", threads * speed_up(b, &(struct bench_case){.call = ceiling}));
+  printf("%s: speed-up of %d threads\n", sy_kernels_name(b->machine.kernels), threads);
+  printf("%-20s %5.2f\n", "bare loop", threads * speed_up(b, &(struct bench_case){.call = ceiling}));
   for (int i = 0; i < SY_COUNT(shapes); i++) {
     const struct bench_case c = {NULL, linear, {shapes[i][0], shapes[i][1], shapes[i][2]}};
-    const sy_gemm g = linear_gemm(b, c.settings);
-    const sy_grid here = sy_gemm_grid(&b->machine, &g), there = sy_gemm_grid(&large, &g);
-    printf("%4d x %5d x %5d   %3d x %-3d   %3d x %-3d %5.2f\n", (int)g.m, (int)g.n, (int)g.k, (int)here.down,
-           (int)here.across, (int)there.down, (int)there.across, speed_up(b, &c));
+    printf("%4d x %5d x %5d %5.2f\n", (int)shapes[i][0], (int)shapes[i][1], (int)shapes[i][2], speed_up(b, &c));
   }
-  sy_pool_destroy(large.pool);
-  return NULL;
+}
+
+static void print_packing(bench *b) {
+  enum { SIDE = 3072 };
+  static const int rows[] = {1, 16, 48, 64, 128, 256, 1280};
+  printf("%s, %d threads: milliseconds for a weight of %d x %d\n", sy_kernels_name(b->machine.kernels),
+         sy_pool_threads(b->machine.pool), SIDE, SIDE);
+  printf("rows     bf16     kept     Q8_0     Q4_K     int8\n");
+  for (int i = 0; i < SY_COUNT(rows); i++) {
+    const struct bench_case forms[] = {{NULL, linear, {rows[i], SIDE, SIDE}},
+                                       {NULL, kept_linear, {rows[i], SIDE, SIDE}},
+                                       {NULL, gguf_linear, {rows[i], SIDE, SIDE, 0, SY_ENCODING_Q8_0}},
+                                       {NULL, gguf_linear, {rows[i], SIDE, SIDE, 0, SY_ENCODING_Q4_K}},
+                                       {NULL, int8_linear, {rows[i], SIDE, SIDE}}};
+    printf("%4d", rows[i]);
+    for (int j = 0; j < SY_COUNT(forms); j++) printf(" %8.2f", measure(b, &forms[j], 0.1).median * 1e3);
+    printf("\n");
+  }
 }
 
 static void print_cases(bench *b, const char *word) {
@@ -354,11 +486,6 @@ static void print_cases(bench *b, const char *word) {
   }
 }
 
-static double bell_shaped(int64_t i) {
-  const double x = (double)(i * i);
-  return (sin(x) + sin(x * 1.37) + sin(x * 2.71)) / 2;
-}
-
 static int report(sy_error *error) {
   fprintf(stderr, "%s\n", sy_error_message(error));
   sy_error_release(error);
@@ -368,29 +495,33 @@ static int report(sy_error *error) {
 int main(int argc, char **argv) {
   const bool only_ceilings = argc > 1 && strcmp(argv[1], "ceiling") == 0;
   const bool only_scaling = argc > 1 && strcmp(argv[1], "scaling") == 0;
-  if (only_ceilings || only_scaling) argc--, argv++;
+  const bool only_packing = argc > 1 && strcmp(argv[1], "packing") == 0;
+  if (only_ceilings || only_scaling || only_packing) argc--, argv++;
   bench b = {.dtype = argc > 4 && strcmp(argv[4], "f32") == 0 ? SY_F32 : SY_BF16};
-  const size_t bytes = (size_t)ARENA_BYTES + OUTPUT_BYTES + SCRATCH_BYTES;
+  const size_t bytes = (size_t)ARENA_BYTES + CODES_BYTES + OUTPUT_BYTES + SCRATCH_BYTES;
   sy_error *error = sy_kernels_select(argc > 1 ? argv[1] : NULL, &b.machine.kernels);
   if (!error) error = sy_pool_create(argc > 2 ? (int)strtol(argv[2], NULL, 10) : sy_usable_cpus(), &b.machine.pool);
   if (!error && !(b.arena = aligned_alloc(2 << 20, bytes))) error = sy_out_of_memory();
   if (error) return report(error);
   madvise(b.arena, bytes, MADV_HUGEPAGE);
-  b.out = b.arena + ARENA_BYTES;
+  b.codes = b.arena + ARENA_BYTES;
+  b.out = b.codes + CODES_BYTES;
   b.scratch = b.out + OUTPUT_BYTES;
   const int64_t size = sy_dtype_bytes(b.dtype), pattern = 1021 << 6;
   for (int64_t i = 0; i < pattern / size; i++) sy_store_double(b.dtype, bell_shaped(i), b.arena + i * size);
-  for (int64_t at = pattern; at < ARENA_BYTES; at += pattern)
-    memcpy(b.arena + at, b.arena, (size_t)sy_min64(pattern, ARENA_BYTES - at));
+  repeat(b.arena, ARENA_BYTES, pattern);
 
   if (only_ceilings) {
     print_ceilings(&b);
   } else if (only_scaling) {
-    error = print_scaling(&b);
+    print_scaling(&b);
+  } else if (only_packing) {
+    print_packing(&b);
   } else {
     print_cases(&b, argc > 3 ? argv[3] : "");
   }
   sy_pool_destroy(b.machine.pool);
+  sy_arena_destroy(&b.plans);
   free(b.arena);
-  return error ? report(error) : 0;
+  return 0;
 }

@@ -1,19 +1,29 @@
-// What the host plugin's executor asks of its kernels.
+// What the host plugin asks of its kernels.
 //
-// A kernel is a static description, filled in at compile time, and two calls: *_scratch says how many bytes it needs,
-// and *_run does the work on given pointers. Running cannot fail, allocates nothing, touches no byte outside its
-// operands, and gives the same bits with any number of threads. Small problems run on the calling thread.
+// A kernel takes a description that is filled in when a program is compiled. Matmul, convolution and attention turn it
+// into a plan, once; the others work from the description. Running cannot fail, allocates nothing, touches no byte
+// outside its operands, and gives the same bits with any number of threads. Small problems run on the calling thread.
 // Strides count elements; those of an input may be 0 or negative. Unless a kernel says otherwise, its element types are
 // any of f16, bf16 and f32, arithmetic is in f32, and no output overlaps an input.
+//
+// The subfolders, each of which uses only those before it:
+//
+//   simd       a thin vector layer for each instruction set
+//   vector     the inner loops, written once over that layer; the vector primitives and strided copies
+//   ukernels   the micro-kernels of the matrix product, their packers, and the table that chooses among them
+//   gemm       the blocked, threaded driver of the product, and matmul on top of it
+//   conv, attention, norm
 #pragma once
 
+#include "base/arena.h"
 #include "base/pool.h"
 #include "base/type.h"
 #include "ir/core/ops.h"
 
-typedef struct sy_kernels sy_kernels; // the table of one instruction set
+typedef struct sy_kernels sy_kernels; // the routines and micro-kernels of one instruction set
 
-// The best table that the processor runs, at or below `cap`, which is NULL or a name from table.c.
+// The best instruction set that the processor runs, at or below `cap`, which is NULL or a name from ukernels/table.c.
+// Different sets may give results that differ by as much as the precision level allows.
 sy_error *sy_kernels_select(const char *cap, const sy_kernels **out);
 const char *sy_kernels_name(const sy_kernels *kernels);
 
@@ -62,9 +72,8 @@ typedef struct sy_copy {
 void sy_copy_simplify(sy_copy *copy); // orders and merges dimensions; call it once, before any run
 void sy_copy_run(const sy_machine *machine, const sy_copy *copy, void *to, const void *from);
 
-// Finished f32 sums of a matmul or convolution, bias included, while they are still in the cache. values[i * stride +
-// j] belongs at element offset + i * out_stride + j of the output, as its strides lay it out. The taker may change
-// them.
+// A block of finished f32 results, bias included, while it is still in the cache. values[i * stride + j] belongs at
+// element offset + i * out_stride + j of the output, as its strides lay it out. An epilogue may change the values.
 typedef struct sy_accumulators {
   float *values;
   int64_t lines, length, stride; // length is at most SY_LONGEST_ACCUMULATORS
@@ -73,12 +82,53 @@ typedef struct sy_accumulators {
 
 enum { SY_LONGEST_ACCUMULATORS = 1024 };
 
-// Takes the place of writing the output. Each element is handed over once, in no set order, on the pool's threads;
-// `worker` is as for an sy_task.
+// An epilogue writes the output in place of the kernel, so that an activation or a residual costs no pass over memory.
+// It gets each element once, in no set order, on the pool's threads; `worker` is as for an sy_task.
 typedef struct sy_epilogue {
-  void (*take)(const void *context, const sy_accumulators *sums, int worker);
+  void (*take)(const void *context, const sy_accumulators *block, int worker);
   const void *context;
 } sy_epilogue;
+
+// The operands of a matmul, a convolution or a quantised linear layer.
+typedef struct sy_product_operands {
+  void *out;
+  const sy_epilogue *epilogue; // if not NULL, `out` is not used; only for products that accumulate in f32
+  const void *left, *right;    // a and b, or the input and the weight
+  const void *bias;
+  const float *scales; // those of a quantised weight
+  const void *packed;  // NULL, or what sy_product_pack made of `right`
+  void *scratch;
+} sy_product_operands;
+
+// The head of a product's plan, which holds its description, its micro-kernel and its division into tasks. A plan
+// points only at static tables, so its `bytes` may be copied and compared.
+typedef struct sy_product_plan sy_product_plan;
+
+struct sy_product_plan {
+  size_t bytes, scratch_bytes;
+  int threads;  // that the scratch has room for
+  int64_t line; // how many neighbours in the output reach an epilogue together, at best
+
+  // Where packing `right` is estimated to take over 5% of a run, its packed form may be made once and kept.
+  size_t packed_bytes;    // 0 if that does not pay
+  uint64_t packed_layout; // plans that agree in this can share the packed form of one operand
+  float packing_share;    // the estimate, between 0 and 1
+
+  void (*run)(const sy_product_plan *plan, sy_pool *pool, const sy_product_operands *operands);
+  void (*pack)(const sy_product_plan *plan, sy_pool *pool, const sy_product_operands *operands, void *to);
+};
+
+// The pool is NULL, or has no more threads than that of the machine that the plan was made for.
+static inline void sy_product_run(const sy_product_plan *plan, sy_pool *pool, const sy_product_operands *operands) {
+  plan->run(plan, plan->threads > 1 ? pool : NULL, operands);
+}
+
+// Writes packed_bytes at `to`, which is aligned like scratch. It uses only `right` and the scratch. A run gives the
+// same bits with and without the packed form, and needs `right` in either case.
+static inline void sy_product_pack(const sy_product_plan *plan, sy_pool *pool, const sy_product_operands *operands,
+                                   void *to) {
+  plan->pack(plan, plan->threads > 1 ? pool : NULL, operands, to);
+}
 
 enum { SY_GEMM_BATCH_DIMS = 2 };
 
@@ -87,22 +137,61 @@ typedef struct sy_matrix {
   int64_t batch_strides[SY_GEMM_BATCH_DIMS], row_stride, column_stride;
 } sy_matrix;
 
-// c[m, n] = a[m, k] b[k, n] + bias[m, n], rounded once. a and b have one type, and c's columns are contiguous. It also
-// takes f64, i32 and i64, with all operands of that type. k may be 0.
+// How a matmul's b is stored. All but the first are for f16, bf16 and f32, with no size of 0 and not `swapped`. Every
+// batch then shares b, its strides are not used, and it never exists whole in its type.
+typedef enum sy_encoding {
+  SY_ENCODING_PLAIN,
+  SY_ENCODING_Q8_0,     // GGUF's blocks of 32 values in 34 bytes; the columns follow each other, each in whole blocks
+  SY_ENCODING_Q4_K,     // the same with GGUF's blocks of 256 values in 144 bytes
+  SY_ENCODING_PRODUCED, // the operand is an sy_producer
+} sy_encoding;
+
+enum { SY_PRODUCED_UNIT = 8 };
+
+// Makes columns of b just before they are packed. `make` writes `count` columns from `first` on, one after another,
+// each contiguous and in b's type. `first` is a multiple of SY_PRODUCED_UNIT, and so is `count` unless it reaches the
+// last column. It is called on the pool's threads, and may be asked for a column more than once.
+typedef struct sy_producer {
+  void (*make)(const void *context, int64_t first, int64_t count, char *to, char *scratch);
+  const void *context;
+} sy_producer;
+
+// c[m, n] = a[m, k] b[k, n] + bias[m, n], rounded once. a and b have one type, c's columns are contiguous, and k may be
+// 0. Besides floats of up to 32 bits, it takes:
+//
+// - f64, i32 and i64, with all operands of that type;
+// - i8 or u8 for a, and either for b, with c in i32 and no bias. The result is exact, modulo 2^32.
 typedef struct sy_gemm {
   int64_t batches[SY_GEMM_BATCH_DIMS], m, n, k; // an unused batch dimension is 1
   sy_matrix a, b, c, bias;
   bool has_bias;
   bool swapped; // it is the transpose of the product that was asked for, whose rows the precision is a bound on
   sy_precision precision;
+  sy_encoding b_encoding;
+  int64_t producer_bytes; // of scratch for each call of a producer's `make`
 } sy_gemm;
 
-size_t sy_gemm_scratch(const sy_machine *machine, const sy_gemm *gemm);
-void sy_gemm_run(const sy_machine *machine, const sy_gemm *gemm, void *c, const void *a, const void *b,
-                 const void *bias, void *scratch);
-// For f16, bf16 and f32 operands, with the same scratch. c's type is not used.
-void sy_gemm_run_into(const sy_machine *machine, const sy_gemm *gemm, const sy_epilogue *epilogue, const void *a,
-                      const void *b, const void *bias, void *scratch);
+// Each *_prepare makes a plan in the arena, or returns NULL if that is out of memory.
+const sy_product_plan *sy_gemm_prepare(sy_arena *arena, const sy_machine *machine, const sy_gemm *gemm);
+
+// A linear layer on 8-bit weights [n, k], whose input [m, k] is quantised as it is packed:
+//
+//   r = x H                H is block-diagonal; its blocks are Kronecker powers of a regular Hadamard matrix of order 4
+//   q = round(r * 127 / peak), where peak is the largest magnitude in the row of r
+//   y = (q w') * peak / 127 * scales + bias
+//
+// The weight is already rotated, and is read where it lies. A row of x that is not finite gives a row of NaN. All rows
+// are contiguous, and so are the scales and the bias, which have n elements. k is at most 2^17.
+typedef struct sy_quantized_linear {
+  int64_t m, n, k;
+  int64_t rotation; // the order of H's blocks: a power of four that divides k, and 1 for no rotation
+  sy_dtype dtype, bias_dtype, out_dtype;
+  int64_t in_stride, weight_stride, out_stride; // from one row to the next
+  bool has_bias;
+} sy_quantized_linear;
+
+const sy_product_plan *sy_quantized_linear_prepare(sy_arena *arena, const sy_machine *machine,
+                                                   const sy_quantized_linear *linear);
 
 enum { SY_CONV_SPATIAL_DIMS = 3 };
 
@@ -121,17 +210,13 @@ typedef struct sy_conv {
   bool doubled; // the input is upsampled: each stored element stands for 2x2 of the last two dimensions of in_sizes
 } sy_conv;
 
-bool sy_conv_correlates(const sy_conv *conv); // it has few positions of a large window, and a method that suits that
-bool sy_conv_gains_by_doubling(const sy_machine *machine, const sy_conv *conv); // over reading an upsampled copy
-int64_t sy_conv_line(const sy_machine *machine, const sy_conv *conv); // neighbours in the output that finish together
-size_t sy_conv_scratch(const sy_machine *machine, const sy_conv *conv);
-void sy_conv_run(const sy_machine *machine, const sy_conv *conv, void *out, const void *in, const void *weight,
-                 const void *bias, void *scratch);
-// For f16, bf16 and f32 operands, with the same scratch. out_dtype is not used.
-void sy_conv_run_into(const sy_machine *machine, const sy_conv *conv, const sy_epilogue *epilogue, const void *in,
-                      const void *weight, const void *bias, void *scratch);
+const sy_product_plan *sy_conv_prepare(sy_arena *arena, const sy_machine *machine, const sy_conv *conv);
+// Whether it has few positions of a large window, as a weight's gradient does, and gets the method made for that.
+bool sy_conv_correlates(const sy_conv *conv);
+// Whether setting `doubled` would be faster than convolving an upsampled copy.
+bool sy_conv_gains_by_doubling(const sy_machine *machine, const sy_conv *conv);
 
-// SY_COMPOSITE_ATTENTION of ir/core/composites.h, with strides in its order of dimensions. Both outputs are contiguous.
+// SY_COMPOSITE_ATTENTION, with strides in its order of dimensions. Both outputs are contiguous.
 typedef struct sy_attention {
   sy_dtype dtype, bias_dtype;
   int64_t batch, queries, keys, heads, key_heads, depth, value_depth;
@@ -139,20 +224,31 @@ typedef struct sy_attention {
   float scale;
   bool causal, has_bias;
   sy_precision precision;
-  // The forward pass as plain ops compute it: a hidden score is `fill`, and its key still has a weight, be that zero.
-  // A row of -inf gives NaN. Only then may there be a mask, of bools whose stride along the queries is 0 or 1.
+  // With `plain`, the forward pass does what plain ops would: a hidden score is `fill`, its key still has a weight even
+  // if that is zero, and a row of -inf gives NaN. Only then may there be a mask, of bools whose stride along the
+  // queries is 0 or 1.
   bool plain, has_mask;
-  bool exact_scores; // q k' takes no integers, whatever the precision
+  bool exact_scores; // q k' is not multiplied as 16-bit integers, whatever the precision
   float fill;
   int64_t mask_strides[4];
 } sy_attention;
 
-size_t sy_attention_scratch(const sy_machine *machine, const sy_attention *attention);
-void sy_attention_run(const sy_machine *machine, const sy_attention *attention, void *out, float *logsumexp,
-                      const void *q, const void *k, const void *v, const void *bias, void *scratch);
-void sy_masked_attention_run(const sy_machine *machine, const sy_attention *attention, void *out, float *logsumexp,
-                             const void *q, const void *k, const void *v, const void *bias, const void *mask,
-                             void *scratch);
+// The head of a plan for the forward or the backward pass. Its fields, and the pool of a run, are as for a product.
+typedef struct sy_attention_plan {
+  size_t bytes, scratch_bytes;
+  int threads;
+} sy_attention_plan;
+
+typedef struct sy_attention_operands {
+  void *out;
+  float *logsumexp; // may be NULL
+  const void *q, *k, *v, *bias, *mask;
+  void *scratch;
+} sy_attention_operands;
+
+const sy_attention_plan *sy_attention_prepare(sy_arena *arena, const sy_machine *machine,
+                                              const sy_attention *attention);
+void sy_attention_run(const sy_attention_plan *plan, sy_pool *pool, const sy_attention_operands *operands);
 
 // SY_COMPOSITE_ATTENTION_BACKWARD. The logsumexp and the gradients that it writes are contiguous.
 typedef struct sy_attention_backward {
@@ -165,11 +261,12 @@ typedef struct sy_attention_gradients {
   float *dbias;
   const void *q, *k, *v, *bias, *y, *dy;
   const float *logsumexp;
+  void *scratch;
 } sy_attention_gradients;
 
-size_t sy_attention_backward_scratch(const sy_machine *machine, const sy_attention_backward *backward);
-void sy_attention_backward_run(const sy_machine *machine, const sy_attention_backward *backward,
-                               const sy_attention_gradients *operands, void *scratch);
+const sy_attention_plan *sy_attention_backward_prepare(sy_arena *arena, const sy_machine *machine,
+                                                       const sy_attention_backward *backward);
+void sy_attention_backward_run(const sy_attention_plan *plan, sy_pool *pool, const sy_attention_gradients *operands);
 
 typedef enum sy_row_op { SY_ROW_LAYER_NORM, SY_ROW_RMS_NORM, SY_ROW_SOFTMAX, SY_ROW_SAFE_SOFTMAX } sy_row_op;
 
@@ -185,7 +282,7 @@ typedef struct sy_rowwise {
 
 typedef struct sy_norm_operands {
   void *out;
-  float *mean, *rstd; // each may be NULL, here and for attention's logsumexp
+  float *mean, *rstd; // each may be NULL
   const void *in;
   const void *weight, *bias; // each may be NULL
 } sy_norm_operands;

@@ -185,8 +185,11 @@ static void lower_attention(sy_compiler *c, const sy_node *node) {
     sy_value *mask = sy_operand(c, node, node->nargs - 1);
     operands[7] = store_distinct(c, mask, SY_BOOL, SY_INTS(0, 1, 3, 2), a->mask_strides).at;
   }
-  operands[2] = sy_step_scratch(c, sy_attention_scratch(c->machine, a));
-  sy_draft_step *step = sy_emit(c, sy_run_attention, a, sizeof *a, 3, SY_COUNT(operands), attention_nanoseconds(a));
+  const sy_attention_plan *plan = sy_attention_prepare(&c->arena, c->machine, a);
+  if (!plan) sy_compiler_fail(c, sy_out_of_memory());
+  operands[2] = sy_step_scratch(c, plan->scratch_bytes);
+  sy_draft_step *step =
+      sy_emit(c, sy_run_attention, plan, plan->bytes, 3, SY_COUNT(operands), attention_nanoseconds(a));
   memcpy(step->operands, operands, sizeof operands);
 }
 
@@ -200,9 +203,11 @@ static void lower_attention_backward(sy_compiler *c, const sy_node *node) {
   operands[SY_BACKWARD_Y] = sy_value_strided_view(c, sy_operand(c, node, inputs), dtype, a->y_strides).at;
   operands[SY_BACKWARD_LOGSUMEXP] = sy_value_dense_view(c, sy_operand(c, node, inputs + 1), SY_F32).at;
   operands[SY_BACKWARD_DY] = sy_value_strided_view(c, sy_operand(c, node, inputs + 2), dtype, a->dy_strides).at;
-  operands[SY_BACKWARD_WORKSPACE] = sy_step_scratch(c, sy_attention_backward_scratch(c->machine, a));
-  sy_draft_step *step = sy_emit(c, sy_run_attention_backward, a, sizeof *a, SY_BACKWARD_QUERY, SY_BACKWARD_OPERANDS,
-                                2.5 * attention_nanoseconds(&a->forward));
+  const sy_attention_plan *plan = sy_attention_backward_prepare(&c->arena, c->machine, a);
+  if (!plan) sy_compiler_fail(c, sy_out_of_memory());
+  operands[SY_BACKWARD_WORKSPACE] = sy_step_scratch(c, plan->scratch_bytes);
+  sy_draft_step *step = sy_emit(c, sy_run_attention_backward, plan, plan->bytes, SY_BACKWARD_QUERY,
+                                SY_BACKWARD_OPERANDS, 2.5 * attention_nanoseconds(&a->forward));
   memcpy(step->operands, operands, sizeof operands);
 }
 

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "host/kernels/produced.h"
 #include "host/lower/facts.h"
 #include "ir/print/text.h"
 
@@ -145,8 +144,13 @@ static const sy_plan *plan_one_group(sy_compiler *c, const sy_stored_weight *w) 
 sy_draft_step *sy_emit_dequantizing_matmul(sy_compiler *c, const sy_stored_weight *weight, const sy_gemm *gemm,
                                            double nanoseconds) {
   sy_dequantizing_matmul *product = SY_NEW(c, sy_dequantizing_matmul, 1);
-  product->gemm = *gemm;
   product->part = plan_one_group(c, weight);
+  sy_gemm produced = *gemm;
+  produced.b_encoding = SY_ENCODING_PRODUCED;
+  produced.producer_bytes = product->part->slab_bytes;
+  const sy_product_plan *plan = sy_gemm_prepare(&c->arena, c->machine, &produced);
+  if (!plan) sy_compiler_fail(c, sy_out_of_memory());
+  product->plan = sy_keep(c, plan, plan->bytes);
   sy_address sources[SY_MOST_WEIGHT_SOURCES];
   for (int i = 0; i < weight->nsources; i++) {
     const sy_node *source = weight->sources[i].node;
@@ -161,8 +165,7 @@ sy_draft_step *sy_emit_dequantizing_matmul(sy_compiler *c, const sy_stored_weigh
     product->strides[i] = source->cut ? sy_type_bytes(&source->node->type) / weight->groups : 0;
     step->operands[SY_PRODUCT_OPERANDS + i] = sources[i];
   }
-  const sy_producer producer = {.scratch_bytes = product->part->slab_bytes};
-  step->operands[SY_PRODUCT_SCRATCH] = sy_step_scratch(c, sy_produced_gemm_scratch(c->machine, gemm, &producer));
+  step->operands[SY_PRODUCT_SCRATCH] = sy_step_scratch(c, plan->scratch_bytes);
   sy_offer_epilogue(c, step, (sy_epilogue_hook){sy_run_dequantizing_matmul_into, gemm->c.dtype, gemm->n});
   return step;
 }

@@ -83,16 +83,17 @@ static bool orient(sy_gemm *gemm) {
 }
 
 static sy_draft_step *emit_gemm(sy_compiler *c, const sy_gemm *gemm, sy_address right, double nanoseconds) {
-  sy_gemm *kept = SY_NEW(c, sy_gemm, 1);
-  *kept = *gemm;
+  const bool alone = !sy_is_worth_threads(nanoseconds);
+  const sy_machine machine = {c->machine->kernels, alone ? NULL : c->machine->pool};
+  const sy_product_plan *plan = sy_gemm_prepare(&c->arena, &machine, gemm);
+  if (!plan) sy_compiler_fail(c, sy_out_of_memory());
   sy_draft_step *step =
-      sy_emit(c, sy_run_matmul, kept, sizeof *kept, SY_PRODUCT_LEFT, SY_PRODUCT_OPERANDS, nanoseconds);
-  step->alone = !sy_is_worth_threads(nanoseconds);
-  sy_machine machine = {c->machine->kernels, step->alone ? NULL : c->machine->pool};
-  step->operands[SY_PRODUCT_SCRATCH] = sy_step_scratch(c, sy_gemm_scratch(&machine, kept));
+      sy_emit(c, sy_run_product, plan, plan->bytes, SY_PRODUCT_LEFT, SY_PRODUCT_OPERANDS, nanoseconds);
+  step->alone = alone;
+  step->operands[SY_PRODUCT_SCRATCH] = sy_step_scratch(c, plan->scratch_bytes);
   step->operands[SY_PRODUCT_RIGHT] = right;
   if (sy_is_kernel_dtype(gemm->a.dtype)) {
-    sy_offer_epilogue(c, step, (sy_epilogue_hook){sy_run_matmul_into, gemm->c.dtype, gemm->n});
+    sy_offer_epilogue(c, step, (sy_epilogue_hook){sy_run_product_into, gemm->c.dtype, gemm->n});
   }
   return step;
 }

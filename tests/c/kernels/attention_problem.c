@@ -48,13 +48,15 @@ void problem_free(problem *p) {
 }
 
 static size_t scratch_bytes(const sy_machine *machine, const void *context) {
-  return sy_attention_scratch(machine, &((const problem *)context)->attention);
+  return sy_attention_prepare(fresh_arena(), machine, &((const problem *)context)->attention)->scratch_bytes;
 }
 
 static void run(const sy_machine *machine, const void *context, void *scratch) {
   const problem *p = context;
-  sy_attention_run(machine, &p->attention, p->out.data, p->wants_logs ? (float *)p->logs.data : NULL, p->q.data,
-                   p->k.data, p->v.data, p->attention.has_bias ? p->bias.data : NULL, scratch);
+  const sy_attention_operands operands = {
+      p->out.data, p->wants_logs ? (float *)p->logs.data : NULL, p->q.data,         p->k.data,
+      p->v.data,   p->attention.has_bias ? p->bias.data : NULL,  .scratch = scratch};
+  sy_attention_run(sy_attention_prepare(fresh_arena(), machine, &p->attention), machine->pool, &operands);
 }
 
 kernel_call forward_call(const problem *p) { return (kernel_call){p, scratch_bytes, run}; }

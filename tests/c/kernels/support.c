@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 const sy_kernels *table(int index) {
-  static const char *const names[] = {"portable",  "neon",   "neon-bf16",   "avx2",
-                                      "avx2-vnni", "avx512", "avx512-vnni", "avx512-bf16"};
+  static const char *const names[] = {"portable", "neon",      "neon-dot", "neon-bf16",   "neon-i8mm",
+                                      "avx2",     "avx2-vnni", "avx512",   "avx512-vnni", "avx512-bf16"};
   const char *cap = getenv("SYSTOLIC_ISA"); // the tests' data depends on how many tables there are
   for (int i = 0; i < SY_COUNT(names); i++) {
     if (cap && i > 0 && strcmp(names[i - 1], cap) == 0) break;
@@ -117,26 +117,51 @@ static bool meets(const expectation *e, const char *name) {
   return true;
 }
 
-// It spoils the sums, as it may. A second delivery would find its element written, and turns that into an infinity.
-static void store_sums(const void *context, const sy_accumulators *sums, int worker) {
+// It spoils the block, as it may. A second delivery would find its element written, and turns that into an infinity.
+static void store_block(const void *context, const sy_accumulators *block, int worker) {
   const array *output = context;
-  const bool valid = worker >= 0 && worker < MOST_THREADS && sums->length <= SY_LONGEST_ACCUMULATORS;
-  for (int64_t i = 0; i < sums->lines; i++) {
-    for (int64_t j = 0; j < sums->length; j++) {
-      char *element = output->data + (sums->offset + i * sums->out_stride + j) * sy_dtype_bytes(output->dtype);
+  const bool valid = worker >= 0 && worker < MOST_THREADS && block->length <= SY_LONGEST_ACCUMULATORS;
+  for (int64_t i = 0; i < block->lines; i++) {
+    for (int64_t j = 0; j < block->length; j++) {
+      char *element = output->data + (block->offset + i * block->out_stride + j) * sy_dtype_bytes(output->dtype);
       const bool fresh = isnan(sy_load_double(output->dtype, element));
-      sy_store_double(output->dtype, valid && fresh ? sums->values[i * sums->stride + j] : INFINITY, element);
-      sums->values[i * sums->stride + j] = NAN;
+      sy_store_double(output->dtype, valid && fresh ? block->values[i * block->stride + j] : INFINITY, element);
+      block->values[i * block->stride + j] = NAN;
     }
   }
 }
 
-sy_epilogue storing_epilogue(const array *output) { return (sy_epilogue){store_sums, output}; }
+sy_epilogue storing_epilogue(const array *output) { return (sy_epilogue){store_block, output}; }
 
 sy_pool *pool(int index) {
   static sy_pool *pools[POOLS];
   if (index > 0 && !pools[index]) CHECK_OK(sy_pool_create(index == 1 ? 2 : MOST_THREADS, &pools[index]));
   return pools[index];
+}
+
+sy_arena *fresh_arena(void) {
+  static sy_arena arena;
+  sy_arena_destroy(&arena);
+  return &arena;
+}
+
+void run_product(const sy_product_plan *plan, sy_pool *threads, sy_product_operands operands) {
+  sy_product_plan *copy = malloc(plan->bytes);
+  if (!copy) abort();
+  memcpy(copy, plan, plan->bytes);
+  memset((void *)plan, 0xff, plan->bytes);
+  if (copy->packed_bytes && sy_pool_threads(threads) == 2) {
+    array packed = array_new(SY_U8, 1, (int64_t[]){(int64_t)copy->packed_bytes}, NULL, DENSE);
+    sy_product_pack(copy, threads, &(sy_product_operands){.right = operands.right, .scratch = operands.scratch},
+                    packed.data);
+    memset(operands.scratch, 0xff, copy->scratch_bytes);
+    operands.packed = packed.data;
+    sy_product_run(copy, threads, &operands);
+    array_free(&packed);
+  } else {
+    sy_product_run(copy, threads, &operands);
+  }
+  free(copy);
 }
 
 static void run_once(kernel_call call, const sy_machine *machine) {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "host/kernels/kernels.h"
+#include "host/kernels/isa.h"
 
 // The tables that this processor runs, portable first; NULL after the last.
 const sy_kernels *table(int index);
@@ -54,8 +54,15 @@ typedef struct expectation {
 expectation expect(const array *output); // with zeros to fill in
 bool is_close(double actual, double expected, double slack, sy_dtype dtype);
 
-// An epilogue that stores the sums in a blank array, and checks that each comes once.
+// An epilogue that stores the results in a blank array, and checks that each comes once.
 sy_epilogue storing_epilogue(const array *output);
+
+// An arena for one plan at a time: each call frees the plans that were made before it.
+sy_arena *fresh_arena(void);
+
+// Runs a copy of the plan, which must not depend on where it lies. If the plan offers a packed form of its right
+// operand, a run on two threads uses that, so that comparing runs checks it too.
+void run_product(const sy_product_plan *plan, sy_pool *threads, sy_product_operands operands);
 
 typedef struct kernel_call {
   const void *context;

@@ -31,8 +31,9 @@ void sy_run_bare_group_norm(const sy_machine *machine, const void *params, char 
 }
 
 void sy_run_attention(const sy_machine *machine, const void *params, char *const *operands) {
-  sy_masked_attention_run(machine, params, operands[0], (float *)operands[1], operands[3], operands[4], operands[5],
-                          operands[6], operands[7], operands[2]);
+  sy_attention_run(params, machine->pool,
+                   &(sy_attention_operands){operands[0], (float *)operands[1], operands[3], operands[4], operands[5],
+                                            operands[6], operands[7], operands[2]});
 }
 
 void sy_run_attention_backward(const sy_machine *machine, const void *params, char *const *operands) {
@@ -46,8 +47,9 @@ void sy_run_attention_backward(const sy_machine *machine, const void *params, ch
                                         operands[SY_BACKWARD_MASK],
                                         operands[SY_BACKWARD_Y],
                                         operands[SY_BACKWARD_DY],
-                                        (const float *)operands[SY_BACKWARD_LOGSUMEXP]};
-  sy_attention_backward_run(machine, params, &named, operands[SY_BACKWARD_WORKSPACE]);
+                                        (const float *)operands[SY_BACKWARD_LOGSUMEXP],
+                                        operands[SY_BACKWARD_WORKSPACE]};
+  sy_attention_backward_run(params, machine->pool, &named);
 }
 
 // The count tells apart the keys of one process. The seed, made from the process's id and the time of compiling, tells

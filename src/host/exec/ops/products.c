@@ -1,27 +1,22 @@
 #include "host/exec/ops/products.h"
 
-#include "host/kernels/produced.h"
-
-void sy_run_matmul(const sy_machine *machine, const void *params, char *const *operands) {
-  sy_gemm_run(machine, params, operands[SY_PRODUCT_OUT], operands[SY_PRODUCT_LEFT], operands[SY_PRODUCT_RIGHT],
-              operands[SY_PRODUCT_BIAS], operands[SY_PRODUCT_SCRATCH]);
+static sy_product_operands named(const sy_epilogue *epilogue, char *const *operands) {
+  return (sy_product_operands){.out = epilogue ? NULL : operands[SY_PRODUCT_OUT],
+                               .epilogue = epilogue,
+                               .left = operands[SY_PRODUCT_LEFT],
+                               .right = operands[SY_PRODUCT_RIGHT],
+                               .bias = operands[SY_PRODUCT_BIAS],
+                               .scratch = operands[SY_PRODUCT_SCRATCH]};
 }
 
-void sy_run_matmul_into(const sy_machine *machine, const void *params, const sy_epilogue *epilogue,
-                        char *const *operands) {
-  sy_gemm_run_into(machine, params, epilogue, operands[SY_PRODUCT_LEFT], operands[SY_PRODUCT_RIGHT],
-                   operands[SY_PRODUCT_BIAS], operands[SY_PRODUCT_SCRATCH]);
+void sy_run_product_into(const sy_machine *machine, const void *params, const sy_epilogue *epilogue,
+                         char *const *operands) {
+  const sy_product_operands given = named(epilogue, operands);
+  sy_product_run(params, machine->pool, &given);
 }
 
-void sy_run_convolution(const sy_machine *machine, const void *params, char *const *operands) {
-  sy_conv_run(machine, params, operands[SY_PRODUCT_OUT], operands[SY_PRODUCT_LEFT], operands[SY_PRODUCT_RIGHT],
-              operands[SY_PRODUCT_BIAS], operands[SY_PRODUCT_SCRATCH]);
-}
-
-void sy_run_convolution_into(const sy_machine *machine, const void *params, const sy_epilogue *epilogue,
-                             char *const *operands) {
-  sy_conv_run_into(machine, params, epilogue, operands[SY_PRODUCT_LEFT], operands[SY_PRODUCT_RIGHT],
-                   operands[SY_PRODUCT_BIAS], operands[SY_PRODUCT_SCRATCH]);
+void sy_run_product(const sy_machine *machine, const void *params, char *const *operands) {
+  sy_run_product_into(machine, params, NULL, operands);
 }
 
 typedef struct weight_call {
@@ -46,9 +41,9 @@ static void make_rows(const void *context, int64_t first, int64_t count, char *t
 void sy_run_dequantizing_matmul_into(const sy_machine *machine, const void *params, const sy_epilogue *epilogue,
                                      char *const *operands) {
   const weight_call call = {params, {machine->kernels, NULL}, operands + SY_PRODUCT_OPERANDS};
-  sy_produced_gemm_run(machine, &call.product->gemm, epilogue, operands[SY_PRODUCT_OUT], operands[SY_PRODUCT_LEFT],
-                       &(sy_producer){make_rows, &call, call.product->part->slab_bytes}, operands[SY_PRODUCT_BIAS],
-                       operands[SY_PRODUCT_SCRATCH]);
+  sy_product_operands given = named(epilogue, operands);
+  given.right = &(sy_producer){make_rows, &call};
+  sy_product_run(call.product->plan, machine->pool, &given);
 }
 
 void sy_run_dequantizing_matmul(const sy_machine *machine, const void *params, char *const *operands) {

@@ -1,10 +1,15 @@
-// Attention with a running softmax. A task is a block of one head's queries, and passes over the keys once.
+// Attention's forward pass, with an online softmax, so that the whole matrix of scores never exists. A task takes up to
+// 256 queries of one head, and passes over the keys once:
 //
-// The output is held transposed, like the scores: out' += v' weights'. The weights stay in f32 or become 16-bit
+//   for each block of keys
+//     for each panel of queries
+//       scores' = k q'; apply the scale, bias and masks; update the softmax; out' += v' weights'
+//
+// The output is held transposed, like the scores. The weights stay in f32 or become 16-bit
 // integers; rounding them to bf16 would break the bound on a bf16 product's error. With integers the key heads are
 // taken in rounds: first k and v of a few of them are packed, and then all their queries run.
-//
-// Hidden keys are skipped. In plain attention that is a guess, and a panel for which it was wrong is run again.
+// Hidden keys are skipped, and a query that sees no key gives zeros. In `plain` attention a hidden key can still affect
+// the result, so a panel for which it might is run again without skipping.
 #include <math.h>
 
 #include "host/kernels/attention/int16.h"
@@ -19,16 +24,19 @@ enum {
 };
 
 typedef struct attention_job {
-  sy_heads heads;
-  sy_attention regrouped; // what heads.attention points at, if that is not the caller's
+  sy_attention_plan plan;
+  sy_attention attention; // the caller's, or as regroup changed it
   int64_t out_strides[4];
-  sy_method method; // of k q', where that does not take integers
-  sy_multiply_fn multiply_integers;
+  const sy_ukernel *scoring; // multiplies k q', where that does not take integers
+  const sy_ukernel *f32, *int16;
   sy_head_layout layout;
-  sy_pool *pool;
-  int64_t parts, block_keys, round_heads;
-  int64_t q_at, q_scales_at, keys_at, values_at, scores_at, outputs_at, maxima_at, sums_at, credits_at, spare_at,
-      worker_bytes;
+  int64_t parts, block_keys, round_heads; // round_heads is 0 if there is nothing to do
+  int64_t q_at, q_scales_at, keys_at, values_at, scores_at, outputs_at, maxima_at, denominators_at, credits_at,
+      spare_at;
+  int64_t worker_bytes;
+
+  // Set for each run, in a copy of the plan.
+  sy_heads heads;
   char *out, *scratch, *packed;
   float *logsumexp;
   int64_t first_head; // of the round, counting the key heads of all images
@@ -55,7 +63,7 @@ static task task_of(const attention_job *job, int64_t pair, int worker) {
 
 static float *area(const task *t, int64_t at) { return (float *)(t->scratch + at); }
 
-// The softmax applies the scale as it goes, if it may.
+// Whether the scale can be left to the softmax, which saves a pass over the scores.
 static bool scales_late(const task *t) {
   const sy_attention *at = t->job->heads.attention;
   return !at->has_bias && at->scale > 0 && !t->head.fills && (!at->plain || at->scale <= 1);
@@ -82,7 +90,7 @@ static void pack_queries(task *t) {
       t->integer_scores[first / width] = true;
     } else {
       const sy_block q = sy_block_transposed(sy_head_queries(&t->head, queries));
-      sy_pack_panels(&job->method, panel, &q, spare);
+      sy_pack_panels(job->scoring, panel, &q, spare);
     }
   }
 }
@@ -96,12 +104,13 @@ static void score(const task *t, sy_tiles *plain, sy_interval keys, int64_t seen
   const bool integers = t->integer_scores[first / width];
   if (!integers && !plain->rows) {
     const sy_block k = sy_head_keys(&t->head, keys);
-    sy_point_at_rows(&job->method, plain, &k, area(t, job->keys_at));
+    job->scoring->pack_a(job->scoring, plain, &k, area(t, job->keys_at));
   }
   sy_tiles tiles = integers ? sy_key_tiles(at, t->packed, keys) : *plain;
   if (next.count > 0) {
-    tiles.ahead[0] = integers ? sy_prefetch_of_bytes(tiles.a + keys.count * tiles.a_stride, next.count * tiles.a_stride)
-                              : sy_prefetch_of(sy_head_keys(&t->head, next));
+    tiles.prefetch[0] = integers
+                            ? sy_prefetch_of_bytes(tiles.a + keys.count * tiles.a_stride, next.count * tiles.a_stride)
+                            : sy_prefetch_of(sy_head_keys(&t->head, next));
   }
   tiles.b = area(t, job->q_at) + first * at->depth;
   tiles.b_scales = area(t, job->q_scales_at) + first * sy_int16_blocks(at->depth);
@@ -109,7 +118,7 @@ static void score(const task *t, sy_tiles *plain, sy_interval keys, int64_t seen
   tiles.c_stride = width;
   tiles.rows = seen;
   tiles.columns = sy_min64(width, t->queries.count - first);
-  (integers ? job->multiply_integers : job->method.multiply)(&tiles);
+  (integers ? job->int16 : job->scoring)->multiply(&tiles);
 }
 
 // These two make the values, transposed, the `a` of the tiles.
@@ -127,7 +136,7 @@ static void point_at_wide_values(const task *t, sy_tiles *tiles, sy_interval key
   tiles->a_stride = sy_row_pitch(keys.count) * SY_FLOAT_BYTES;
 }
 
-static void attend(const task *t, sy_interval keys, sy_interval next) {
+static void attend_to_block(const task *t, sy_interval keys, sy_interval next) {
   const attention_job *job = t->job;
   const sy_attention *at = job->heads.attention;
   const sy_routines *routines = job->heads.routines;
@@ -153,25 +162,25 @@ static void attend(const task *t, sy_interval keys, sy_interval next) {
     const sy_softmax_panel panel = {scores,
                                     mixing.c,
                                     area(t, job->maxima_at) + first,
-                                    area(t, job->sums_at) + first,
+                                    area(t, job->denominators_at) + first,
                                     job->layout.values ? area(t, job->credits_at) + first : NULL,
                                     seen.count,
                                     mixing.add ? at->value_depth : 0,
                                     queries.count,
                                     late_scale(t)};
     if (fetches) {
-      mixing.ahead[0] = packed ? sy_prefetch_of_bytes(sy_values_of(t->packed, next.start), job->layout.block_bytes)
-                               : sy_prefetch_of(sy_head_values(&t->head, next));
+      mixing.prefetch[0] = packed ? sy_prefetch_of_bytes(sy_values_of(t->packed, next.start), job->layout.block_bytes)
+                                  : sy_prefetch_of(sy_head_values(&t->head, next));
     }
     if (!packed) routines->attention->softmax_step(&panel);
     if (packed && routines->attention->integer_softmax_step(&panel, &packed->factors, weight_scales)) {
       point_at_packed_values(&mixing, packed);
       mixing.steps = sy_ceil_div(seen.count, 2);
-      job->multiply_integers(&mixing);
+      job->int16->multiply(&mixing);
     } else {
       point_at_wide_values(t, &mixing, keys, &widened);
       mixing.steps = seen.count;
-      routines->multiply(&mixing);
+      job->f32->multiply(&mixing);
     }
   }
 }
@@ -181,19 +190,20 @@ static void write_results(const task *t) {
   const sy_attention *at = job->heads.attention;
   const sy_routines *routines = job->heads.routines;
   const int64_t width = routines->panel_width, depth = at->value_depth;
-  float *sums = area(t, job->sums_at);
+  float *denominators = area(t, job->denominators_at);
   if (job->logsumexp) {
     float *logs = job->logsumexp + (t->head.image * at->heads + t->head.index) * at->queries + t->queries.start;
     const float *maxima = area(t, job->maxima_at), scale = late_scale(t);
-    routines->arithmetic[SY_OP_LOG](t->queries.count, logs, sums, NULL, NULL);
+    routines->arithmetic[SY_OP_LOG](t->queries.count, logs, denominators, NULL, NULL);
     for (int64_t i = 0; i < t->queries.count; i++) logs[i] += maxima[i] * scale;
   }
-  for (int64_t i = 0; at->plain && i < t->queries.count; i++) sums[i] = sums[i] == 0 ? NAN : sums[i];
+  for (int64_t i = 0; at->plain && i < t->queries.count; i++)
+    denominators[i] = denominators[i] == 0 ? NAN : denominators[i];
   for (int64_t first = 0; first < t->queries.count; first += width) {
     const sy_interval queries = sy_interval_part(t->queries, first, width);
     float *outputs = area(t, job->outputs_at) + first * depth;
-    routines->attention->softmax_end(
-        &(sy_softmax_panel){.outputs = outputs, .sums = sums + first, .value_depth = depth, .queries = queries.count});
+    routines->attention->softmax_end(&(sy_softmax_panel){
+        .outputs = outputs, .denominators = denominators + first, .value_depth = depth, .queries = queries.count});
     const sy_block out = sy_block_transposed(sy_head_tokens(&t->head, job->out, job->out_strides, queries, depth));
     routines->narrow(&out, outputs, width);
   }
@@ -203,12 +213,12 @@ static void pass_over_keys(task *t) {
   const int64_t block = t->job->block_keys;
   const sy_attention *at = t->job->heads.attention;
   pack_queries(t);
-  sy_start_softmax(area(t, t->job->maxima_at), area(t, t->job->sums_at), t->queries.count);
+  sy_start_softmax(area(t, t->job->maxima_at), area(t, t->job->denominators_at), t->queries.count);
   memset(area(t, t->job->credits_at), 0,
          (size_t)sy_round_up(t->queries.count, t->job->heads.routines->lanes) * sizeof(float));
   const sy_interval all = {0, at->keys}, keys = t->head.fills ? all : sy_visible_keys(at, all, t->queries);
   for (int64_t key = 0; key < keys.count; key += block) {
-    attend(t, sy_interval_part(keys, key, block), sy_interval_part(keys, key + block, block));
+    attend_to_block(t, sy_interval_part(keys, key, block), sy_interval_part(keys, key + block, block));
   }
   write_results(t);
 }
@@ -216,15 +226,15 @@ static void pass_over_keys(task *t) {
 static bool has_finite_values(const task *t) {
   const attention_job *job = t->job;
   const sy_attention *at = job->heads.attention;
-  float *sums = area(t, job->values_at), total = 0;
-  memset(sums, 0, (size_t)sy_round_up(at->value_depth, SY_MOST_LANES) * sizeof *sums);
+  float *totals = area(t, job->values_at), total = 0;
+  memset(totals, 0, (size_t)sy_round_up(at->value_depth, SY_MOST_LANES) * sizeof *totals);
   const sy_interval all = {0, at->keys};
   for (int64_t key = 0; key < at->keys; key += job->block_keys) {
     if (job->layout.values && sy_values_of(t->packed, key)->usable) continue;
     const sy_block v = sy_head_values(&t->head, sy_interval_part(all, key, job->block_keys));
-    job->heads.routines->widen(sums, 0, &v, true);
+    job->heads.routines->widen(totals, 0, &v, true);
   }
-  job->heads.routines->fold[SY_OP_ADD](at->value_depth, &total, sums, NULL, NULL);
+  job->heads.routines->fold[SY_OP_ADD](at->value_depth, &total, totals, NULL, NULL);
   return isfinite(total);
 }
 
@@ -282,9 +292,9 @@ static void run_pricing(const void *context, int64_t head, int worker) {
   sy_price_values(&t.head, t.packed, area(&t, job->spare_at));
 }
 
-static void share_out(attention_job *job, int64_t threads) {
-  const sy_attention *at = job->heads.attention;
-  const int64_t key_heads = at->batch * at->key_heads, width = job->heads.routines->panel_width;
+static void split_into_tasks(attention_job *job, int64_t threads) {
+  const sy_attention *at = &job->attention;
+  const int64_t key_heads = at->batch * at->key_heads, width = job->f32->nr;
   const int64_t room = sy_min64(MOST_ROUND_BYTES, threads * ROUND_BYTES_A_THREAD);
   const int64_t rounds = job->layout.bytes ? sy_ceil_div(key_heads, sy_max64(1, room / job->layout.bytes)) : 1;
   job->round_heads = sy_ceil_div(key_heads, rounds);
@@ -295,37 +305,30 @@ static void share_out(attention_job *job, int64_t threads) {
 }
 
 // When a token is decoded, the heads that share a key head become its queries, so that k and v are read once.
-static void regroup(attention_job *job) {
-  const sy_attention *at = job->heads.attention;
+static void regroup(attention_job *job, const sy_attention *at) {
   const int64_t group = sy_heads_per_key(at), depth = at->value_depth, token = at->heads * depth;
   const bool decodes = at->queries == 1 && !at->causal && !at->has_mask && group > 1;
   const int64_t strides[4] = {at->queries * token, decodes ? depth : token, decodes ? group * depth : depth, 1};
   memcpy(job->out_strides, strides, sizeof strides);
   if (!decodes) return;
-  sy_attention *to = &job->regrouped;
-  *to = *at;
+  sy_attention *to = &job->attention;
   to->queries = group;
   to->heads = at->key_heads;
   to->q_strides[1] = at->q_strides[2];
   to->q_strides[2] *= group;
   to->bias_strides[2] = at->bias_strides[1];
   to->bias_strides[1] *= group;
-  job->heads.attention = to;
 }
 
 // The scratch is each worker's, and then the packed heads of a round.
-static size_t prepare(attention_job *job, const sy_machine *machine) {
-  const sy_attention *at = job->heads.attention;
-  const int64_t width = job->heads.routines->panel_width;
-  if (at->batch * at->heads * at->queries == 0) return 0;
-  regroup(job);
-  at = job->heads.attention;
-  job->method = sy_method_for(machine->kernels, at->precision, at->dtype, at->depth, at->k_strides[3]);
-  job->multiply_integers = machine->kernels->multiply_integers;
-  job->layout = sy_head_layout_for(machine->kernels, at, job->method.pairs);
-  job->pool = sy_attention_work(at) < SY_SMALL_PRODUCT ? NULL : machine->pool;
-  const int threads = sy_pool_threads(job->pool);
-  share_out(job, threads);
+static void divide(attention_job *job, const sy_machine *machine) {
+  const sy_attention *at = &job->attention;
+  const int64_t width = job->f32->nr;
+  job->scoring = sy_float_ukernel(machine->kernels, at->precision, at->dtype, at->depth, at->k_strides[3]);
+  job->layout = sy_head_layout_for(machine->kernels, at, job->scoring->format == SY_GEMM_BF16);
+  const int threads = sy_attention_work(at) < SY_SMALL_PRODUCT ? 1 : sy_pool_threads(machine->pool);
+  job->plan.threads = threads;
+  split_into_tasks(job, threads);
   const int64_t most_keys = job->layout.values ? SY_INT16_BLOCK : sy_min64(192, sy_round_up(BLOCK_SCORES / width, 48));
   job->block_keys = sy_min64(at->keys, most_keys);
 
@@ -338,34 +341,40 @@ static size_t prepare(attention_job *job, const sy_machine *machine) {
   job->scores_at = sy_reserve(used, job->block_keys * width * SY_FLOAT_BYTES);
   job->outputs_at = sy_reserve(used, at->value_depth * query_bytes);
   job->maxima_at = sy_reserve(used, query_bytes);
-  job->sums_at = sy_reserve(used, query_bytes);
+  job->denominators_at = sy_reserve(used, query_bytes);
   job->credits_at = sy_reserve(used, query_bytes);
   job->spare_at = sy_reserve(used, sy_max64(SY_PACK_SPARE_BYTES, job->layout.spare_bytes));
-  return (size_t)(*used * threads + job->round_heads * job->layout.bytes);
+  job->plan.scratch_bytes = (size_t)(*used * threads + job->round_heads * job->layout.bytes);
 }
 
-size_t sy_attention_scratch(const sy_machine *machine, const sy_attention *attention) {
-  attention_job job = {.heads = {.attention = attention, .routines = machine->kernels->routines}};
-  return prepare(&job, machine);
+const sy_attention_plan *sy_attention_prepare(sy_arena *arena, const sy_machine *machine,
+                                              const sy_attention *attention) {
+  attention_job job = {{.bytes = sizeof job, .threads = 1},
+                       *attention,
+                       .f32 = machine->kernels->ukernels[SY_GEMM_F32],
+                       .int16 = machine->kernels->ukernels[SY_GEMM_INT16]};
+  if (attention->batch * attention->heads * attention->queries > 0) {
+    regroup(&job, attention);
+    divide(&job, machine);
+  }
+  return sy_arena_copy(arena, &job, sizeof job);
 }
 
-void sy_attention_run(const sy_machine *machine, const sy_attention *attention, void *out, float *logsumexp,
-                      const void *q, const void *k, const void *v, const void *bias, void *scratch) {
-  sy_masked_attention_run(machine, attention, out, logsumexp, q, k, v, bias, NULL, scratch);
-}
-
-void sy_masked_attention_run(const sy_machine *machine, const sy_attention *attention, void *out, float *logsumexp,
-                             const void *q, const void *k, const void *v, const void *bias, const void *mask,
-                             void *scratch) {
-  attention_job job = {{attention, machine->kernels->routines, q, k, v, bias, mask}, .out = out, .scratch = scratch};
-  job.logsumexp = logsumexp;
-  if (prepare(&job, machine) == 0) return;
-  job.packed = job.scratch + sy_pool_threads(job.pool) * job.worker_bytes;
-  const int64_t key_heads = attention->batch * attention->key_heads;
-  for (; job.first_head < key_heads; job.first_head += job.round_heads) {
+void sy_attention_run(const sy_attention_plan *plan, sy_pool *pool, const sy_attention_operands *operands) {
+  attention_job job = *(const attention_job *)plan;
+  const sy_attention *at = &job.attention;
+  if (job.round_heads == 0) return;
+  if (plan->threads == 1) pool = NULL;
+  job.heads = (sy_heads){at, job.f32->routines, operands->q, operands->k, operands->v, operands->bias, operands->mask};
+  job.out = operands->out;
+  job.logsumexp = operands->logsumexp;
+  job.scratch = operands->scratch;
+  job.packed = job.scratch + plan->threads * job.worker_bytes;
+  for (const int64_t key_heads = at->batch * at->key_heads; job.first_head < key_heads;
+       job.first_head += job.round_heads) {
     const int64_t heads = sy_min64(job.round_heads, key_heads - job.first_head);
-    sy_pool_run(job.pool, run_packing, &job, heads * packing_tasks(&job));
-    if (job.layout.values) sy_pool_run(job.pool, run_pricing, &job, heads);
-    sy_pool_run(job.pool, run_queries, &job, heads * sy_heads_per_key(job.heads.attention) * job.parts);
+    sy_pool_run(pool, run_packing, &job, heads * packing_tasks(&job));
+    if (job.layout.values) sy_pool_run(pool, run_pricing, &job, heads);
+    sy_pool_run(pool, run_queries, &job, heads * sy_heads_per_key(at) * job.parts);
   }
 }

@@ -86,6 +86,6 @@ void sy_adjust_scores(const sy_head *h, float *scores, sy_interval keys, sy_inte
   }
 }
 
-void sy_start_softmax(float *maxima, float *sums, int64_t queries) {
-  for (int64_t i = 0; i < sy_round_up(queries, SY_MOST_LANES); i++) maxima[i] = -INFINITY, sums[i] = 0;
+void sy_start_softmax(float *maxima, float *denominators, int64_t queries) {
+  for (int64_t i = 0; i < sy_round_up(queries, SY_MOST_LANES); i++) maxima[i] = -INFINITY, denominators[i] = 0;
 }

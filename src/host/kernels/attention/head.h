@@ -4,7 +4,7 @@
 // read in place, and the scores come out of one product as the packed operand of the next.
 #pragma once
 
-#include "host/kernels/gemm/driver.h"
+#include "host/kernels/ukernels/ukernel.h"
 #include "host/kernels/vector/attention_routines.h"
 
 typedef struct sy_heads {
@@ -34,22 +34,18 @@ sy_block sy_head_queries(const sy_head *h, sy_interval queries);
 sy_block sy_head_keys(const sy_head *h, sy_interval keys);
 sy_block sy_head_values(const sy_head *h, sy_interval keys);
 
-// The first of `keys` up to the last that any of the queries sees. The count is not positive if they see none.
+// Cuts `keys` off after the last that any of the queries sees under a causal mask. The count is not positive if they
+// see none.
 static inline sy_interval sy_visible_keys(const sy_attention *at, sy_interval keys, sy_interval queries) {
   if (at->causal) keys.count = sy_min64(keys.count, queries.start + queries.count - keys.start);
   return keys;
 }
 
-// The same for the mask.
+// The same for the explicit mask.
 sy_interval sy_unmasked_keys(const sy_head *h, sy_interval keys, sy_interval queries);
 
-// The part of `whole` that starts `offset` into it and has at most `most` items.
-static inline sy_interval sy_interval_part(sy_interval whole, int64_t offset, int64_t most) {
-  return (sy_interval){whole.start + offset, sy_min64(most, whole.count - offset)};
-}
-
 void sy_scale_floats(const sy_routines *routines, float *values, int64_t count, float scale);
-// Makes scores of a panel of products: multiplies them by `scale`, adds the bias and applies the masks.
+// Turns a panel of products into scores: multiplies them by `scale`, adds the bias and applies the masks.
 void sy_adjust_scores(const sy_head *h, float *scores, sy_interval keys, sy_interval queries, float scale);
-// The maxima and sums of a running softmax that has seen no key, in whole vectors.
-void sy_start_softmax(float *maxima, float *sums, int64_t queries);
+// Sets the maxima and denominators of an online softmax that has seen no key, in whole vectors.
+void sy_start_softmax(float *maxima, float *denominators, int64_t queries);

@@ -3,7 +3,7 @@
 #include <float.h>
 #include <math.h>
 
-// With less, quantising costs more than it saves.
+// With smaller sizes, quantising costs more than it saves.
 enum { FEWEST_QUERIES = 96, FEWEST_VALUES = 32, FEWEST_KEYS = 128, SHALLOWEST = 16 };
 
 enum { CHUNK = 32 }; // keys that are widened at a time
@@ -18,7 +18,7 @@ static int64_t key_pitch(const sy_attention *at) { return sy_round_up(at->depth,
 
 sy_head_layout sy_head_layout_for(const sy_kernels *kernels, const sy_attention *at, bool scores_take_pairs) {
   sy_head_layout layout = {0};
-  if (!kernels->multiply_integers || at->precision != SY_PRECISION_DEFAULT || at->dtype == SY_F16 ||
+  if (!kernels->ukernels[SY_GEMM_INT16] || at->precision != SY_PRECISION_DEFAULT || at->dtype == SY_F16 ||
       at->queries * sy_heads_per_key(at) < FEWEST_QUERIES) {
     return layout;
   }
@@ -41,7 +41,8 @@ sy_head_layout sy_head_layout_for(const sy_kernels *kernels, const sy_attention 
   return layout;
 }
 
-// What multiplies each channel of q. After them comes the largest scale of any key, or NaN if the keys are unusable.
+// The factors by which each channel of q is multiplied. After them comes the largest scale of any key, or NaN if the
+// keys are unusable.
 static float *balance_of(sy_packed_head packed) { return (float *)(packed.data + packed.layout->balance_at); }
 
 // The power of two at or below the root of a normal number.

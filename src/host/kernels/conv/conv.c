@@ -1,9 +1,16 @@
-// Convolution: choosing its method.
+// Convolution takes the first of these methods that suits it. Each reads any layout and takes an epilogue.
+//
+//   matmul        one tap, channels last: the product of a linear layer
+//   transposed    a dilated input: one plain convolution for each phase of the output, so that no zero is multiplied
+//   correlation   few positions of a large window, as in a weight's gradient, with up to 64 filters
+//   depthwise     one filter for each channel, in one or two dimensions
+//   first layer   up to four channels, last in the input and in the output
+//   Winograd      one group, 3x3 at step 1, below HIGHEST precision, where a model of the costs favours it
+//   direct        all the rest: the matrix product's driver, with patches of the input packed as it goes
 #include "host/kernels/conv/conv.h"
 
-#include "host/kernels/gemm/plain.h"
-
-// The positions of all images as the rows of a matrix whose columns are the channels. False unless evenly spaced.
+// Describes the images as a matrix with a row for each position and a column for each channel. Returns false unless the
+// channels are contiguous and the positions evenly spaced.
 static bool as_rows(const sy_conv *conv, const int64_t *strides, sy_matrix *matrix) {
   int64_t rows = 1;
   matrix->column_stride = strides[1];
@@ -36,70 +43,21 @@ static bool as_matmul(const sy_conv *conv, sy_gemm *gemm) {
   return pointwise && as_rows(conv, conv->in_strides, &gemm->a) && as_rows(conv, conv->out_strides, &gemm->c);
 }
 
-static bool is_matmul(const sy_kernels *kernels, const sy_conv *conv) {
-  (void)kernels;
-  return as_matmul(conv, &(sy_gemm){0});
-}
-
-static size_t matmul_scratch(const sy_machine *machine, const sy_conv *conv) {
+const sy_product_plan *sy_conv_prepare(sy_arena *arena, const sy_machine *machine, const sy_conv *conv) {
+  static const sy_conv_method *const methods[] = {&sy_correlation_method, &sy_depthwise_method, &sy_first_layer_method,
+                                                  &sy_winograd_method};
   sy_gemm gemm;
-  as_matmul(conv, &gemm);
-  return sy_gemm_scratch(machine, &gemm);
-}
-
-static void run_matmul(const sy_machine *machine, const sy_conv *conv, const sy_conv_operands *o, void *scratch) {
-  sy_gemm gemm;
-  as_matmul(conv, &gemm);
-  if (o->out.epilogue) {
-    sy_gemm_run_into(machine, &gemm, o->out.epilogue, o->in, o->weight, o->bias, scratch);
-  } else {
-    sy_gemm_run(machine, &gemm, o->out.data, o->in, o->weight, o->bias, scratch);
-  }
-}
-
-const sy_conv_method *sy_conv_method_for(const sy_kernels *kernels, const sy_conv *conv) {
-  static const sy_conv_method by_matmul = {is_matmul, matmul_scratch, run_matmul};
-  static const sy_conv_method *const methods[] = {&by_matmul,      &sy_by_correlation, &sy_by_phases,
-                                                  &sy_by_channels, &sy_by_stem,        &sy_by_winograd};
+  if (conv->dtype == SY_F64) return sy_plain_conv_prepare(arena, machine, conv);
+  if (as_matmul(conv, &gemm)) return sy_gemm_prepare(arena, machine, &gemm);
+  if (sy_conv_has_phases(conv)) return sy_transposed_conv_prepare(arena, machine, conv, sy_conv_prepare);
   for (int i = 0; i < SY_COUNT(methods); i++) {
-    if (methods[i]->suits(kernels, conv)) return methods[i];
+    if (methods[i]->suits(machine->kernels, conv)) return methods[i]->prepare(arena, machine, conv);
   }
-  return &sy_by_patches;
+  return sy_direct_conv_prepare(arena, machine, conv);
 }
 
 bool sy_conv_gains_by_doubling(const sy_machine *machine, const sy_conv *conv) {
   sy_conv doubled = *conv;
   doubled.doubled = true;
-  return sy_by_winograd.suits(machine->kernels, &doubled);
-}
-
-int64_t sy_conv_line(const sy_machine *machine, const sy_conv *conv) {
-  const sy_conv_method *method = sy_conv_method_for(machine->kernels, conv);
-  if (conv->out_strides[1] == 1 && conv->out_channels > 1)
-    return conv->out_channels / (method == &sy_by_channels ? 1 : conv->groups);
-  if (method == &sy_by_correlation) return conv->out_strides[0] == 1 ? conv->batch : 1;
-  if (method == &sy_by_phases) return conv->in_dilations[SY_X] == 1 ? conv->out_sizes[SY_X] : 1;
-  return method == &sy_by_patches ? sy_product(SY_CONV_SPATIAL_DIMS, conv->out_sizes) : conv->out_sizes[SY_X];
-}
-
-size_t sy_conv_scratch(const sy_machine *machine, const sy_conv *conv) {
-  return conv->dtype == SY_F64 ? 0 : sy_conv_method_for(machine->kernels, conv)->scratch(machine, conv);
-}
-
-static void run(const sy_machine *machine, const sy_conv *conv, const sy_conv_operands *operands, void *scratch) {
-  sy_conv_method_for(machine->kernels, conv)->run(machine, conv, operands, scratch);
-}
-
-void sy_conv_run(const sy_machine *machine, const sy_conv *conv, void *out, const void *in, const void *weight,
-                 const void *bias, void *scratch) {
-  if (conv->dtype == SY_F64) {
-    sy_wide_conv(machine->pool, conv, out, in, weight, bias);
-  } else {
-    run(machine, conv, &(sy_conv_operands){in, weight, bias, {NULL, out, conv->out_dtype}}, scratch);
-  }
-}
-
-void sy_conv_run_into(const sy_machine *machine, const sy_conv *conv, const sy_epilogue *epilogue, const void *in,
-                      const void *weight, const void *bias, void *scratch) {
-  run(machine, conv, &(sy_conv_operands){in, weight, bias, {.epilogue = epilogue}}, scratch);
+  return sy_winograd_method.suits(machine->kernels, &doubled);
 }

@@ -1,14 +1,13 @@
-// The way into and out of Winograd's transforms, and the guard on their results.
+// Staging the inputs and weights of Winograd's transforms, delivering their outputs, and the guard of winograd.h.
 #include <math.h>
 
 #include "host/kernels/conv/winograd.h"
-#include "host/kernels/gemm/plain.h"
 
 enum { STAGED_CHANNELS = 2 * SY_MOST_LANES, STAGED_FLOATS = 8192, RUN_PIXELS = 96 };
 
 // The outputs of at most `most` tiles that are neighbours in a row.
 static sy_pixels run_at(const sy_winograd *job, int64_t tile, int64_t most) {
-  const int64_t *sizes = job->conv->out_sizes, row = tile / job->across, plane = row / job->down;
+  const int64_t *sizes = job->conv.out_sizes, row = tile / job->across, plane = row / job->down;
   const int64_t y = row % job->down * job->side, x = tile % job->across * job->side;
   return (sy_pixels){plane / sizes[SY_Z], plane % sizes[SY_Z], .rows = {y, sy_min64(job->side, sizes[SY_Y] - y)},
                      .columns = {x, sy_min64(most * job->side, sizes[SY_X] - x)}};
@@ -16,8 +15,8 @@ static sy_pixels run_at(const sy_winograd *job, int64_t tile, int64_t most) {
 
 // The input's channels from one of the job's on: at most `most`, and within one plane of the window.
 static sy_interval channels_at(const sy_winograd *job, int64_t channel, int64_t most) {
-  const int64_t start = channel % job->conv->in_channels;
-  return (sy_interval){start, sy_min64(most, job->conv->in_channels - start)};
+  const int64_t start = channel % job->conv.in_channels;
+  return (sy_interval){start, sy_min64(most, job->conv.in_channels - start)};
 }
 
 static sy_pixel_grid squares_of(const sy_winograd *job, sy_points points, int64_t row, int64_t column) {
@@ -26,13 +25,14 @@ static sy_pixel_grid squares_of(const sy_winograd *job, sy_points points, int64_
 
 // The stored pixels that `count` tiles read along an axis, from an output on. Some may be padding.
 static sy_interval pixels_read(const sy_winograd *job, int axis, int64_t output, int64_t count) {
-  const int doubled = job->conv->doubled;
-  return (sy_interval){(output - job->conv->pad_low[axis]) >> doubled, ((count * job->side) >> doubled) + 2};
+  const int doubled = job->conv.doubled;
+  return (sy_interval){(output - job->conv.pad_low[axis]) >> doubled, ((count * job->side) >> doubled) + 2};
 }
 
-// By the energies of the stored pixels that the tile reads, in rows `pitch` apart. Its outputs may be fewer than whole.
+// Whether each window of a tile has enough of the tile's energy. `energies` are those of the stored pixels that the
+// tile reads, in rows `pitch` apart. At the image's edge, the tile has fewer than side x side outputs.
 static bool is_even(const sy_winograd *job, const float *energies, int64_t pitch, int64_t height, int64_t width) {
-  const int doubled = job->conv->doubled, span = job->side + 2;
+  const int doubled = job->conv.doubled, span = job->side + 2;
   float triples[SY_MOST_POINTS][SY_LARGEST_SIDE] = {0}, total = 0, least = INFINITY;
   for (int y = 0; y < span; y++) {
     float row[SY_MOST_POINTS] = {0}, sum = 0;
@@ -55,14 +55,14 @@ static void spoil_uneven_tiles(const sy_winograd *job, const sy_pixels *run, con
                                sy_pixel_grid inputs) {
   for (int64_t x = 0; x < run->columns.count; x += job->side, inputs.data += inputs.next) {
     const int64_t width = sy_min64(job->side, run->columns.count - x);
-    if (!is_even(job, energies + (x >> job->conv->doubled), pitch, run->rows.count, width)) *inputs.data = NAN;
+    if (!is_even(job, energies + (x >> job->conv.doubled), pitch, run->rows.count, width)) *inputs.data = NAN;
   }
 }
 
-// What is staged at once is long in the direction in which the input is contiguous.
+// The box that is staged at once is long in the direction in which the input is contiguous.
 void sy_winograd_inputs(const sy_winograd *job, sy_interval tiles, sy_interval channels, sy_points to, float *staged) {
-  const sy_conv *conv = job->conv;
-  const int64_t width = conv->in_strides[1] == 1 ? SY_WINOGRAD_STRETCH : SY_MOST_LANES;
+  const sy_conv *conv = &job->conv;
+  const int64_t width = conv->in_strides[1] == 1 ? SY_WINOGRAD_KC : SY_MOST_LANES;
   const int64_t step = job->side >> conv->doubled, most = (STAGED_FLOATS / width / (step + 2) - 2) / step;
   sy_transform t = {job->side, .doubled = conv->doubled};
   for (int64_t done = 0; done < tiles.count; done += t.count) {
@@ -80,8 +80,8 @@ void sy_winograd_inputs(const sy_winograd *job, sy_interval tiles, sy_interval c
       t.width = in.channels.count;
       t.to = squares_of(job, to, done, channel);
       sy_stage_pixels(job->kernels->routines, conv, job->operands.in, &in, t.from);
-      job->kernels->routines->transforms->inputs(&t);
-      job->kernels->routines->transforms->add_energies(energies, staged, width, pixels, t.width);
+      job->kernels->routines->conv->inputs(&t);
+      job->kernels->routines->conv->add_energies(energies, staged, width, pixels, t.width);
     }
     spoil_uneven_tiles(job, &out, energies, in.columns.count, squares_of(job, to, done, 0));
   }
@@ -90,7 +90,7 @@ void sy_winograd_inputs(const sy_winograd *job, sy_interval tiles, sy_interval c
 static void transform_taps(const sy_winograd *job, int64_t z, sy_interval channels, sy_interval filters,
                            sy_pixel_grid to, float *staged) {
   enum { CELL = SY_MOST_LANES, TAP = STAGED_CHANNELS * CELL };
-  const sy_conv *conv = job->conv;
+  const sy_conv *conv = &job->conv;
   const sy_routines *routines = job->kernels->routines;
   const int64_t bytes = sy_dtype_bytes(conv->dtype), *strides = conv->weight_strides;
   const char *first =
@@ -109,21 +109,21 @@ static void transform_taps(const sy_winograd *job, int64_t z, sy_interval channe
       routines->widen(staged + tap * TAP, CELL, &taps, false);
     }
     t.from = (sy_pixel_grid){staged, 3 * TAP, TAP, CELL};
-    routines->transforms->weights(&t);
+    routines->conv->weights(&t);
   } else if (conv->dtype == SY_BF16 && strides[2 + SY_X] == 1 && channels.count % 2 == 0) { // half as much to transpose
     taps = (sy_block){first, SY_F32, taps.rows / 2, filters.count, SY_FLOAT_BYTES, taps.column_stride};
     routines->widen(staged, CELL, &taps, false);
-    routines->transforms->paired_weights(&t);
+    routines->conv->paired_weights(&t);
   } else {
     routines->widen(staged, CELL, &taps, false);
-    routines->transforms->weights(&t);
+    routines->conv->weights(&t);
   }
 }
 
 void sy_winograd_weights(const sy_winograd *job, sy_interval channels, sy_interval panel, sy_points to, float *staged) {
   sy_interval own;
   for (int64_t channel = 0; channel < channels.count; channel += own.count) {
-    const int64_t z = (channels.start + channel) / job->conv->in_channels;
+    const int64_t z = (channels.start + channel) / job->conv.in_channels;
     own = channels_at(job, channels.start + channel, sy_min64(STAGED_CHANNELS, channels.count - channel));
     for (int64_t filter = 0; filter < panel.count; filter += SY_MOST_LANES) {
       const sy_interval filters = {panel.start + filter, sy_min64(SY_MOST_LANES, panel.count - filter)};
@@ -132,7 +132,7 @@ void sy_winograd_weights(const sy_winograd *job, sy_interval channels, sy_interv
   }
 }
 
-// Below the smallest energy, its own sums underflow.
+// An energy below 2^-80 may have underflowed while it was summed, so it is not trusted.
 static bool is_accurate(const sy_winograd *job, const sy_pixels *tile, const sy_tile_energy *energy) {
   if (energy->blank) return true;
   bool accurate = energy->terms >= 0x1p-80F && energy->terms < INFINITY;
@@ -145,7 +145,7 @@ static bool is_accurate(const sy_winograd *job, const sy_pixels *tile, const sy_
 
 // The convolution of just these outputs of an image, in plain f32.
 static sy_conv direct_part(const sy_winograd *job, const sy_pixels *box) {
-  sy_conv part = *job->conv;
+  sy_conv part = job->conv;
   part.batch = part.out_sizes[SY_Z] = 1;
   part.out_channels = box->channels.count;
   part.out_sizes[SY_Y] = box->rows.count;
@@ -157,16 +157,17 @@ static sy_conv direct_part(const sy_winograd *job, const sy_pixels *box) {
   return part;
 }
 
+// The context of the epilogue through which a tile that is computed again reaches the output.
 typedef struct detour {
   const sy_winograd *job;
   int64_t offset;
   int worker;
 } detour;
 
-static void take_direct_sums(const void *context, const sy_accumulators *sums, int only_worker) {
+static void take_direct_results(const void *context, const sy_accumulators *accumulators, int only_worker) {
   (void)only_worker;
   const detour *d = context;
-  sy_accumulators moved = *sums;
+  sy_accumulators moved = *accumulators;
   moved.offset += d->offset;
   sy_deliver(d->job->kernels->routines, &d->job->operands.out, &moved, 1, d->worker);
 }
@@ -174,42 +175,42 @@ static void take_direct_sums(const void *context, const sy_accumulators *sums, i
 static void convolve_directly(const sy_winograd *job, const sy_pixels *tile, void *scratch, int worker) {
   const sy_conv part = direct_part(job, tile);
   const int64_t bytes = sy_dtype_bytes(part.dtype);
-  const detour d = {job, sy_output_offset(job->conv, tile), worker};
+  const detour d = {job, sy_output_offset(&job->conv, tile), worker};
   sy_conv_operands operands = job->operands;
   operands.in += tile->image * part.in_strides[0] * bytes;
   operands.weight += tile->channels.start * part.weight_strides[0] * bytes;
   if (part.has_bias) operands.bias += tile->channels.start * sy_dtype_bytes(part.bias_dtype);
-  operands.out.epilogue = &(sy_epilogue){take_direct_sums, &d};
-  sy_by_patches.run(&(sy_machine){job->kernels, NULL}, &part, &operands, scratch);
+  operands.out.epilogue = &(sy_epilogue){take_direct_results, &d};
+  sy_direct_conv_run(job->kernels, &part, &operands, scratch);
 }
 
-// Outputs wait for their neighbours where those are contiguous with them.
+// How many tiles of a row are delivered together. With the channels first, that makes the output's lines longer.
 static int64_t delivered_tiles(const sy_winograd *job) {
-  return job->conv->out_strides[1] == 1 ? 1 : sy_min64(job->across, RUN_PIXELS / job->side);
+  return job->conv.out_strides[1] == 1 ? 1 : sy_min64(job->across, RUN_PIXELS / job->side);
 }
 
 static void finish_run(const sy_winograd *job, const sy_pixels *run, sy_pixel_grid from, const float *bias,
                        float *staged, int worker) {
   const sy_routines *routines = job->kernels->routines;
   const int64_t pitch = sy_row_pitch(run->channels.count), end = run->columns.start + run->columns.count;
-  const sy_pixel_grid sums = {staged, .row = delivered_tiles(job) * job->side * pitch, .column = pitch};
-  sy_transform t = {job->side, job->conv->doubled, from, sums, 1, run->channels.count};
+  const sy_pixel_grid accumulators = {staged, .row = delivered_tiles(job) * job->side * pitch, .column = pitch};
+  sy_transform t = {job->side, job->conv.doubled, from, accumulators, 1, run->channels.count};
   sy_pixels tile = *run, waiting = *run;
   waiting.columns.count = 0;
   for (; tile.columns.start < end; tile.columns.start += job->side, t.from.data += from.next) {
     sy_tile_energy energy;
     tile.columns.count = sy_min64(job->side, end - tile.columns.start);
     t.to.data = staged + waiting.columns.count * pitch;
-    routines->transforms->outputs(&t, bias, &energy);
+    routines->conv->outputs(&t, bias, &energy);
     if (is_accurate(job, &tile, &energy)) {
       waiting.columns.count += tile.columns.count;
       continue;
     }
-    sy_deliver_pixels(routines, job->conv, &job->operands.out, &waiting, sums, worker);
+    sy_deliver_pixels(routines, &job->conv, &job->operands.out, &waiting, accumulators, worker);
     convolve_directly(job, &tile, staged, worker);
     waiting.columns = (sy_interval){tile.columns.start + job->side, 0};
   }
-  sy_deliver_pixels(routines, job->conv, &job->operands.out, &waiting, sums, worker);
+  sy_deliver_pixels(routines, &job->conv, &job->operands.out, &waiting, accumulators, worker);
 }
 
 void sy_winograd_finish(const sy_winograd *job, sy_interval tiles, sy_interval filters, sy_points from, float *staged,
@@ -217,7 +218,7 @@ void sy_winograd_finish(const sy_winograd *job, sy_interval tiles, sy_interval f
   for (int64_t filter = 0; filter < filters.count; filter += job->judged) {
     const sy_interval part = {filters.start + filter, sy_min64(job->judged, filters.count - filter)};
     _Alignas(SY_CACHE_LINE) float bias[SY_LONGEST_ACCUMULATORS];
-    sy_stage_bias(job->kernels->routines, job->conv, job->operands.bias, part, bias);
+    sy_stage_bias(job->kernels->routines, &job->conv, job->operands.bias, part, bias);
     sy_pixels run;
     for (int64_t done = 0; done < tiles.count; done += sy_ceil_div(run.columns.count, job->side)) {
       run = run_at(job, tiles.start + done, sy_min64(delivered_tiles(job), tiles.count - done));
@@ -230,10 +231,10 @@ void sy_winograd_finish(const sy_winograd *job, sy_interval tiles, sy_interval f
 int64_t sy_winograd_staging_bytes(const sy_winograd *job) {
   const int64_t area = (int64_t)job->side * job->side;
   int64_t bytes = sy_max64(STAGED_FLOATS, delivered_tiles(job) * area * sy_row_pitch(job->judged)) * SY_FLOAT_BYTES;
-  for (int64_t outputs = 1; outputs <= area; outputs++) { // fewer may take longer stretches
+  for (int64_t outputs = 1; outputs <= area; outputs++) { // fewer outputs may get a longer kc
     const sy_conv part =
         direct_part(job, &(sy_pixels){.rows = {0, 1}, .columns = {0, outputs}, .channels = {0, job->judged}});
-    bytes = sy_max64(bytes, (int64_t)sy_by_patches.scratch(&(sy_machine){job->kernels, NULL}, &part));
+    bytes = sy_max64(bytes, (int64_t)sy_direct_conv_scratch(job->kernels, &part));
   }
   return bytes;
 }

@@ -1,26 +1,45 @@
-// Matmul: the packed product, or a pass straight over b when a has only a few rows.
+// Matmul, as a client of the driver. The shape and the types decide how it runs:
+//
+//   floats, up to 4 rows or columns             one pass over the other operand, with no packing (gemv)
+//   floats, all sizes 48 or more, at DEFAULT    16-bit integers (guarded.h), where those are the fastest format
+//   floats, few rows and a much larger weight   as the transposed product, so that the weight is read as it lies
+//   8-bit integers                              with the larger operand read as it lies, if it can be
+//   f64, i32, i64                               plain loops (plain.c)
+#include "base/map.h"
 #include "host/kernels/gemm/column_cache.h"
-#include "host/kernels/gemm/driver.h"
+#include "host/kernels/gemm/destination.h"
+#include "host/kernels/gemm/guarded.h"
 #include "host/kernels/gemm/plain.h"
 
-enum { FEW_ROWS = 4, FEW_STRETCH = 16384, FEW_COLUMNS = 64, FEW_LINE = 4096, FEW_TURNS = 16, MODEST_ROWS = 256 };
-enum { SHELF_COLUMNS = 256 }; // those of the widest task, so that it has none made twice
+enum {
+  GEMV_ROWS = 4,
+  GEMV_KC = 16384,
+  GEMV_UNIT = 64,     // a task's columns are a multiple of this
+  GEMV_WIDEST = 4096, // and no more than this
+  GEMV_TASKS = 16,    // for each thread, if the columns of b are contiguous
+  GEMV_DECODED_COLUMNS = 4,
+  GEMV_DECODED_DEPTH = 1024, // with the above, a piece of GGUF weights that fits the L1 cache as f32
+  MODEST_ROWS = 256,
+  CACHED_COLUMNS = 256, // those of the widest task, so that a producer makes none of them twice
+  PACKING_ROWS = 64,    // quantising b to 16 bits takes about as long as multiplying it with this many rows
+};
 
-typedef struct gemm_job {
-  sy_driver plan;
-  const sy_gemm *gemm;
-  const void *a, *b, *bias;
-  sy_destination c;
-  bool few;
-  bool transposed; // it computes c' = b' a'
-  int64_t few_columns;
-  sy_column_cache shelf; // if it has a producer, that stands for b; its memory follows what pack_b works in
-} gemm_job;
+typedef struct matmul {
+  sy_driver driver;
+  sy_gemm gemm;
+  bool transposed; // the driver computes c' = b' a'
+  bool gemv;
+  int64_t gemv_columns;  // in a task
+  sy_column_cache cache; // for a produced b; its memory follows the packer's in the worker's spare
+  sy_product_operands operands;
+} matmul;
 
-static sy_block block_of(const gemm_job *job, const sy_matrix *matrix, const char *data, int64_t batch, int64_t rows,
+static const matmul *matmul_of(const sy_driver *driver) { return (const matmul *)driver; }
+
+static sy_block block_of(const matmul *job, const sy_matrix *matrix, const char *data, int64_t batch, int64_t rows,
                          int64_t columns) {
   const int bytes = sy_dtype_bytes(matrix->dtype);
-  sy_block block = {data + sy_batch_offset(job->gemm, matrix, batch) * bytes,
+  sy_block block = {data + sy_batch_offset(&job->gemm, matrix, batch) * bytes,
                     matrix->dtype,
                     rows,
                     columns,
@@ -29,196 +48,302 @@ static sy_block block_of(const gemm_job *job, const sy_matrix *matrix, const cha
   return job->transposed ? sy_block_transposed(block) : block;
 }
 
-static sy_block operand(const gemm_job *job, int64_t batch, bool left) {
-  const sy_gemm *gemm = job->gemm;
-  if (left != job->transposed) return block_of(job, &gemm->a, job->a, batch, gemm->m, gemm->k);
-  return block_of(job, &gemm->b, job->b, batch, gemm->k, gemm->n);
+// The driver's a or b.
+static sy_block operand(const matmul *job, int64_t batch, bool left) {
+  const sy_gemm *gemm = &job->gemm;
+  if (left != job->transposed) return block_of(job, &gemm->a, job->operands.left, batch, gemm->m, gemm->k);
+  return block_of(job, &gemm->b, job->operands.right, batch, gemm->k, gemm->n);
 }
 
-static sy_block left_operand(const sy_driver *plan, int64_t batch) {
-  return operand((const gemm_job *)plan, batch, true);
-}
+static sy_block whole_a(const sy_driver *driver, int64_t batch) { return operand(matmul_of(driver), batch, true); }
 
-static sy_block right_part(const sy_driver *plan, int64_t batch, sy_interval k, sy_interval n) {
-  if (((const gemm_job *)plan)->shelf.producer) return (sy_block){0};
-  return sy_block_part(operand((const gemm_job *)plan, batch, false), k.start, k.count, n.start, n.count);
-}
-
-static void pack_right(const sy_driver *plan, const sy_method *method, int64_t batch, sy_interval k, sy_interval n,
-                       float *panels, float *spare) {
-  const sy_block part = right_part(plan, batch, k, n);
-  sy_pack_panels(method, panels, &part, spare);
-}
-
-static void pack_produced(const sy_driver *plan, const sy_method *method, int64_t batch, sy_interval k, sy_interval n,
-                          float *panels, float *spare) {
-  (void)batch;
-  const sy_column_cache *shelf = &((const gemm_job *)plan)->shelf;
-  for (int64_t done = 0; done < n.count; done += shelf->width) {
-    const sy_block group = sy_column_cache_get(shelf, (char *)spare + SY_PACK_SPARE_BYTES, n.start + done);
-    const sy_block part = sy_block_part(group, k.start, k.count, 0, group.columns);
-    sy_pack_panels(method, panels + done * (k.count >> method->pairs), &part, spare);
-  }
-}
-
-static char *shelf_of(const gemm_job *job, char *scratch, int worker) {
-  return scratch + worker * job->plan.worker_bytes + job->plan.spare_at + SY_PACK_SPARE_BYTES;
-}
-
-static void finish(const sy_driver *plan, int64_t batch, sy_interval m, sy_interval n, float *sums, int worker) {
-  const gemm_job *job = (const gemm_job *)plan;
-  const sy_gemm *gemm = job->gemm;
+static void finish(const sy_driver *driver, int64_t batch, sy_interval m, sy_interval n, float *c, int worker) {
+  const matmul *job = matmul_of(driver);
+  const sy_gemm *gemm = &job->gemm;
+  const sy_routines *routines = driver->ukernel->routines;
   if (gemm->has_bias) {
-    sy_block bias = block_of(job, &gemm->bias, job->bias, batch, gemm->m, gemm->n);
+    sy_block bias = block_of(job, &gemm->bias, job->operands.bias, batch, gemm->m, gemm->n);
     bias = sy_block_part(bias, m.start, m.count, n.start, n.count);
-    plan->method.routines->widen(sums, plan->sums_stride, &bias, true);
+    routines->widen(c, driver->c_stride, &bias, true);
   }
   const int64_t down = job->transposed ? 1 : gemm->c.row_stride, across = job->transposed ? gemm->c.row_stride : 1;
   const int64_t offset = sy_batch_offset(gemm, &gemm->c, batch) + m.start * down + n.start * across;
-  sy_deliver(plan->method.routines, &job->c,
-             &(sy_accumulators){sums, m.count, n.count, plan->sums_stride, offset, down}, across, worker);
+  const sy_dtype dtype = gemm->c.dtype == SY_I32 ? SY_F32 : gemm->c.dtype; // f32 is moved bit for bit
+  sy_deliver(routines, &(sy_destination){job->operands.epilogue, job->operands.out, dtype},
+             &(sy_accumulators){c, m.count, n.count, driver->c_stride, offset, down}, across, worker);
 }
 
-static void run_few(const void *context, int64_t task, int worker) {
-  const gemm_job *job = context;
-  const sy_driver *plan = &job->plan;
-  const sy_routines *routines = plan->method.routines;
-  const int64_t batch = task / plan->n_parts, first = task % plan->n_parts * job->few_columns;
-  const sy_interval n = {first, sy_min64(job->few_columns, plan->n - first)};
-  char *scratch = plan->scratch + worker * plan->worker_bytes;
-  float *rows = (float *)(scratch + plan->strip_at), *sums = (float *)(scratch + plan->sums_at);
+// A plain b
+
+static sy_block plain_source(const sy_driver *driver, int64_t batch, sy_interval k, sy_interval n) {
+  return sy_block_part(operand(matmul_of(driver), batch, false), k.start, k.count, n.start, n.count);
+}
+
+static void pack_plain(const sy_driver *driver, const sy_ukernel *ukernel, int64_t batch, sy_interval k, sy_interval n,
+                       float *panels, float *spare) {
+  const sy_block part = plain_source(driver, batch, k, n);
+  sy_pack_panels(ukernel, panels, &part, spare);
+}
+
+// A b in GGUF's blocks
+
+// The bytes of the blocks that hold a part of b, with a row for each of its columns.
+static sy_block gguf_source(const sy_driver *driver, int64_t batch, sy_interval k, sy_interval n) {
+  (void)batch;
+  const matmul *job = matmul_of(driver);
+  const int64_t values = sy_gguf_block_values(job->gemm.b_encoding), bytes = sy_gguf_block_bytes(job->gemm.b_encoding);
+  const int64_t stride = driver->k / values * bytes, first = k.start / values,
+                end = sy_ceil_div(k.start + k.count, values);
+  const char *data = (const char *)job->operands.right + n.start * stride + first * bytes;
+  return (sy_block){data, SY_U8, n.count, (end - first) * bytes, stride, 1};
+}
+
+static int64_t decoded_pitch(sy_dtype dtype, int64_t depth) {
+  return sy_row_pitch(depth * sy_dtype_bytes(dtype) / SY_FLOAT_BYTES) * SY_FLOAT_BYTES;
+}
+
+static sy_block decoded(const matmul *job, sy_dtype dtype, sy_interval k, sy_interval n, char *to) {
+  const sy_block from = gguf_source(&job->driver, 0, (sy_interval){0, job->gemm.k}, n);
+  const sy_block columns = {to, dtype, n.count, k.count, decoded_pitch(dtype, k.count), sy_dtype_bytes(dtype)};
+  job->driver.ukernel->routines->decode_gguf(&columns, job->gemm.b_encoding, from.data, from.row_stride, k.start);
+  return sy_block_transposed(columns);
+}
+
+static void pack_gguf(const sy_driver *driver, const sy_ukernel *ukernel, int64_t batch, sy_interval k, sy_interval n,
+                      float *panels, float *spare) {
+  (void)batch;
+  const matmul *job = matmul_of(driver);
+  for (int64_t done = 0; done < n.count; done += ukernel->nr) {
+    const sy_interval columns = sy_interval_part(n, done, ukernel->nr);
+    const sy_block part = decoded(job, job->gemm.b.dtype, k, columns, (char *)spare + SY_PACK_SPARE_BYTES);
+    sy_pack_panels(ukernel, panels + done * sy_ukernel_steps(ukernel, k.count), &part, spare);
+  }
+}
+
+// A produced b
+
+static sy_block no_source(const sy_driver *driver, int64_t batch, sy_interval k, sy_interval n) {
+  (void)driver, (void)batch, (void)k, (void)n;
+  return (sy_block){0};
+}
+
+static void pack_produced(const sy_driver *driver, const sy_ukernel *ukernel, int64_t batch, sy_interval k,
+                          sy_interval n, float *panels, float *spare) {
+  (void)batch;
+  const matmul *job = matmul_of(driver);
+  char *memory = (char *)spare + SY_PACK_SPARE_BYTES;
+  for (int64_t done = 0; done < n.count; done += job->cache.width) {
+    const sy_block group = sy_column_cache_get(&job->cache, job->operands.right, memory, n.start + done);
+    const sy_block part = sy_block_part(group, k.start, k.count, 0, group.columns);
+    sy_pack_panels(ukernel, panels + done * sy_ukernel_steps(ukernel, k.count), &part, spare);
+  }
+}
+
+static const sy_driver_client clients[] = {
+    [SY_ENCODING_PLAIN] = {whole_a, pack_plain, plain_source, finish},
+    [SY_ENCODING_Q8_0] = {whole_a, pack_gguf, gguf_source, finish},
+    [SY_ENCODING_Q4_K] = {whole_a, pack_gguf, gguf_source, finish},
+    [SY_ENCODING_PRODUCED] = {whole_a, pack_produced, no_source, finish},
+};
+
+static bool is_gguf(const sy_gemm *gemm) { return clients[gemm->b_encoding].pack_b == pack_gguf; }
+
+// The worker's memory for decoded or produced columns.
+static char *columns_memory(const matmul *job, int worker) {
+  return sy_worker_scratch(&job->driver, worker) + job->driver.spare_at + SY_PACK_SPARE_BYTES;
+}
+
+// Few rows
+
+// c += a b[k, n], where `a` holds the widened rows for just that part of k.
+static void add_gemv(const matmul *job, int64_t batch, sy_interval k, sy_interval n, const float *a, float *c,
+                     int worker) {
+  const sy_driver *d = &job->driver;
+  const sy_routines *routines = d->ukernel->routines;
+  const int64_t pitch = sy_row_pitch(k.count);
+  if (!is_gguf(&job->gemm)) {
+    const sy_block all =
+        job->gemm.b_encoding == SY_ENCODING_PRODUCED
+            ? sy_column_cache_get(&job->cache, job->operands.right, columns_memory(job, worker), n.start)
+            : plain_source(d, batch, (sy_interval){0, d->k}, n);
+    const sy_block b = sy_block_part(all, k.start, k.count, 0, n.count);
+    routines->gemv(c, d->c_stride, a, pitch, d->m, &b);
+    return;
+  }
+  for (int64_t column = 0; column < n.count; column += GEMV_DECODED_COLUMNS) {
+    for (int64_t done = 0; done < k.count; done += GEMV_DECODED_DEPTH) {
+      const sy_block b = decoded(job, SY_F32, sy_interval_part(k, done, GEMV_DECODED_DEPTH),
+                                 sy_interval_part(n, column, GEMV_DECODED_COLUMNS), columns_memory(job, worker));
+      routines->gemv(c + column, d->c_stride, a + done, pitch, d->m, &b);
+    }
+  }
+}
+
+static void run_gemv(const void *context, int64_t task, int worker) {
+  const matmul *job = context;
+  const sy_driver *d = &job->driver;
+  const int64_t batch = task / d->n_parts;
+  const sy_interval n =
+      sy_interval_part((sy_interval){0, d->n}, task % d->n_parts * job->gemv_columns, job->gemv_columns);
+  char *scratch = sy_worker_scratch(d, worker);
+  float *rows = (float *)(scratch + d->strip_at), *c = (float *)(scratch + d->c_at);
   const sy_block a = operand(job, batch, true);
-  const sy_block b = job->shelf.producer
-                         ? sy_column_cache_get(&job->shelf, shelf_of(job, plan->scratch, worker), n.start)
-                         : right_part(plan, batch, (sy_interval){0, plan->k}, n);
-  memset(sums, 0, (size_t)(plan->m * plan->sums_stride) * sizeof *sums);
-  for (int64_t k = 0; k < plan->k; k += FEW_STRETCH) {
-    const int64_t depth = sy_min64(FEW_STRETCH, plan->k - k);
-    sy_block a_part = sy_block_part(a, 0, plan->m, k, depth), b_part = sy_block_part(b, k, depth, 0, n.count);
-    routines->widen(rows, sy_row_pitch(depth), &a_part, false);
-    routines->multiply_few(sums, plan->sums_stride, rows, sy_row_pitch(depth), plan->m, &b_part);
+  memset(c, 0, (size_t)(d->m * d->c_stride) * sizeof *c);
+  for (int64_t first = 0; first < d->k; first += GEMV_KC) {
+    const sy_interval k = {first, sy_min64(GEMV_KC, d->k - first)};
+    const sy_block part = sy_block_part(a, 0, d->m, k.start, k.count);
+    d->ukernel->routines->widen(rows, sy_row_pitch(k.count), &part, false);
+    add_gemv(job, batch, k, n, rows, c, worker);
   }
-  for (int64_t done = 0; done < n.count; done += SY_LONGEST_ACCUMULATORS) {
-    const sy_interval part = {n.start + done, sy_min64(SY_LONGEST_ACCUMULATORS, n.count - done)};
-    finish(plan, batch, (sy_interval){0, plan->m}, part, sums + done, worker);
+  for (int64_t done = 0; done < n.count; done += SY_LONGEST_ACCUMULATORS)
+    finish(d, batch, (sy_interval){0, d->m}, sy_interval_part(n, done, SY_LONGEST_ACCUMULATORS), c + done, worker);
+}
+
+// Memory is read fastest in long runs. Contiguous columns give those even to small tasks, with which the threads finish
+// together. Contiguous rows give them only to wide tasks.
+static void plan_gemv(matmul *job, int threads, bool contiguous_columns) {
+  sy_driver *d = &job->driver;
+  d->plan.threads = threads = d->batches * d->n * d->k < 2 * SY_SMALL_PASS ? 1 : threads;
+  const int64_t tasks =
+      sy_max64(contiguous_columns ? GEMV_TASKS : 1, sy_ceil_div(d->n, (int64_t)threads * GEMV_WIDEST));
+  const bool produced = job->gemm.b_encoding == SY_ENCODING_PRODUCED;
+  d->c_stride = job->gemv_columns = produced ? GEMV_UNIT : sy_largest_part(d->n, GEMV_UNIT, threads * tasks);
+  d->n_parts = sy_ceil_div(d->n, job->gemv_columns);
+  d->strip_at = sy_reserve(&d->worker_bytes, d->m * sy_row_pitch(sy_min64(d->k, GEMV_KC)) * SY_FLOAT_BYTES);
+  d->c_at = sy_reserve(&d->worker_bytes, d->m * d->c_stride * SY_FLOAT_BYTES);
+  if (job->gemm.b_encoding != SY_ENCODING_PLAIN) d->spare_at = sy_reserve(&d->worker_bytes, d->spare_bytes);
+  d->plan.scratch_bytes = (size_t)(d->worker_bytes * threads);
+}
+
+// Running
+
+static matmul bound(const sy_product_plan *plan, sy_pool *pool, const sy_product_operands *operands) {
+  matmul job = *(const matmul *)plan;
+  job.operands = *operands;
+  job.driver.pool = pool;
+  job.driver.scratch = operands->scratch;
+  job.driver.packed = operands->packed;
+  return job;
+}
+
+static void run(const sy_product_plan *plan, sy_pool *pool, const sy_product_operands *operands) {
+  matmul job = bound(plan, pool, operands);
+  for (int worker = 0; job.gemm.b_encoding == SY_ENCODING_PRODUCED && worker < plan->threads; worker++)
+    sy_column_cache_clear(&job.cache, columns_memory(&job, worker));
+  if (job.gemv) {
+    sy_pool_run(pool, run_gemv, &job, job.driver.batches * job.driver.n_parts);
+  } else {
+    sy_driver_run(&job.driver);
   }
 }
 
-static size_t divide_few(gemm_job *job, sy_pool *pool, bool contiguous_columns) {
-  sy_driver *plan = &job->plan;
-  plan->pool = plan->batches * plan->n * plan->k < 2 * SY_SMALL_PASS ? NULL : pool;
-  const int threads = sy_pool_threads(plan->pool);
-  // Memory is read fastest in long runs. Contiguous columns give them even to tasks that are small enough to even out.
-  const int64_t turns = sy_max64(contiguous_columns ? FEW_TURNS : 1, sy_ceil_div(plan->n, (int64_t)threads * FEW_LINE));
-  job->few_columns = job->shelf.producer ? FEW_COLUMNS : sy_largest_part(plan->n, FEW_COLUMNS, threads * turns);
-  plan->n_parts = sy_ceil_div(plan->n, job->few_columns);
-  plan->sums_stride = job->few_columns;
-  plan->strip_at =
-      sy_reserve(&plan->worker_bytes, plan->m * sy_row_pitch(sy_min64(plan->k, FEW_STRETCH)) * SY_FLOAT_BYTES);
-  plan->sums_at = sy_reserve(&plan->worker_bytes, plan->m * plan->sums_stride * SY_FLOAT_BYTES);
-  if (job->shelf.producer) plan->spare_at = sy_reserve(&plan->worker_bytes, plan->spare_bytes);
-  return (size_t)(plan->worker_bytes * threads);
+static void pack(const sy_product_plan *plan, sy_pool *pool, const sy_product_operands *operands, void *to) {
+  const matmul job = bound(plan, pool, operands);
+  sy_guarded_pack_all(&job.driver, to);
 }
 
-// Turning pays if b has only a few columns, or if it spares a large weight its transposition: a modest a is packed
-// instead, and the weight streams through the tile as it lies.
-static bool is_better_turned(const sy_gemm *gemm, int lanes) {
-  if (gemm->m <= FEW_ROWS || gemm->n <= FEW_ROWS) return gemm->m > gemm->n;
+// Planning
+
+static void orient(matmul *job, bool transposed) {
+  job->transposed = transposed;
+  job->driver.m = transposed ? job->gemm.n : job->gemm.m;
+  job->driver.n = transposed ? job->gemm.m : job->gemm.n;
+}
+
+// Transposing pays if b has only a few columns. It also pays if a is modest and b is a large weight that is contiguous
+// along k: a is then packed in its place, and the weight streams through the micro-kernel as it lies.
+static bool is_better_transposed(const sy_gemm *gemm, int lanes) {
+  if (gemm->b_encoding != SY_ENCODING_PLAIN) return false;
+  if (gemm->m <= GEMV_ROWS || gemm->n <= GEMV_ROWS) return gemm->m > gemm->n;
   const int64_t idle_lanes = sy_round_up(gemm->m, lanes) - gemm->m;
-  return gemm->b.row_stride == 1 && gemm->m <= MODEST_ROWS && gemm->n >= 4 * gemm->m && gemm->k >= 4 * FEW_COLUMNS &&
+  return gemm->b.row_stride == 1 && gemm->m <= MODEST_ROWS && gemm->n >= 4 * gemm->m && gemm->k >= 256 &&
          idle_lanes <= sy_max64(8, gemm->m / 16);
 }
 
-static int64_t reserve_shelf(gemm_job *job, int panel_width) {
-  const sy_gemm *gemm = job->gemm;
-  const int64_t bytes = sy_dtype_bytes(gemm->b.dtype);
-  sy_column_cache *shelf = &job->shelf;
-  shelf->b = (sy_block){NULL, gemm->b.dtype, gemm->k, gemm->n, bytes, gemm->k * bytes};
-  shelf->width = job->few ? FEW_COLUMNS : panel_width;
-  shelf->slots = job->few ? 1 : sy_ceil_div(sy_min64(gemm->n, SHELF_COLUMNS), shelf->width);
-  return sy_column_cache_reserve(shelf);
+// The bytes that each worker needs for decoded or produced columns.
+static int64_t reserve_columns(matmul *job) {
+  const sy_gemm *gemm = &job->gemm;
+  const int64_t bytes = sy_dtype_bytes(gemm->b.dtype), nr = job->driver.ukernel->nr;
+  if (gemm->b_encoding == SY_ENCODING_PLAIN) return 0;
+  if (is_gguf(gemm) && job->gemv) return GEMV_DECODED_COLUMNS * decoded_pitch(SY_F32, GEMV_DECODED_DEPTH);
+  if (is_gguf(gemm)) return nr * decoded_pitch(gemm->b.dtype, sy_min64(gemm->k, 2 * SY_MOST_STEPS));
+  job->cache.b = (sy_block){NULL, gemm->b.dtype, gemm->k, gemm->n, bytes, gemm->k * bytes};
+  job->cache.width = job->gemv ? GEMV_UNIT : nr;
+  job->cache.slots = job->gemv ? 1 : sy_ceil_div(sy_min64(gemm->n, CACHED_COLUMNS), nr);
+  return sy_column_cache_reserve(&job->cache, gemm->producer_bytes);
 }
 
-static size_t prepare(gemm_job *job, const sy_machine *machine) {
-  static const sy_driver_client client = {left_operand, pack_right, right_part, finish};
-  static const sy_driver_client producing = {left_operand, pack_produced, right_part, finish};
-  const bool produced = job->shelf.producer != NULL;
-  const sy_gemm *gemm = job->gemm;
-  sy_driver *plan = &job->plan;
-  *plan = (sy_driver){.m = gemm->m, .n = gemm->n, .k = gemm->k};
-  plan->method = sy_method_for(machine->kernels, gemm->precision, gemm->a.dtype, gemm->k, gemm->a.column_stride);
-  plan->tolerance = sy_int16_tolerance(gemm->precision, gemm->a.dtype);
-  if (sy_product_takes_integers(plan)) {
-    job->transposed = gemm->swapped; // the guard of rows must see those that were asked for
-  } else {
-    job->transposed = !produced && is_better_turned(gemm, machine->kernels->routines->lanes);
-    plan->tolerance = 0;
-  }
+// Only quantising to 16 bits costs enough to be worth keeping. With few rows, the other formats do not pack a weight.
+static void offer_packed_form(matmul *job) {
+  sy_driver *d = &job->driver;
+  const sy_gemm *gemm = &job->gemm;
+  const float share = PACKING_ROWS / (float)(PACKING_ROWS + d->m);
+  bool shared = gemm->b_encoding == SY_ENCODING_PLAIN && !job->transposed && d->batches > 0;
+  for (int i = 0; i < SY_GEMM_BATCH_DIMS; i++) shared &= gemm->batches[i] == 1 || gemm->b.batch_strides[i] == 0;
+  if (!d->guarded || !shared || share <= 0.05F) return;
+  const int64_t layout[] = {(intptr_t)d->guarded, gemm->b.dtype, d->n, d->k, gemm->b.row_stride, gemm->b.column_stride};
+  d->plan.packed_bytes = (size_t)sy_guarded_kept_bytes(d);
+  d->plan.packed_layout = sy_hash(layout, sizeof layout, 0);
+  d->plan.packing_share = share;
+  d->plan.pack = pack;
+}
+
+static void plan_floats(matmul *job, const sy_machine *machine) {
+  const sy_kernels *kernels = machine->kernels;
+  sy_gemm *gemm = &job->gemm;
+  sy_driver *d = &job->driver;
+  if (gemm->b_encoding != SY_ENCODING_PLAIN)
+    gemm->b = (sy_matrix){gemm->b.dtype, .row_stride = 1, .column_stride = gemm->k};
+  if (is_gguf(gemm)) d->k_unit = sy_ceil_div(SY_GGUF_GROUP, kernels->routines->lanes);
+  orient(job, false);
+  d->ukernel = sy_float_ukernel(kernels, gemm->precision, gemm->a.dtype, gemm->k, gemm->a.column_stride);
+  d->tolerance = sy_int16_tolerance(gemm->precision, gemm->a.dtype);
+  const bool guarded = sy_guarded_ukernel(kernels, d) != NULL;
+  // The guard of rows must see the rows that were asked for.
+  orient(job, guarded ? gemm->swapped : is_better_transposed(gemm, kernels->routines->lanes));
+
   const int64_t a_step = job->transposed ? gemm->b.row_stride : gemm->a.column_stride;
   const int64_t b_step = job->transposed ? gemm->a.column_stride : gemm->b.row_stride;
   const int64_t b_across = job->transposed ? gemm->a.row_stride : gemm->b.column_stride;
-  plan->client = produced ? &producing : &client;
-  plan->method = sy_method_for(machine->kernels, gemm->precision, gemm->a.dtype, gemm->k, a_step);
-  plan->batches = sy_product(SY_GEMM_BATCH_DIMS, gemm->batches);
-  plan->m = job->transposed ? gemm->n : gemm->m;
-  plan->n = job->transposed ? gemm->m : gemm->n;
-  plan->k = gemm->k;
-  plan->stages_pairs = gemm->b.dtype == SY_BF16 && gemm->a.dtype == SY_BF16 && gemm->k % 2 == 0 && b_step == 1;
-  plan->k_unit = 1;
-  plan->finish_rows = (job->transposed ? SY_MOST_LANES : 4) * SY_TILE_ROWS;
-  plan->spare_bytes = SY_PACK_SPARE_BYTES;
-  job->few = plan->m > 0 && plan->n > 0 && plan->m <= FEW_ROWS && (b_step == 1 || b_across == 1);
-  if (produced) plan->spare_bytes += reserve_shelf(job, machine->kernels->routines->panel_width);
-  return job->few ? divide_few(job, machine->pool, b_step == 1) : sy_driver_plan(plan, machine->pool);
-}
-
-static bool is_wide(const sy_gemm *gemm) { return sy_compute_dtype(gemm->a.dtype) != SY_F32; }
-
-size_t sy_gemm_scratch(const sy_machine *machine, const sy_gemm *gemm) {
-  gemm_job job = {.gemm = gemm};
-  return is_wide(gemm) ? 0 : prepare(&job, machine);
-}
-
-sy_grid sy_gemm_grid(const sy_machine *machine, const sy_gemm *gemm) {
-  gemm_job job = {.gemm = gemm};
-  prepare(&job, machine);
-  const int64_t m_parts = job.few ? 1 : job.plan.m_parts, n_parts = job.plan.n_parts;
-  return job.transposed ? (sy_grid){n_parts, m_parts} : (sy_grid){m_parts, n_parts};
-}
-
-static void run(gemm_job *job, const sy_machine *machine, void *scratch) {
-  prepare(job, machine);
-  for (int worker = 0; job->shelf.producer && worker < sy_pool_threads(job->plan.pool); worker++) {
-    sy_column_cache_clear(&job->shelf, shelf_of(job, scratch, worker));
-  }
-  if (job->few) {
-    job->plan.scratch = scratch;
-    sy_pool_run(job->plan.pool, run_few, job, job->plan.batches * job->plan.n_parts);
+  d->ukernel = sy_float_ukernel(kernels, gemm->precision, gemm->a.dtype, gemm->k, a_step);
+  d->guarded = guarded ? sy_guarded_ukernel(kernels, d) : NULL;
+  d->stages_pairs = gemm->b.dtype == SY_BF16 && gemm->k % 2 == 0 && b_step == 1;
+  d->finish_strips = job->transposed ? SY_MOST_LANES : 4;
+  job->gemv = d->m > 0 && d->n > 0 && d->m <= GEMV_ROWS && (b_step == 1 || b_across == 1);
+  d->spare_bytes = SY_PACK_SPARE_BYTES + reserve_columns(job);
+  if (job->gemv) {
+    plan_gemv(job, sy_pool_threads(machine->pool), b_step == 1);
   } else {
-    sy_driver_run(&job->plan, scratch);
+    sy_driver_plan(d, sy_pool_threads(machine->pool));
+    offer_packed_form(job);
   }
 }
 
-void sy_gemm_run(const sy_machine *machine, const sy_gemm *gemm, void *c, const void *a, const void *b,
-                 const void *bias, void *scratch) {
-  if (is_wide(gemm)) {
-    sy_wide_gemm(machine->pool, gemm, c, a, b, bias);
-  } else {
-    run(&(gemm_job){.gemm = gemm, .a = a, .b = b, .bias = bias, .c = {NULL, c, gemm->c.dtype}}, machine, scratch);
-  }
+// The driver reads its a in place if that is contiguous along k, and packs all of its b. So if both operands are
+// contiguous along k, or neither is, the larger one becomes a.
+static void plan_bytes(matmul *job, const sy_machine *machine) {
+  const sy_gemm *gemm = &job->gemm;
+  sy_driver *d = &job->driver;
+  const bool a_streams = gemm->a.column_stride == 1, b_streams = gemm->b.row_stride == 1;
+  orient(job, a_streams == b_streams ? gemm->n > gemm->m : b_streams);
+  const sy_dtype a_dtype = job->transposed ? gemm->b.dtype : gemm->a.dtype;
+  const sy_dtype b_dtype = job->transposed ? gemm->a.dtype : gemm->b.dtype;
+  d->ukernel = machine->kernels->ukernels[SY_GEMM_INT8];
+  d->unsigned_a = a_dtype == SY_U8;
+  d->b_offset = sy_packed_offset(d->ukernel, b_dtype);
+  d->finish_strips = job->transposed ? SY_MOST_LANES : 4;
+  sy_driver_plan(d, sy_pool_threads(machine->pool));
 }
 
-void sy_gemm_run_into(const sy_machine *machine, const sy_gemm *gemm, const sy_epilogue *epilogue, const void *a,
-                      const void *b, const void *bias, void *scratch) {
-  run(&(gemm_job){.gemm = gemm, .a = a, .b = b, .bias = bias, .c = {.epilogue = epilogue}}, machine, scratch);
-}
-
-size_t sy_produced_gemm_scratch(const sy_machine *machine, const sy_gemm *gemm, const sy_producer *b) {
-  return prepare(&(gemm_job){.gemm = gemm, .shelf = {.producer = b}}, machine);
-}
-
-void sy_produced_gemm_run(const sy_machine *machine, const sy_gemm *gemm, const sy_epilogue *epilogue, void *c,
-                          const void *a, const sy_producer *b, const void *bias, void *scratch) {
-  gemm_job job = {.gemm = gemm, .a = a, .bias = bias, .c = {epilogue, c, gemm->c.dtype}, .shelf = {.producer = b}};
-  run(&job, machine, scratch);
+const sy_product_plan *sy_gemm_prepare(sy_arena *arena, const sy_machine *machine, const sy_gemm *gemm) {
+  const bool bytes = gemm->a.dtype == SY_I8 || gemm->a.dtype == SY_U8;
+  if (!bytes && sy_compute_dtype(gemm->a.dtype) != SY_F32) return sy_plain_gemm_prepare(arena, machine, gemm);
+  matmul job = {.driver = {.plan = {.line = gemm->n, .run = run},
+                           .client = &clients[gemm->b_encoding],
+                           .batches = sy_product(SY_GEMM_BATCH_DIMS, gemm->batches),
+                           .k = gemm->k,
+                           .k_unit = 1},
+                .gemm = *gemm};
+  (bytes ? plan_bytes : plan_floats)(&job, machine);
+  return sy_keep_product_plan(arena, &job.driver.plan, sizeof job);
 }

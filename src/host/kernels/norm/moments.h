@@ -1,11 +1,13 @@
 // The statistics of the norms.
 //
 // Sums are taken in f32 over short runs and merged in double. A run is first summed around zero. If its mean turns out
-// to be larger than its spread, so that the variance would cancel, it is summed again around that mean.
+// to be larger than its standard deviation, so that the variance would cancel, it is summed again around that mean. The
+// variance thus never loses more than a bit to cancellation.
 #pragma once
 
 #include <math.h>
 
+#include "host/kernels/isa.h"
 #include "host/kernels/vector/routines.h"
 
 enum {
@@ -18,7 +20,8 @@ typedef struct sy_moments {
   double count, mean, squares; // of the distances from the mean
 } sy_moments;
 
-// From the sums of x - center and of its square. Clears *sound if more than a bit of the variance has cancelled.
+// The moments, from the sums of x - center and of its square. Clears *sound if more than a bit of the variance has
+// cancelled.
 static inline sy_moments sy_moments_around(double count, double center, double first, double second, bool *sound) {
   const double drift = first / count, squares = second - first * drift;
   *sound &= squares >= second / 2 && second < INFINITY;
@@ -31,7 +34,8 @@ static inline sy_moments sy_moments_merged(sy_moments a, sy_moments b) {
   return (sy_moments){count, a.mean + gap * share, a.squares + b.squares + gap * gap * a.count * share};
 }
 
-// The map that standardises, whose statistics it also reports. The shift makes up for rounding the mean to f32.
+// Returns the map that standardises a row, and writes its mean and rstd to the operands. The shift makes up for
+// rounding the mean to f32.
 static inline sy_row_map sy_standardising(sy_moments m, float epsilon, const sy_norm_operands *operands,
                                           int64_t index) {
   const float center = m.count ? (float)m.mean : NAN, scale = 1 / sqrtf((float)m.squares / (float)m.count + epsilon);
@@ -40,7 +44,7 @@ static inline sy_row_map sy_standardising(sy_moments m, float epsilon, const sy_
   return (sy_row_map){center, scale, (float)(center - m.mean) * scale};
 }
 
-// Of each of at most SY_NORM_ROWS contiguous rows. Unless `centered`, the mean is taken to be zero.
+// The moments of each of at most SY_NORM_ROWS contiguous rows. Unless `centered`, the mean is taken to be zero.
 void sy_row_moments(const sy_routines *routines, const sy_block *in, bool centered, sy_moments *moments);
 
 static inline int64_t sy_rows_together(int64_t length) {

@@ -3,7 +3,8 @@
 
 #include <immintrin.h>
 
-enum { LANES = 8, PANEL_VECTORS = 2, BLOCK_STEPS = 256 };
+enum { LANES = 8, PANEL_VECTORS = 2, KC_STEPS = 256 };
+#define ROUTINES sy_routines_avx2
 
 #include "host/kernels/simd/types.h"
 
@@ -70,6 +71,10 @@ INLINE vf v_from_f16(vu bits) { return _mm256_cvtph_ps(v_halves(bits)); }
 INLINE vu v_to_f16(vf x) { return (vu)_mm256_cvtepu16_epi32(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 
 INLINE vf v_evens(vf a, vf b) { return (vf)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0x88), 0xd8); }
+
+INLINE vf v_swap_lanes(vf x, int d) {
+  return d == 4 ? _mm256_permute2f128_ps(x, x, 1) : d == 2 ? _mm256_permute_ps(x, 0x4e) : _mm256_permute_ps(x, 0xb1);
+}
 
 INLINE void v_zip(vf a, vf b, vf out[2]) {
   vf low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);

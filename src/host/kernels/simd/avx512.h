@@ -3,7 +3,8 @@
 
 #include <immintrin.h>
 
-enum { LANES = 16, PANEL_VECTORS = 4, BLOCK_STEPS = 512 };
+enum { LANES = 16, PANEL_VECTORS = 4, KC_STEPS = 512 };
+#define ROUTINES sy_routines_avx512
 #define HAS_LDEXP
 
 #include "host/kernels/simd/types.h"
@@ -53,6 +54,8 @@ INLINE vu v_to_f16(vf x) { return (vu)_mm512_cvtepu16_epi32(_mm512_cvtps_ph(x, _
 INLINE vf v_evens(vf a, vf b) {
   return _mm512_permutex2var_ps(a, (__m512i)(vi){0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30}, b);
 }
+
+INLINE vf v_swap_lanes(vf x, int d) { return _mm512_permutexvar_ps((__m512i)(v_lane_indices() ^ (uint32_t)d), x); }
 
 INLINE void v_zip(vf a, vf b, vf out[2]) {
   const vi low = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};

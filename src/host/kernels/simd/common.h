@@ -1,4 +1,5 @@
-// What the vector routines share. Like every header in this folder, it follows one of the headers in simd/.
+// Helpers on top of the vector layer, for the vector loops and the micro-kernels. It follows an instruction set's
+// header.
 #pragma once
 
 #include <math.h>
@@ -38,7 +39,7 @@ INLINE vf v_keep(vf x, int64_t n, float rest) { return n == LANES ? x : v_select
 
 INLINE vf v_add(vf a, vf b) { return a + b; }
 
-// All lanes combined, in every lane.
+// Combines all lanes of x with `op`, and returns the result in every lane.
 INLINE vf v_across(vf (*op)(vf, vf), vf x) {
   UNROLL for (int width = LANES; width > 1; width /= 2) {
     vf halves[2];

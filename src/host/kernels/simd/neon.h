@@ -3,7 +3,8 @@
 
 #include <arm_neon.h>
 
-enum { LANES = 4, PANEL_VECTORS = 4, BLOCK_STEPS = 256 };
+enum { LANES = 4, PANEL_VECTORS = 4, KC_STEPS = 256 };
+#define ROUTINES sy_routines_neon
 
 #include "host/kernels/simd/types.h"
 
@@ -46,6 +47,8 @@ INLINE vf v_from_f16(vu bits) { return vcvt_f32_f16(vreinterpret_f16_u16(vmovn_u
 INLINE vu v_to_f16(vf x) { return vmovl_u16(vreinterpret_u16_f16(vcvt_f16_f32(x))); }
 
 INLINE vf v_evens(vf a, vf b) { return vuzp1q_f32(a, b); }
+
+INLINE vf v_swap_lanes(vf x, int d) { return d == 2 ? vextq_f32(x, x, 2) : vrev64q_f32(x); }
 
 INLINE void v_zip(vf a, vf b, vf out[2]) {
   out[0] = vzip1q_f32(a, b);

@@ -3,7 +3,8 @@
 
 #include <math.h>
 
-enum { LANES = 4, PANEL_VECTORS = 2, BLOCK_STEPS = 256 };
+enum { LANES = 4, PANEL_VECTORS = 2, KC_STEPS = 256 };
+#define ROUTINES sy_routines_portable
 
 #include "host/kernels/simd/types.h"
 
@@ -61,6 +62,8 @@ static vu v_to_f16(vf x) {
 }
 
 INLINE vf v_evens(vf a, vf b) { return (vf){a[0], a[2], b[0], b[2]}; }
+
+INLINE vf v_swap_lanes(vf x, int d) { return (vf){x[d], x[1 ^ d], x[2 ^ d], x[3 ^ d]}; }
 
 INLINE void v_zip(vf a, vf b, vf out[2]) {
   out[0] = (vf){a[0], b[0], a[1], b[1]};

@@ -1,5 +1,6 @@
 // Vectors of LANES 32-bit values, on which C's operators work lane by lane. The header of each instruction set defines
-// LANES, includes this, and supplies the rest:
+// LANES, the PANEL_VECTORS and KC_STEPS of its micro-kernels, and the name of its ROUTINES. It then includes this, and
+// supplies the rest:
 //
 //   vmask                          what a comparison gives; &, | and ~ work on it
 //   v_first(n)                     true in the first n lanes
@@ -14,10 +15,11 @@
 //   v_from_f16, v_to_f16           between f32 and the bits of f16
 //   v_transpose(v)                 of LANES vectors
 //   v_evens(a, b)                  the even lanes of a, then those of b
+//   v_swap_lanes(x, d)             lane i gets lane i ^ d, for a power of two d below LANES
 //   v_zip(a, b, out)               a0 b0 a1 b1 ... in two vectors
 #pragma once
 
-#include "host/kernels/vector/routines.h"
+#include "host/kernels/block.h"
 
 typedef float vf __attribute__((vector_size(LANES * 4)));
 typedef int32_t vi __attribute__((vector_size(LANES * 4)));
@@ -32,6 +34,12 @@ typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
 #endif
 
 INLINE vf v_splat(float x) { return x - (vf){0}; } // subtracting keeps the sign of a zero
+
+INLINE vu v_lane_indices(void) {
+  vu indices;
+  UNROLL for (int i = 0; i < LANES; i++) indices[i] = (uint32_t)i;
+  return indices;
+}
 
 // With memcpy instead, GCC passes a vector that is used twice through the stack.
 typedef float loose_vf __attribute__((vector_size(LANES * 4), aligned(1), may_alias));

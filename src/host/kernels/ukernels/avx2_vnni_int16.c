@@ -1,14 +1,17 @@
-// The register tile on pairs of 16-bit integers, with AVX-VNNI.
+// The 16-bit micro-kernel for AVX-VNNI.
 #include "host/kernels/simd/avx2.h"
 
-// Given the intrinsic, GCC copies each sum to another register and back.
-INLINE vf v_step(vf a, vf b, vf sum) {
+enum { MR = 6 };
+
+// Given the intrinsic, GCC copies each accumulator to another register and back.
+INLINE vf v_step(vf a, vf b, vf accumulator) {
   // NOLINTNEXTLINE(portability-no-assembler)
-  __asm__("%{vex%} vpdpwssd %1, %2, %0" : "+x"(sum) : "x"(a), "x"(b));
-  return sum;
+  __asm__("%{vex%} vpdpwssd %1, %2, %0" : "+x"(accumulator) : "x"(a), "x"(b));
+  return accumulator;
 }
 
-#define INTEGER_STEPS
+#define INT16_STEPS
 #include "host/kernels/ukernels/tile.h"
 
-void sy_multiply_integers_avx2_vnni(const sy_tiles *tiles) { multiply(tiles); }
+const sy_ukernel sy_avx2_vnni_int16 = {"vpdpwssd", INT16_FORMAT, .cost = 0.6F, .needs = SY_CPU_AVX_VNNI,
+                                       .multiply = multiply};

@@ -7,8 +7,8 @@
 // The running softmax.
 typedef struct sy_softmax_panel {
   float *scores, *outputs; // [keys], [value_depth]
-  float *maxima, *sums;
-  float *credits; // what the guard of attention_integers.h has left for each query, or NULL
+  float *maxima, *denominators;
+  float *credits; // what the guard of attention/int16.h has left for each query, or NULL
   int64_t keys, value_depth, queries;
   float scale; // positive; the scores and maxima do not include it
 } sy_softmax_panel;
@@ -31,10 +31,10 @@ typedef struct sy_gradient_panel {
 // What turns the weights of a block of keys into integers.
 typedef struct sy_key_factors {
   float norms[SY_INT16_BLOCK]; // what each key's values were divided by, times SY_NORM_RANGE
-  float draws[SY_INT16_BLOCK]; // spread evenly over [0, 1); added before rounding down, so that errors cancel
+  float draws[SY_INT16_BLOCK]; // evenly distributed over [0, 1); added before rounding down, so that errors cancel
   int64_t count;               // of the keys
   float mean_log;              // of the norms above, in base 2
-  float gain, fee, cost;       // of a query's credit; see attention_integers.h
+  float gain, fee, cost;       // of a query's credit; see attention/int16.h
 } sy_key_factors;
 
 // A matrix of f32 whose rows are whole vectors.
@@ -43,16 +43,16 @@ typedef struct sy_float_matrix {
   int64_t rows, count, stride;
 } sy_float_matrix;
 
-struct sy_attention_routines {
-  // Turns scores into weights, brings the maxima and sums up to date and rescales the outputs to match.
+typedef struct sy_attention_routines {
+  // Turns scores into weights, brings the maxima and denominators up to date and rescales the outputs to match.
   void (*softmax_step)(const sy_softmax_panel *panel);
   // The same for one block of keys, in which weights below 2^-60 count as zero. If every query has the credit for it,
   // the weights, times the keys' norms, then become pairs of integers with a scale for each query, and it returns true.
   bool (*integer_softmax_step)(const sy_softmax_panel *panel, const sy_key_factors *factors, float *scales);
-  void (*softmax_end)(const sy_softmax_panel *panel); // divides the outputs by the sums; a sum of 0 gives zeros
+  void (*softmax_end)(const sy_softmax_panel *panel); // divides the outputs by the denominators, or gives 0 for 0
   void (*softmax_gradient)(const sy_gradient_panel *panel);
 
   // These take one value for each column, in whole vectors.
-  void (*add_squares)(const sy_float_matrix *columns, float *sums);
+  void (*add_squares)(const sy_float_matrix *columns, float *totals);
   void (*scale_columns)(const sy_float_matrix *columns, const float *factors);
-};
+} sy_attention_routines;

@@ -9,7 +9,8 @@
 
 enum { SY_LARGEST_SIDE = 6, SY_MOST_POINTS = SY_LARGEST_SIDE + 2 };
 
-// Grids whose cells are lines of floats. Strides count floats.
+// A run of square grids, `next` apart. Each cell of a grid holds the channels of one pixel, tap or point. Strides count
+// floats.
 typedef struct sy_pixel_grid {
   float *data;
   int64_t row, column, next;
@@ -37,7 +38,7 @@ typedef struct sy_filter {
   int64_t taps, count, width;
 } sy_filter;
 
-typedef struct sy_transforms {
+typedef struct sy_conv_routines {
   // From 3x3 taps to the points, for at most SY_MOST_LANES filters. A sparse filter gets a NaN among them: each of its
   // outputs reads too few inputs to be sure of outweighing the errors of their neighbours.
   void (*weights)(const sy_transform *transform);
@@ -49,4 +50,4 @@ typedef struct sy_transforms {
   // From the points of one tile to its outputs.
   void (*outputs)(const sy_transform *transform, const float *bias, sy_tile_energy *energy);
   void (*filter)(const sy_filter *filter);
-} sy_transforms;
+} sy_conv_routines;

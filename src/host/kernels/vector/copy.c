@@ -1,6 +1,7 @@
 // Strided copies. The last two dimensions form a plane, which is cut into tiles; a task is a run of tiles.
 #include <stdlib.h>
 
+#include "host/kernels/isa.h"
 #include "host/kernels/vector/routines.h"
 #include "host/kernels/vector/scalar.h"
 
@@ -45,7 +46,7 @@ void sy_copy_simplify(sy_copy *copy) {
   for (int d = 0; d < rank - 2 && llabs(copy->from_strides[rank - 1]) > 2; d++) {
     if (copy->from_strides[d] == 1) swap_dims(copy, d, d + 1);
   }
-  // Within the cache, what counts is to have few planes.
+  // A small copy stays in the cache, so it is fastest with the fewest planes: its longest dimension goes next to last.
   for (int d = 0; d < rank - 2 && llabs(copy->from_strides[rank - 1]) < 2; d++) {
     if (sy_product(rank, copy->sizes) <= SMALL_COPY && copy->sizes[d] > copy->sizes[rank - 2])
       swap_dims(copy, d, rank - 2);
@@ -67,7 +68,7 @@ static void copy_tile(const sy_kernels *kernels, sy_plane plane, char *to, const
   const int64_t bytes = plane.bytes;
   const bool lines =
       plane.to_column == 1 && plane.columns >= SHORT_LINE && (plane.from_column == 1 || plane.from_column == 0);
-  // Only a long line pays for a call of its own.
+  // Only a long line is worth a call of memcpy or of a fill; short ones go to the vector loops.
   if ((!lines || plane.columns * bytes < CALL_BYTES) && kernels->routines->copy_plane(&plane, to, from)) return;
   if (lines) {
     sy_vector_fn fill = plane.from_column ? NULL : sy_vector_fill(kernels, plane.bytes);

@@ -1,17 +1,23 @@
-// Products on 16-bit integers: what the quantising packers make, and what the guards know of the error.
+// Floats as blocks of 16-bit integers: what the quantising packers make, and what the guards know of the error.
 //
-// Each line (a row of a, a column of b) is cut along k into blocks. A block is divided by a power of two, its scale,
-// which brings its largest magnitude within 16 bits and its norm below 2^15.5, so no 32-bit sum can overflow. Values
-// that are then not whole are rounded up or down at random, with the odds that make the mean error zero. The draws are
-// a hash of the position along k, so results repeat. Whatever the data, the errors are independent, and each is
-// sub-Gaussian with a variance of scale^2 / 4: its "noise". A value that was whole has none.
+// Each line (a row of a, or a column of b) is cut along k into blocks. A block is divided by its scale, the smallest
+// power of two that brings its largest magnitude within 16 bits and its norm below 2^15.5. By Cauchy-Schwarz, the
+// 32-bit sum of two blocks' products then cannot overflow. A bf16 value that is at least 128 times the scale is already
+// whole.
+//
+// Other values are rounded up or down at random, with the odds that make the mean error zero. Rounding to nearest would
+// not do: a peak followed by many equal small values would lose all of them in the same direction, and the error would
+// grow as k instead of its square root. The random draws are a hash of the position along k, so results repeat.
+//
+// Whatever the data, the errors are then independent, and each is sub-Gaussian with a variance of scale^2 / 4. That
+// variance is called the value's noise. A value that was whole has none.
 #pragma once
 
 #include "host/kernels/kernels.h"
 
 enum {
   SY_INT16_BLOCK = 128,     // values along k that share a scale
-  SY_LONGEST_LINE = 2048,   // that is quantised at once, since a sample keeps its position in 11 bits
+  SY_LONGEST_LINE = 2048,   // values that can be quantised at once, since a sample keeps its position in 11 bits
   SY_ROW_SAMPLES = 64,      // the large values of a row that are kept for the guard of outputs
   SY_COLUMN_FIGURES = 6,    // floats that the guard of outputs keeps for each column
   SY_SQUARE_FLOOR = 1 << 10 // in squared scales; added to each square, so that a zero does not ruin a geometric mean
@@ -57,8 +63,8 @@ typedef struct sy_int16_panel {
   int64_t done;   // the depth that the figures have had so far
 } sy_int16_panel;
 
-// What some columns of b can bear, for each k: `energy` is the sum of their squares, and `margin` is that times the
-// squared tolerance, less their noise. Both are followed by zeros up to a whole vector.
+// How much noise some columns of b leave room for, at each k: `energy` is the sum of their squares, and `margin` is
+// that times the squared tolerance, less their noise. Both are followed by zeros up to a whole vector.
 typedef struct sy_noise_budget {
   float *energy, *margin;
 } sy_noise_budget;
@@ -74,5 +80,9 @@ typedef struct sy_guarded_columns {
 // The contract's 2u for one output, less a hundredth for the guards' own rounding.
 #define SY_OUTPUT_TOLERANCE 1.98F
 
-// The u of the precision contract, or 0 if the product must not use integers.
-float sy_int16_tolerance(sy_precision precision, sy_dtype dtype);
+// The u of the precision contract, or 0 if the product must not use integers. Too few values of f16 are whole to keep
+// its bound of 2^-13.
+static inline float sy_int16_tolerance(sy_precision precision, sy_dtype dtype) {
+  if (precision != SY_PRECISION_DEFAULT) return 0;
+  return dtype == SY_F32 ? 0x1p-8F : dtype == SY_BF16 ? 0x1p-10F : 0;
+}

@@ -1,5 +1,5 @@
 // The vector primitives that are plain loops, the same for every instruction set. A lookup gives NULL for what is not
-// valid, and for most of what vector/pointwise.h has.
+// valid, and for most of what loops/pointwise.h has.
 #pragma once
 
 #include <math.h>

@@ -1,13 +1,13 @@
-// Defines the table named ROUTINES from the vector layer that was included before it.
+// Defines the table named ROUTINES from the loops of this folder. Each of them is written once, over whichever header
+// of simd/ was included first.
 #pragma once
 
-#define v_step v_fma
-
-#include "host/kernels/ukernels/tile.h"
 #include "host/kernels/vector/loops/attention.h"
 #include "host/kernels/vector/loops/blocks.h"
 #include "host/kernels/vector/loops/gemv.h"
+#include "host/kernels/vector/loops/gguf.h"
 #include "host/kernels/vector/loops/guard.h"
+#include "host/kernels/vector/loops/int8.h"
 #include "host/kernels/vector/loops/pointwise.h"
 #include "host/kernels/vector/loops/rows.h"
 #include "host/kernels/vector/loops/transforms.h"
@@ -15,7 +15,7 @@
 const sy_routines ROUTINES = {
     .lanes = LANES,
     .panel_width = PANEL_WIDTH,
-    .block_steps = BLOCK_STEPS,
+
     .arithmetic = {[SY_OP_ABS] = abs_f32,           [SY_OP_NEGATE] = negate_f32,
                    [SY_OP_SIGN] = sign_f32,         [SY_OP_FLOOR] = floor_f32,
                    [SY_OP_CEIL] = ceil_f32,         [SY_OP_ROUND_EVEN] = round_even_f32,
@@ -75,8 +75,12 @@ const sy_routines ROUTINES = {
     .narrow = narrow,
     .gather_rows = gather_rows,
     .copy_plane = copy_plane,
-    .multiply = multiply,
-    .multiply_few = multiply_few,
+
+    .gemv = gemv,
+    .pack_bytes = pack_bytes,
+    .quantize_int8 = quantize_int8,
+    .dequantize = dequantize,
+    .decode_gguf = decode_gguf,
     .quantize_rows = quantize_rows,
     .quantize_panel = quantize_panel,
     .fold_profile = fold_profile,
@@ -89,5 +93,5 @@ const sy_routines ROUTINES = {
     .affine = affine,
     .exponentials = exponentials,
     .attention = &attention_routines,
-    .transforms = &TRANSFORMS,
+    .conv = &conv_routines,
 };

@@ -1,4 +1,4 @@
-// The routines of attention_table.h.
+// The routines of attention_routines.h.
 #pragma once
 
 #include <float.h>
@@ -16,7 +16,7 @@ INLINE vf v_raise_base(const sy_softmax_panel *panel, int64_t i, vf top, float h
   if (!v_any(grows)) return base;
   const vf fade = v_exp2_weight((before - base) * scale);
   v_store(panel->maxima + i, after);
-  v_store(panel->sums + i, v_load(panel->sums + i) * fade);
+  v_store(panel->denominators + i, v_load(panel->denominators + i) * fade);
   if (panel->credits) v_store(panel->credits + i, v_load(panel->credits + i) * fade * fade);
   float *output = panel->outputs + i;
   for (int64_t j = panel->value_depth; j > 0; j--, output += PANEL_WIDTH) v_store(output, v_load(output) * fade);
@@ -49,7 +49,7 @@ static void softmax_step(const sy_softmax_panel *panel) {
       v_store(score, weight);
       sum += weight;
     }
-    v_store(panel->sums + i, v_load(panel->sums + i) + sum);
+    v_store(panel->denominators + i, v_load(panel->denominators + i) + sum);
   }
 }
 
@@ -120,7 +120,7 @@ INLINE bool guarded_weights(int vectors, const sy_softmax_panel *panel, int64_t 
     const vf price = energy[j] * factors->cost;
     const vf credit = v_load(panel->credits + i) + v_max(mean * gain - energy[j] * factors->fee, v_splat(0));
     v_store(panel->credits + i, credit);
-    v_store(panel->sums + i, v_load(panel->sums + i) + sum[j]);
+    v_store(panel->denominators + i, v_load(panel->denominators + i) + sum[j]);
     v_store(squares + i, energy[j]);
     paid &= !v_any(~v_less_equal(price, credit) & v_first(sy_min64(LANES, panel->queries - i)));
   }
@@ -142,7 +142,7 @@ static bool integer_softmax_step(const sy_softmax_panel *panel, const sy_key_fac
 
 static void softmax_end(const sy_softmax_panel *panel) {
   for (int64_t i = 0; i < panel->queries; i += LANES) {
-    const vf sum = v_load(panel->sums + i), factor = 1 / sum;
+    const vf sum = v_load(panel->denominators + i), factor = 1 / sum;
     const vmask blind = v_equal(sum, v_splat(0));
     float *output = panel->outputs + i;
     for (int64_t j = panel->value_depth; j > 0; j--, output += PANEL_WIDTH) {
@@ -169,7 +169,7 @@ static void softmax_gradient(const sy_gradient_panel *panel) {
   }
 }
 
-static void add_squares(const sy_float_matrix *columns, float *sums) {
+static void add_squares(const sy_float_matrix *columns, float *totals) {
   const sy_float_matrix c = *columns;
   for (int64_t i = 0; i < c.count; i += LANES) {
     vf sum = v_splat(0);
@@ -177,7 +177,7 @@ static void add_squares(const sy_float_matrix *columns, float *sums) {
       const vf x = v_load(c.data + row * c.stride + i);
       sum += x * x;
     }
-    v_store(sums + i, v_load(sums + i) + sum);
+    v_store(totals + i, v_load(totals + i) + sum);
   }
 }
 

@@ -1,4 +1,4 @@
+// The vector routines, compiled for AVX2.
 #include "host/kernels/simd/avx2.h"
-
-#define ROUTINES sy_routines_avx2
+// The loops need the vector layer first.
 #include "host/kernels/vector/loops/all.h"

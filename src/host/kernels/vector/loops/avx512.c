@@ -1,4 +1,4 @@
+// The vector routines, compiled for AVX-512.
 #include "host/kernels/simd/avx512.h"
-
-#define ROUTINES sy_routines_avx512
+// The loops need the vector layer first.
 #include "host/kernels/vector/loops/all.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/kernels/simd/common.h"
+#include "host/kernels/vector/routines.h"
 
 INLINE void v_deposit(float *to, vf x, bool add) { v_store(to, add ? x + v_load(to) : x); }
 

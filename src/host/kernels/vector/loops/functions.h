@@ -1,7 +1,12 @@
 // Elementary functions of f32 vectors. The polynomials are minimax fits on the ranges that their comments give.
+//
+// The tests hold them to these errors in ulp, denormals included: 1.5 for exp, log and rsqrt; 2 for expm1 and log1p; 3
+// for logistic, tanh and erf; 8 for GELU and erfc; and for GELU with tanh, 4 plus 6 times the magnitude of tanh's
+// argument where that is negative. Both GELUs lose precision once the probability that multiplies x is denormal.
 #pragma once
 
 #include "host/kernels/simd/common.h"
+#include "host/kernels/vector/routines.h"
 
 static const float LOG2_E = 1.44269504F;
 static const float LN2_HIGH = 0.693359375F, LN2_LOW = -2.12194440e-4F; // a small whole number times the first is exact

@@ -1,12 +1,12 @@
-// The inner loops of the two guards of products on integers, which integer_pass.c derives.
+// The inner loops of the two guards of products on integers, which gemm/guarded.c derives.
 #pragma once
 
 #include "host/kernels/vector/loops/quantize.h"
 
 // The guard of rows
 
-// The sum of each of LANES vectors that lie two apart, which it clears.
-INLINE vf take_sums(float *from) {
+// Returns in lane i the sum of the lanes of vector 2 i, and clears those vectors.
+INLINE vf take_totals(float *from) {
   vf v[LANES];
   UNROLL for (int i = 0; i < LANES; i++) {
     v[i] = v_load(from + 2 * i * LANES);
@@ -19,9 +19,9 @@ INLINE vf take_sums(float *from) {
 
 static void fold_profile(const sy_noise_budget *budget, float *profile, int64_t depth, float tolerance) {
   for (int64_t k = 0; k < depth; k += LANES, profile += 2 * LANES * LANES) {
-    const vf energy = take_sums(profile);
+    const vf energy = take_totals(profile);
     v_store(budget->energy + k, energy);
-    v_store(budget->margin + k, energy * (tolerance * tolerance) - take_sums(profile + LANES));
+    v_store(budget->margin + k, energy * (tolerance * tolerance) - take_totals(profile + LANES));
   }
 }
 
@@ -29,7 +29,7 @@ static void fold_profile(const sy_noise_budget *budget, float *profile, int64_t 
 static bool row_fits(const sy_noise_budget *budget, const float *row, const float *scales, int64_t depth) {
   vf allowed = v_splat(0), noise = v_splat(0);
   for (int64_t start = 0; start < depth; start += SY_INT16_BLOCK) {
-    const block b = block_of(v_splat(*scales++));
+    const block_state b = block_of(v_splat(*scales++));
     for (int64_t k = start, end = sy_min64(depth, start + SY_INT16_BLOCK); k < end; k += LANES) {
       const vf x = v_load(row + k);
       allowed = v_fma(x * x, v_load(budget->margin + k), allowed);
@@ -42,15 +42,14 @@ static bool row_fits(const sy_noise_budget *budget, const float *row, const floa
 
 // The guard of outputs
 
-_Static_assert(3 * BLOCK_STEPS <= SY_LONGEST_LINE, "a stretch of k has at most 2.5 times BLOCK_STEPS values");
+_Static_assert(3 * KC_STEPS <= SY_LONGEST_LINE, "a block along k has at most 2.5 times KC_STEPS values");
 
 enum { POSITION_MASK = SY_LONGEST_LINE - 1, SAMPLES_AT_ONCE = 4, GUARDED_VECTORS = 4 };
 
 // A sample is a magnitude whose last bits give way to its position, so one maximum finds both. Each is the largest of
 // every 64th value. The rounds of a knockout tournament then bring the larger ones to the front.
 static void pick_samples(uint32_t samples[SY_ROW_SAMPLES], const float *row, int64_t depth) {
-  vu lane;
-  UNROLL for (int i = 0; i < LANES; i++) lane[i] = (uint32_t)i;
+  const vu lane = v_lane_indices();
   for (int64_t first = 0; first < SY_ROW_SAMPLES; first += LANES) {
     vf best = v_splat(0);
     for (int64_t k = first; k < depth; k += SY_ROW_SAMPLES) {
@@ -74,9 +73,9 @@ static void finish_columns(const sy_guarded_columns *columns) {
   line_figures worst = {0};
   for (int64_t j = 0; j < vectors; j++) {
     float *place = columns->figures + j * SY_COLUMN_FIGURES * LANES;
-    line_sums sums;
-    memcpy(&sums, place, sizeof sums);
-    const line_figures f = figures_of(&sums, columns->depth);
+    line_totals totals;
+    memcpy(&totals, place, sizeof totals);
+    const line_figures f = figures_of(&totals, columns->depth);
     memcpy(place, &f, sizeof f);
     const vf inverse = (float)columns->depth / v_max(f.geometric_energy, v_splat(0x1p-40F));
     worst.unit = v_max(worst.unit, f.unit * inverse);

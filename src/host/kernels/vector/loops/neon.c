@@ -1,4 +1,4 @@
+// The vector routines, compiled for Arm.
 #include "host/kernels/simd/neon.h"
-
-#define ROUTINES sy_routines_neon
+// The loops need the vector layer first.
 #include "host/kernels/vector/loops/all.h"

@@ -1,4 +1,4 @@
+// The vector routines, compiled for any processor.
 #include "host/kernels/simd/portable.h"
-
-#define ROUTINES sy_routines_portable
+// The loops need the vector layer first.
 #include "host/kernels/vector/loops/all.h"

@@ -1,4 +1,4 @@
-// Turning f32 into the blocks of 16-bit integers that integers.h describes, and measuring them for the guards.
+// Turning f32 into the blocks of 16-bit integers that int16.h describes, and measuring them for the guards.
 #pragma once
 
 #include "host/kernels/vector/loops/functions.h"
@@ -11,8 +11,7 @@ static const uint32_t ROW_DRAWS = 0x3c6ef372, COLUMN_DRAWS = 0xa54ff53a; // so t
 static const float LARGEST_SQUARES = 0x1p80F;
 
 static void fill_draws(uint32_t draws[SY_INT16_BLOCK], uint32_t first) {
-  vu position;
-  UNROLL for (int i = 0; i < LANES; i++) position[i] = (uint32_t)i;
+  const vu position = v_lane_indices();
   for (uint32_t i = 0; i < SY_INT16_BLOCK; i += LANES) {
     vu x = (position + first + i) * 0x9e3779b1;
     x = (x ^ x >> 15) * 0x85ebca77;
@@ -34,27 +33,28 @@ INLINE vi v_log_steps(vf x) { return (vi)((vu)x >> 8); }
 static const float LOG_UNIT = 0x1p-15F;
 INLINE vf v_low_log2(vf x) { return __builtin_convertvector(v_log_steps(x), vf) * LOG_UNIT - 127; }
 
-// One block of a line in each lane, or a share of one block of one line.
-typedef struct block {
-  vf scale, factor,
-      value_noise;   // the factor turns a value into fixed point; the noise is that of one that is not whole
+// The state of quantising a block. For a panel, each lane is one column's block. For a row, the lanes share one block.
+typedef struct block_state {
+  vf scale;
+  vf factor;         // turns a value into fixed point
+  vf value_noise;    // of a value that is not whole
   vf noise, fourths; // sums over its values; this and the next take squares in fixed point, with their floor
   vi logs;
-} block;
+} block_state;
 
-INLINE block block_of(vf scale) {
-  return (block){scale, (1 << FRACTION_BITS) / scale, .value_noise = scale * scale * 0.25F};
+INLINE block_state block_of(vf scale) {
+  return (block_state){scale, (1 << FRACTION_BITS) / scale, .value_noise = scale * scale * 0.25F};
 }
 
-INLINE vu v_fixed_point(vf x, const block *b) { return (vu) __builtin_convertvector(x * b->factor, vi); }
+INLINE vu v_fixed_point(vf x, const block_state *b) { return (vu) __builtin_convertvector(x * b->factor, vi); }
 
 // A value below 2^-16 of the scale counts as whole. The guard of outputs allows for its loss.
-INLINE vf v_noise(vf x, const block *b) {
+INLINE vf v_noise(vf x, const block_state *b) {
   return (vf)((v_fixed_point(x, b) << FRACTION_BITS != 0) & (vi)b->value_noise);
 }
 
 // Counts the first n lanes of x in the block's sums, and returns their noise. The other lanes are zeros.
-INLINE vf count_values(block *b, vf x, int64_t n) {
+INLINE vf count_values(block_state *b, vf x, int64_t n) {
   const vf fixed = x * b->factor, noise = v_noise(x, b);
   const vf square = v_keep(v_fma(fixed, fixed, v_splat(SY_SQUARE_FLOOR * 0x1p32F)), n, 0);
   b->noise += noise;
@@ -64,15 +64,15 @@ INLINE vf count_values(block *b, vf x, int64_t n) {
 }
 
 // The sums over the blocks of a line so far. The last three are in units of the largest scale.
-typedef struct line_sums {
+typedef struct line_totals {
   vf largest, scale, squares;
   vf logs, fourths, noise_squares;
-} line_sums;
+} line_totals;
 
-_Static_assert(sizeof(line_sums) == SY_COLUMN_FIGURES * sizeof(vf), "a column's sums lie where its figures will");
+_Static_assert(sizeof(line_totals) == SY_COLUMN_FIGURES * sizeof(vf), "a column's sums lie where its figures will");
 
 // Changes the unit of sums over `depth` values, for a block that may have a larger scale.
-INLINE void raise_scale(line_sums *line, vf scale, float depth) {
+INLINE void raise_scale(line_totals *line, vf scale, float depth) {
   scale = v_max(line->scale, scale);
   const vf ratio = line->scale / scale, squared = ratio * ratio;
   line->scale = scale;
@@ -82,7 +82,7 @@ INLINE void raise_scale(line_sums *line, vf scale, float depth) {
 }
 
 // `inverse` is that of the line's scale. On average, a lane has `depth` of the block's values.
-INLINE void add_block(line_sums *line, const block *b, vf inverse, float depth) {
+INLINE void add_block(line_totals *line, const block_state *b, vf inverse, float depth) {
   const vf ratio = b->scale * inverse, squared = ratio * ratio;
   line->logs += __builtin_convertvector(b->logs, vf) * LOG_UNIT + (2 * v_low_log2(ratio) - (127 + 32)) * depth;
   line->fourths += b->fourths * 0x1p-64F * squared * squared;
@@ -94,7 +94,7 @@ typedef struct line_figures {
   vf unit, scale, noise_norm, energy, squares_norm, geometric_energy;
 } line_figures;
 
-INLINE line_figures figures_of(const line_sums *line, int64_t depth) {
+INLINE line_figures figures_of(const line_totals *line, int64_t depth) {
   const vf unit = v_select(v_equal(line->largest, v_splat(0)), v_splat(0), v_splat(1)), inverse = 1 / line->scale;
   return (line_figures){unit,
                         line->scale,
@@ -106,8 +106,8 @@ INLINE line_figures figures_of(const line_sums *line, int64_t depth) {
 
 // Gives each block of a row its scale, and returns the row's largest magnitude and its sum of squares. That sum is NaN
 // if a block's is too large.
-INLINE line_sums scale_row(float *scales, const float *row, int64_t depth, bool any_scale) {
-  line_sums line = {0};
+INLINE line_totals scale_row(float *scales, const float *row, int64_t depth, bool any_scale) {
+  line_totals line = {0};
   for (int64_t start = 0; start < depth; start += SY_INT16_BLOCK) {
     vf squares = v_splat(0), largest = v_splat(0);
     for (int64_t k = start, end = sy_min64(depth, start + SY_INT16_BLOCK); k < end; k += LANES) {
@@ -129,12 +129,12 @@ INLINE line_sums scale_row(float *scales, const float *row, int64_t depth, bool 
 // Where the result is not used, the compiler leaves out all that measures the row.
 INLINE sy_row_figures quantize_row(int16_t *to, float *scales, const float *row, int64_t depth, const uint32_t *draws,
                                    bool any_scale) {
-  line_sums line = scale_row(scales, row, depth, any_scale);
+  line_totals line = scale_row(scales, row, depth, any_scale);
   const vf inverse = 1 / line.scale;
   vf noise = v_splat(0);
   for (int64_t k = 0; k < depth; k += SY_INT16_BLOCK) {
     const int64_t count = sy_min64(SY_INT16_BLOCK, depth - k);
-    block b = block_of(v_splat(*scales++));
+    block_state b = block_of(v_splat(*scales++));
     EACH_VECTOR(count, {
       const vf x = v_load(row + k + i);
       v_store_bits(2, to + k + i, (v_fixed_point(x, &b) + (vu)v_load(draws + k + i)) >> FRACTION_BITS, LANES);
@@ -181,9 +181,10 @@ INLINE void measure_line(int vectors, bool pairs, const float *step, int odd, vf
   }
 }
 
-// One step, of one or two lines, of one or two vectors of a panel. `profile` is that of its first line.
+// Quantises one step, which has one or two lines, for one or two vectors of a panel. `profile` is that of its first
+// line.
 INLINE void quantize_step(int vectors, bool pairs, bool guarded, int lines, float *to, const float *step,
-                          const uint32_t *draws, block blocks[2], float *profile) {
+                          const uint32_t *draws, block_state blocks[2], float *profile) {
   vf squares[2], noise[2];
   UNROLL for (int i = 0; guarded && i < lines; i++) {
     squares[i] = v_load(profile + 2 * i * LANES);
@@ -216,7 +217,7 @@ INLINE bool quantize_vectors(int vectors, bool pairs, bool guarded, const sy_int
     UNROLL for (int i = 0; i < 2; i++) measure_line(vectors, pairs, step, i, squares[i], largest[i]);
   }
   if (depth % 2) measure_line(vectors, pairs, end, 0, squares[0], largest[0]);
-  block blocks[2];
+  block_state blocks[2];
   UNROLL for (int j = 0; j < vectors; j++) {
     squares[0][j] += squares[1][j];
     largest[0][j] = v_max(largest[0][j], largest[1][j]);
@@ -230,7 +231,7 @@ INLINE bool quantize_vectors(int vectors, bool pairs, bool guarded, const sy_int
   }
   if (depth % 2) quantize_step(vectors, pairs, guarded, 1, to, from, draws, blocks, profile);
   UNROLL for (int j = 0; guarded && j < vectors; j++) {
-    line_sums *line = (line_sums *)p->figures + column / LANES + j;
+    line_totals *line = (line_totals *)p->figures + column / LANES + j;
     line->squares += squares[0][j];
     line->largest = v_max(line->largest, largest[0][j]);
     raise_scale(line, blocks[j].scale, (float)p->done);

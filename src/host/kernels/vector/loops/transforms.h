@@ -1,4 +1,4 @@
-// The transforms of kernels/transforms.h. Each is one rule for a line, applied down the columns and then along the
+// The routines of conv_routines.h. Each transform is one rule for a line, applied down the columns and then along the
 // rows. Opposite points share their even and their odd part.
 #pragma once
 
@@ -7,7 +7,7 @@
 
 enum { MOST_PAIRS = SY_LARGEST_SIDE / 2, FILTERED_PIXELS = 4 };
 
-// For each side. Polynomials are in x^2, lowest power first.
+// The points and polynomials for each side of a tile. Polynomials are in x^2, lowest power first.
 static const struct scheme {
   float all[MOST_PAIRS + 1]; // zero at every pair of points
   struct {
@@ -29,7 +29,7 @@ INLINE vf v_plus(vf sum, float factor, vf x) {
   return factor == 1 ? sum + x : factor == -1 ? sum - x : v_fma(v_splat(factor), x, sum);
 }
 
-// Every second x, weighted by a polynomial whose highest coefficient is 1.
+// The sum of every second x, weighted by a polynomial whose highest coefficient is 1.
 INLINE vf v_weighted(const float *polynomial, int degree, const vf *x) {
   vf sum = x[2 * degree];
   UNROLL for (int i = 0; i < degree; i++) sum = v_plus(sum, polynomial[i], x[2 * i]);
@@ -248,14 +248,14 @@ static void transform_outputs(const sy_transform *t, const float *bias, sy_tile_
 
 INLINE void filter_pixels(int pixels, const sy_filter *f, int64_t first, int64_t i) {
   const float *from = f->from.data + first * f->from.next + i;
-  vf sums[FILTERED_PIXELS];
-  UNROLL for (int j = 0; j < pixels; j++) sums[j] = v_load(f->bias + i);
+  vf accumulators[FILTERED_PIXELS];
+  UNROLL for (int j = 0; j < pixels; j++) accumulators[j] = v_load(f->bias + i);
   for (int64_t tap = 0; tap < f->taps; tap++) {
     const vf weight = v_load(f->weights + tap * f->to.column + i);
-    UNROLL for (int j = 0; j < pixels; j++) sums[j] =
-        v_fma(weight, v_load(from + f->offsets[tap] + j * f->from.next), sums[j]);
+    UNROLL for (int j = 0; j < pixels; j++) accumulators[j] =
+        v_fma(weight, v_load(from + f->offsets[tap] + j * f->from.next), accumulators[j]);
   }
-  UNROLL for (int j = 0; j < pixels; j++) v_store(f->to.data + (first + j) * f->to.column + i, sums[j]);
+  UNROLL for (int j = 0; j < pixels; j++) v_store(f->to.data + (first + j) * f->to.column + i, accumulators[j]);
 }
 
 static void filter_row(const sy_filter *filter) {
@@ -267,5 +267,5 @@ static void filter_row(const sy_filter *filter) {
   }
 }
 
-static const sy_transforms TRANSFORMS = {transform_weights, transform_paired_weights, transform_inputs,
-                                         add_energies,      transform_outputs,        filter_row};
+static const sy_conv_routines conv_routines = {transform_weights, transform_paired_weights, transform_inputs,
+                                               add_energies,      transform_outputs,        filter_row};

@@ -1,4 +1,3 @@
-#include "host/kernels/vector/routines.h"
 #include "support.h"
 
 typedef struct problem {
@@ -8,18 +7,17 @@ typedef struct problem {
 } problem;
 
 static size_t scratch_bytes(const sy_machine *machine, const void *context) {
-  return sy_gemm_scratch(machine, &((const problem *)context)->gemm);
+  return sy_gemm_prepare(fresh_arena(), machine, &((const problem *)context)->gemm)->scratch_bytes;
 }
 
 static void run(const sy_machine *machine, const void *context, void *scratch) {
   const problem *p = context;
   const void *bias = p->gemm.has_bias ? p->bias.data : NULL;
   const sy_epilogue epilogue = storing_epilogue(&p->c);
-  if (p->epilogue && sy_pool_threads(machine->pool) == MOST_THREADS) { // must give the same bits
-    sy_gemm_run_into(machine, &p->gemm, &epilogue, p->a.data, p->b.data, bias, scratch);
-  } else {
-    sy_gemm_run(machine, &p->gemm, p->c.data, p->a.data, p->b.data, bias, scratch);
-  }
+  const bool taken = p->epilogue && sy_pool_threads(machine->pool) == MOST_THREADS; // for the same bits
+  run_product(
+      sy_gemm_prepare(fresh_arena(), machine, &p->gemm), machine->pool,
+      (sy_product_operands){p->c.data, taken ? &epilogue : NULL, p->a.data, p->b.data, bias, .scratch = scratch});
 }
 
 static array operand(const sy_gemm *g, sy_matrix *matrix, int64_t rows, int64_t columns, bool transposed, layout how) {
@@ -125,6 +123,69 @@ static void wide_types(void) {
   }
 }
 
+// The values are uniform over the whole type, or only its two ends.
+static void check_bytes(sy_gemm g, bool transpose_a, bool transpose_b, layout how, bool extreme) {
+  g.a.dtype = random_between(0, 2) ? SY_I8 : SY_U8;
+  g.b.dtype = random_between(0, 2) ? SY_I8 : SY_U8;
+  g.has_bias = false;
+  problem p = problem_new(g, transpose_a, transpose_b, how);
+  const array *factors[] = {&p.a, &p.b};
+  for (int side = 0; side < 2; side++) {
+    const array *x = factors[side];
+    for (int64_t i = 0; i < x->count; i++) {
+      const int64_t step = extreme ? 255 * random_between(0, 1) : random_between(0, 255);
+      sy_store_double(x->dtype, (double)(step - (x->dtype == SY_I8 ? 128 : 0)), array_at(x, i));
+    }
+  }
+  check_and_free(&p);
+}
+
+static void bytes_multiply_exactly(void) {
+  for (int i = 0; i < 400; i++) {
+    sy_gemm g = shape(SY_I32, random_between(0, 20), random_between(0, 70), random_between(0, i % 4 ? 40 : 300));
+    g.batches[0] = random_between(i % 50 != 0, 2);
+    check_bytes(g, random_between(0, 2) == 0, random_between(0, 1), (layout)random_between(DENSE, REPEATING),
+                i % 3 == 0);
+  }
+  static const int64_t shapes[][3] = {{31, 270, 2700}, {2100, 20, 40}, {9, 17, 11001},
+                                      {130, 150, 46},  {1, 600, 300},  {300, 1, 5120}};
+  for (int i = 0; i < SY_COUNT(shapes); i++) {
+    const sy_gemm g = shape(SY_I32, shapes[i][0], shapes[i][1], shapes[i][2]);
+    check_bytes(g, false, true, DENSE, i % 2);
+    check_bytes(g, i % 3 == 0, false, PADDED, false);
+  }
+}
+
+#if defined(__x86_64__)
+extern const struct sy_ukernel avx_vnni_as_evex;
+
+static void the_tile_of_avx_vnni_agrees_with_that_of_avx2(void) {
+  const sy_kernels *best = NULL, *avx2 = NULL;
+  if (!CHECK_OK(sy_kernels_select("avx512-vnni", &best)) || !CHECK_OK(sy_kernels_select("avx2", &avx2))) return;
+  if (strcmp(sy_kernels_name(best), "avx512-vnni") != 0) return;
+  sy_kernels vnni = *avx2;
+  vnni.ukernels[SY_GEMM_INT8] = &avx_vnni_as_evex;
+  for (int i = 0; i < 60; i++) {
+    sy_gemm g = shape(SY_I8, 1 + i % 13, random_between(1, 40), random_between(1, i % 4 ? 100 : 6000));
+    g.c.dtype = SY_I32;
+    g.has_bias = false;
+    problem p = problem_new(g, false, i % 2, DENSE);
+    double *results[2];
+    for (int side = 0; side < 2; side++) {
+      const sy_machine machine = {side ? &vnni : avx2, NULL};
+      array scratch = array_new(SY_U8, 1, (int64_t[]){(int64_t)scratch_bytes(&machine, &p)}, NULL, DENSE);
+      array_fill(&p.c, side, 0);
+      run(&machine, &p, scratch.data);
+      results[side] = array_values(&p.c);
+      array_free(&scratch);
+    }
+    for (int64_t j = 0; j < p.c.count; j++) CHECK(results[0][j] == results[1][j]);
+    free(results[0]), free(results[1]);
+    array_free(&p.a), array_free(&p.b), array_free(&p.bias), array_free(&p.c);
+  }
+}
+#endif
+
 static void infinity_and_nan_stay_in_their_rows_and_columns(void) {
   for (int i = 0; i < 12; i++) {
     problem p = problem_new(shape(random_float_type(), i % 2 ? 3 : 11, 21, 18), false, i % 4 < 2, DENSE);
@@ -191,7 +252,8 @@ static void scratch_stays_modest(void) {
   g.a.row_stride = g.b.column_stride = g.k;
   g.a.column_stride = g.b.row_stride = 1;
   for (int t = 0; table(t); t++)
-    CHECK(sy_gemm_scratch(&(sy_machine){table(t), NULL}, &g) < (size_t)(table(t)->multiply_integers ? 64 : 4) << 20);
+    CHECK(sy_gemm_prepare(fresh_arena(), &(sy_machine){table(t), NULL}, &g)->scratch_bytes <
+          (size_t)(table(t)->ukernels[SY_GEMM_INT16] ? 64 : 4) << 20);
 }
 
 int main(void) {
@@ -199,6 +261,10 @@ int main(void) {
   RUN(any_layout_and_types);
   RUN(several_blocks_and_threads);
   RUN(wide_types);
+  RUN(bytes_multiply_exactly);
+#if defined(__x86_64__)
+  RUN(the_tile_of_avx_vnni_agrees_with_that_of_avx2);
+#endif
   RUN(infinity_and_nan_stay_in_their_rows_and_columns);
   RUN(error_is_within_the_contract);
   RUN(denormals_count_above_default_precision);

@@ -1,5 +1,5 @@
 // The precision contract of a matmul against float64, on data that breaks methods which share an exponent.
-#include "host/kernels/vector/routines.h"
+#include "host/kernels/ukernels/ukernel.h"
 #include "support.h"
 
 typedef enum kind {
@@ -122,10 +122,10 @@ static void problem_free(problem *p) {
 
 static void run(const problem *p, const sy_kernels *kernels, sy_pool *threads) {
   const sy_machine machine = {kernels, threads};
-  const size_t bytes = sy_gemm_scratch(&machine, &p->gemm);
-  array scratch = array_new(SY_U8, 1, (int64_t[]){(int64_t)bytes}, NULL, DENSE);
+  const sy_product_plan *plan = sy_gemm_prepare(fresh_arena(), &machine, &p->gemm);
+  array scratch = array_new(SY_U8, 1, (int64_t[]){(int64_t)plan->scratch_bytes}, NULL, DENSE);
   memset(p->c.data, 0xff, (size_t)p->c.count * sizeof(float));
-  sy_gemm_run(&machine, &p->gemm, p->c.data, p->a.data, p->b.data, NULL, scratch.data);
+  run_product(plan, threads, (sy_product_operands){p->c.data, NULL, p->a.data, p->b.data, .scratch = scratch.data});
   array_free(&scratch);
 }
 
@@ -181,7 +181,8 @@ static void check_and_free(problem *p, kind data) {
   const size_t bytes = (size_t)p->c.count * sizeof(float);
   char *first = malloc(bytes);
   for (int t = 0; first && table(t); t++) {
-    if (data == DENORMALS && p->gemm.a.dtype == SY_BF16 && table(t)->multiply_pairs) continue; // which are zeros to it
+    if (data == DENORMALS && p->gemm.a.dtype == SY_BF16 && table(t)->ukernels[SY_GEMM_BF16])
+      continue; // which are zeros to it
     run(p, table(t), NULL);
     // An element's deviation is at most 2u, and one of thousands may lie four deviations out.
     const double u = bound_of(&p->gemm), row = worst_row(p), column = worst_column(p), element = worst_element(p);
@@ -263,7 +264,7 @@ static void long_batches_are_quantised_in_rounds(void) {
   repeated.gemm.a.batch_strides[0] = repeated.gemm.b.batch_strides[0] = 0;
   repeated.c = array_new(SY_F32, 3, (int64_t[]){BATCHES, M, N}, NULL, DENSE);
   for (int t = 0; table(t); t++) {
-    if (!table(t)->multiply_integers) continue;
+    if (!table(t)->ukernels[SY_GEMM_INT16]) continue;
     run(&p, table(t), NULL);
     run(&repeated, table(t), NULL);
     CHECK(worst_row(&p) <= 0x1p-10);
@@ -285,7 +286,7 @@ static void every_tail_of_the_integer_tile(void) {
 }
 
 // Equal values have the largest sum that their norms allow, and this sweep takes the norms through every mantissa.
-static void sums_do_not_overflow(void) {
+static void accumulators_do_not_overflow(void) {
   for (int i = 0; i < 32; i++) {
     problem p = problem_new(SY_F32, GAUSSIAN, 1, 48, 48, 128, true);
     const double x = i < 16 ? 1 + i / 16.0 : 46300 / sqrt(128) + (i - 28) * 0.37;
@@ -298,7 +299,7 @@ static void sums_do_not_overflow(void) {
   }
 }
 
-static sy_multiply_fn counted_multiply;
+static void (*counted_multiply)(const sy_tiles *tiles);
 static int64_t counted_products;
 
 static void count_and_multiply(const sy_tiles *tiles) {
@@ -307,9 +308,11 @@ static void count_and_multiply(const sy_tiles *tiles) {
 }
 
 static double share_on_integers(const problem *p, sy_kernels kernels) {
-  counted_multiply = kernels.multiply_integers;
+  sy_ukernel counting = *kernels.ukernels[SY_GEMM_INT16];
+  counted_multiply = counting.multiply;
   counted_products = 0;
-  kernels.multiply_integers = count_and_multiply;
+  counting.multiply = count_and_multiply;
+  kernels.ukernels[SY_GEMM_INT16] = &counting;
   run(p, &kernels, NULL);
   return (double)counted_products / (double)(p->c.count * p->gemm.k);
 }
@@ -322,7 +325,7 @@ static void ordinary_data_stays_on_integers(void) {
   for (int i = 0; i < SY_COUNT(cases); i++) {
     problem p = problem_new(SY_BF16, cases[i].data, 1, 48, 128, 1024, true);
     for (int t = 0; table(t); t++) {
-      if (!table(t)->multiply_integers || table(t)->multiply_pairs) continue;
+      if (!table(t)->ukernels[SY_GEMM_INT16] || table(t)->ukernels[SY_GEMM_BF16]) continue;
       const double share = share_on_integers(&p, *table(t));
       if (!CHECK(share >= cases[i].least && share <= cases[i].most))
         fprintf(stderr, "  %s, data %d: %g\n", sy_kernels_name(table(t)), cases[i].data, share);
@@ -331,14 +334,34 @@ static void ordinary_data_stays_on_integers(void) {
   }
 }
 
+// run_product compares every offered form with the run that packs for itself.
+static void a_packed_weight_is_offered_where_packing_counts(void) {
+  problem p = problem_new(SY_BF16, GAUSSIAN, 1, 64, 200, 300, true);
+  for (int t = 0; table(t); t++) {
+    if (!table(t)->ukernels[SY_GEMM_INT16] || table(t)->ukernels[SY_GEMM_BF16]) continue;
+    sy_gemm g = p.gemm;
+    const sy_product_plan few = *sy_gemm_prepare(fresh_arena(), &(sy_machine){table(t), NULL}, &g);
+    g.m = 256;
+    const sy_product_plan more = *sy_gemm_prepare(fresh_arena(), &(sy_machine){table(t), pool(2)}, &g);
+    CHECK(few.packed_bytes > 0 && few.packing_share > more.packing_share);
+    CHECK(more.packed_bytes == few.packed_bytes && more.packed_layout == few.packed_layout);
+    g.n--;
+    CHECK(sy_gemm_prepare(fresh_arena(), &(sy_machine){table(t), NULL}, &g)->packed_layout != few.packed_layout);
+    g.m = 4096;
+    CHECK(sy_gemm_prepare(fresh_arena(), &(sy_machine){table(t), NULL}, &g)->packed_bytes == 0);
+  }
+  problem_free(&p);
+}
+
 int main(void) {
+  RUN(a_packed_weight_is_offered_where_packing_counts);
   RUN(hostile_data_keeps_the_bound);
   RUN(hostile_weights_keep_the_bound);
   RUN(higher_precision_is_honoured);
   RUN(swapped_operands_keep_the_bound_on_rows);
   RUN(long_batches_are_quantised_in_rounds);
   RUN(every_tail_of_the_integer_tile);
-  RUN(sums_do_not_overflow);
+  RUN(accumulators_do_not_overflow);
   RUN(ordinary_data_stays_on_integers);
   return check_summary();
 }

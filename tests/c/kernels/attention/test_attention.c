@@ -318,8 +318,8 @@ static void long_sequences_need_little_scratch(void) {
   for (int t = 0; table(t); t++) {
     for (int p = 0; p <= POOLS; p++) {
       const sy_machine machine = {table(t), p < POOLS ? pool(p) : many};
-      CHECK(sy_attention_scratch(&machine, &both.forward) < 100000000);
-      CHECK(sy_attention_backward_scratch(&machine, &both) < 100000000);
+      CHECK(sy_attention_prepare(fresh_arena(), &machine, &both.forward)->scratch_bytes < 100000000);
+      CHECK(sy_attention_backward_prepare(fresh_arena(), &machine, &both)->scratch_bytes < 100000000);
     }
   }
   sy_pool_destroy(many);

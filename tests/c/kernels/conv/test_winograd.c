@@ -142,17 +142,12 @@ static problem problem_new(sy_conv c, kind data, layout how) {
 static double *results_of(const problem *p, const sy_machine *machine, int side, bool shares_weights) {
   const sy_epilogue epilogue = storing_epilogue(&p->out);
   const bool taken = sy_pool_threads(machine->pool) == MOST_THREADS;
-  sy_winograd job = {
-      &p->conv,
-      .operands = {p->in.data, p->weight.data, p->bias.data, {taken ? &epilogue : NULL, p->out.data, SY_F32}}};
-  if (side) sy_winograd_cut(&job, machine->kernels, side, shares_weights);
-  const size_t bytes = side ? sy_winograd_divide(&job, machine->pool) : sy_conv_scratch(machine, &p->conv);
-  array scratch = array_new(SY_U8, 1, (int64_t[]){(int64_t)bytes}, NULL, DENSE);
-  if (side) {
-    sy_winograd_run(&job, scratch.data);
-  } else {
-    sy_conv_run(machine, &p->conv, p->out.data, p->in.data, p->weight.data, p->bias.data, scratch.data);
-  }
+  const sy_product_plan *plan = side ? sy_winograd_prepare(fresh_arena(), machine, &p->conv, side, shares_weights)
+                                     : sy_conv_prepare(fresh_arena(), machine, &p->conv);
+  array scratch = array_new(SY_U8, 1, (int64_t[]){(int64_t)plan->scratch_bytes}, NULL, DENSE);
+  run_product(plan, machine->pool,
+              (sy_product_operands){p->out.data, taken ? &epilogue : NULL, p->in.data, p->weight.data, p->bias.data,
+                                    .scratch = scratch.data});
   array_free(&scratch);
   double *results = array_values(&p->out);
   for (int64_t i = 0; i < p->out.count; i++) memset(array_at(&p->out, i), 0xff, sizeof(float));
@@ -263,11 +258,11 @@ static void only_hostile_data_takes_the_direct_method(void) {
 static void the_kernel_chooses_by_shape_and_precision(void) {
   for (int t = 0; table(t); t++) {
     sy_conv c = conv_of(SY_BF16, 1, 256, 256, 64, 64);
-    CHECK(sy_by_winograd.suits(table(t), &c));
+    CHECK(sy_winograd_method.suits(table(t), &c));
     c.precision = SY_PRECISION_HIGHEST;
-    CHECK(!sy_by_winograd.suits(table(t), &c));
+    CHECK(!sy_winograd_method.suits(table(t), &c));
     c = conv_of(SY_BF16, 1, 3, 4, 8, 8);
-    CHECK(!sy_by_winograd.suits(table(t), &c));
+    CHECK(!sy_winograd_method.suits(table(t), &c));
   }
   for (kind data = GAUSSIAN; data <= NOT_FINITE; data++) {
     problem p = problem_new(conv_of(SY_BF16, 1, 64, 64, 18, 18), data, DENSE);

@@ -282,7 +282,7 @@ static void selecting_a_table(void) {
   while (table(count)) count++;
   CHECK(count > 0 && best == table(count - 1));
 #if defined(__aarch64__)
-  CHECK(strcmp(sy_kernels_name(best), getauxval(AT_HWCAP2) & HWCAP2_BF16 ? "neon-bf16" : "neon") == 0);
+  if (getauxval(AT_HWCAP2) & HWCAP2_BF16) CHECK(best->ukernels[SY_GEMM_BF16] != NULL);
 #endif
   CHECK_ERROR(sy_kernels_select("sse9", &best), SY_INVALID, "unknown instruction set \"sse9\"");
 }

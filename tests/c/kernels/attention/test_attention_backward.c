@@ -11,7 +11,8 @@ typedef struct gradient_problem {
 } gradient_problem;
 
 static size_t scratch_bytes(const sy_machine *machine, const void *context) {
-  return sy_attention_backward_scratch(machine, &((const gradient_problem *)context)->backward);
+  return sy_attention_backward_prepare(fresh_arena(), machine, &((const gradient_problem *)context)->backward)
+      ->scratch_bytes;
 }
 
 static void run(const sy_machine *machine, const void *context, void *scratch) {
@@ -29,8 +30,10 @@ static void run(const sy_machine *machine, const void *context, void *scratch) {
                                            p->bias.data,
                                            g->y.data,
                                            g->dy.data,
-                                           (const float *)p->logs.data};
-  sy_attention_backward_run(machine, &g->backward, &operands, scratch);
+                                           (const float *)p->logs.data,
+                                           scratch};
+  sy_attention_backward_run(sy_attention_backward_prepare(fresh_arena(), machine, &g->backward), machine->pool,
+                            &operands);
 }
 
 // Stores the latest query's results, and returns dy . y for y as it was stored.

@@ -11,18 +11,17 @@ typedef struct problem {
 } problem;
 
 static size_t scratch_bytes(const sy_machine *machine, const void *context) {
-  return sy_conv_scratch(machine, &((const problem *)context)->conv);
+  return sy_conv_prepare(fresh_arena(), machine, &((const problem *)context)->conv)->scratch_bytes;
 }
 
 static void run(const sy_machine *machine, const void *context, void *scratch) {
   const problem *p = context;
   const void *bias = p->conv.has_bias ? p->bias.data : NULL;
   const sy_epilogue epilogue = storing_epilogue(&p->out);
-  if (p->conv.dtype != SY_F64 && sy_pool_threads(machine->pool) == MOST_THREADS) { // must give the same bits
-    sy_conv_run_into(machine, &p->conv, &epilogue, p->in.data, p->weight.data, bias, scratch);
-  } else {
-    sy_conv_run(machine, &p->conv, p->out.data, p->in.data, p->weight.data, bias, scratch);
-  }
+  const bool taken = p->conv.dtype != SY_F64 && sy_pool_threads(machine->pool) == MOST_THREADS; // for the same bits
+  run_product(sy_conv_prepare(fresh_arena(), machine, &p->conv), machine->pool,
+              (sy_product_operands){p->out.data, taken ? &epilogue : NULL, p->in.data, p->weight.data, bias,
+                                    .scratch = scratch});
 }
 
 static array operand(sy_dtype dtype, int64_t outer, int64_t channels, const int64_t *spatial, const int *order,
@@ -180,12 +179,12 @@ static void transposed_layers(void) {
   }
 }
 
-// Enough of each for Winograd's method, with planes that straddle its stretches of channels.
+// Enough of each for Winograd's method, with planes that straddle its blocks of channels.
 static void the_layers_of_video_models(void) {
   for (int i = 0; i < 2; i++) {
     sy_conv c = image_conv(i ? SY_F32 : SY_BF16, 48, 32, 12, 12, 3, 1);
     c.window[0] = c.in_sizes[0] = 3, c.out_sizes[0] = 2, c.pad_low[0] = 1, c.steps[0] = 1 + i;
-    for (int t = 0; table(t); t++) CHECK(table(t)->multiply_pairs || sy_by_winograd.suits(table(t), &c));
+    for (int t = 0; table(t); t++) CHECK(table(t)->ukernels[SY_GEMM_BF16] || sy_winograd_method.suits(table(t), &c));
     check(c, i ? LAST : FIRST, FIRST, i ? LAST : FIRST, DENSE);
   }
 }

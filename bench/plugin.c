@@ -6,7 +6,7 @@
 
 #include "host/pjrt/api.h"
 #include "ir/core/build.h"
-#include "ir/print/text.h"
+#include "ir/print/print.h"
 
 enum { MOST_ARGUMENTS = 4, ROUNDS = 7 };
 

@@ -3,10 +3,11 @@
 #include <stdlib.h>
 
 #include "api/client.h"
-#include "ir/print/text.h"
-#include "ir/sharding/placement.h"
+#include "ir/core/placement.h"
+#include "ir/read/read.h"
 #include "runtime/client/wait.h"
-#include "runtime/replicas/replication.h"
+#include "runtime/replicas/launch.h"
+#include "runtime/replicas/metadata.h"
 
 struct systolic_replicated {
   sy_device *device;

@@ -37,7 +37,7 @@ bool sy_chip_mesh(const sy_chip *chip, int ranks, int64_t mesh[SY_MESH_AXES]) {
   return sy_product(SY_MESH_AXES, mesh) == chips && (chips != 2 || chip->axes == SY_MESH_AXES);
 }
 
-// Whole tiles, but for what is less than one, which gets a tile of the next power of two.
+// Rounds a size up to whole tiles. A size of less than one tile is rounded only to the next power of two.
 static int64_t pad(int64_t size, int64_t least, int64_t tile) {
   while (least < size && least < tile) least *= 2;
   return sy_round_up(size, least);

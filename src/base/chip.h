@@ -7,12 +7,12 @@
 typedef struct sy_chip {
   const char *name;
   int pci_id;            // under Google's vendor id
-  int devices;           // that PJRT makes of one chip
-  int ranks;             // processes that can share one
-  int host_ranks;        // that the largest host has room for
-  int axes;              // of the mesh that joins them
-  int64_t device_memory; // what the compiler lets one device use
-  int least_rows;        // of 128 words in a tile
+  int devices;           // how many PJRT devices one chip has
+  int ranks;             // how many processes can share one chip
+  int host_ranks;        // how many ranks the largest host has room for
+  int axes;              // how many axes the mesh of chips has
+  int64_t device_memory; // the limit that libtpu 0.0.55 names when it refuses a program as too large
+  int least_rows;        // the fewest rows of 128 words that a tile has
 } sy_chip;
 
 enum { SY_CHIP_COUNT = 6, SY_MESH_AXES = 3 };

@@ -1,4 +1,5 @@
-// An optional PJRT extension for a plugin that has no links of its own between processes: the client lends it some.
+// An optional PJRT extension for a plugin that has no links of its own between processes. The client gives it a
+// transport, through which the plugin moves the data of its collectives.
 #pragma once
 
 #include "base/pjrt.h"

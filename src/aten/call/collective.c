@@ -3,8 +3,8 @@
 #include "aten/program/lowering.h"
 #include "aten/program/promote.h"
 #include "ir/core/collective.h"
+#include "ir/core/placement.h"
 #include "ir/recipes/nodes.h"
-#include "ir/sharding/placement.h"
 
 // The indices of the arguments. A collective among processes has them all, and one among replicas has those before OUT.
 enum { IN, KIND, REDUCTION, DIM, REPLICAS, COLUMNS, OUT, ROOT, WIDENS_ITSELF, DEVICES, LABEL, NARGS };

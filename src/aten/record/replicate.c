@@ -6,7 +6,7 @@
 #include "aten/record/capture.h"
 #include "aten/record/deferred.h"
 #include "aten/tensor/cell.h"
-#include "runtime/replicas/replication.h"
+#include "runtime/replicas/launch.h"
 
 // Places the program on its devices. Tensors that the function closes over, and the flags that report mistakes, are
 // replicated on every core.

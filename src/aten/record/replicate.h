@@ -2,7 +2,7 @@
 #pragma once
 
 #include "aten/aten.h"
-#include "ir/sharding/placement.h"
+#include "ir/core/placement.h"
 
 typedef struct sy_replicated_call {
   int replicas, cores;

@@ -14,7 +14,7 @@
 
 #include "base/clock.h"
 #include "engine/file/checksum.h"
-#include "runtime/cache/signals.h"
+#include "runtime/system/signals.h"
 
 // A temporary name is the prefix, the checksum of its host's name, its thread, the time and the suffix.
 #define PREFIX ".engine-"

@@ -3,7 +3,7 @@
 // process is killed outright, the next writer in that folder removes the temporary file.
 #pragma once
 
-#include "runtime/discovery/files.h"
+#include "runtime/system/files.h"
 
 typedef struct sy_atomic_file {
   int folder, file;

@@ -10,7 +10,7 @@
 #include "engine/file/format.h"
 #include "engine/instance/weight_memory.h"
 #include "runtime/client/wait.h"
-#include "runtime/discovery/files.h"
+#include "runtime/system/files.h"
 
 uint32_t sy_head_checksum(const void *head, size_t bytes) {
   size_t start = offsetof(sy_file_header, file_bytes);

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "runtime/cache/signals.h"
-#include "runtime/discovery/files.h"
+#include "runtime/system/files.h"
+#include "runtime/system/signals.h"
 
 sy_host_memory *sy_host_memory_create(void (*release)(void *owner), void *owner) {
   sy_host_memory *memory_ref = malloc(sizeof *memory_ref);

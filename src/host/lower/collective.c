@@ -7,7 +7,7 @@
 #include "host/fusion/region.h"
 #include "host/lower/ops.h"
 #include "ir/core/collective.h"
-#include "ir/sharding/placement.h"
+#include "ir/core/placement.h"
 
 // Up to this size a second round trip costs an all-reduce more than sending everything to everyone does.
 enum { ONE_ROUND_BYTES = 32 << 10 };

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "host/lower/facts.h"
-#include "ir/print/text.h"
+#include "ir/print/print.h"
 
 enum { SMALLEST_WEIGHT = 1 << 16 }; // a copy of fewer elements stays in the cache anyway
 

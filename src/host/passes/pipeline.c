@@ -7,7 +7,7 @@
 #include "host/passes/passes.h"
 #include "host/patterns/patterns.h"
 #include "ir/core/collective.h"
-#include "ir/sharding/placement.h"
+#include "ir/core/placement.h"
 
 static void run_passes(sy_compiler *c, const sy_func *func, const sy_array_view *params, const sy_array_view *results) {
   c->plan->nresults = func->nresults;

@@ -3,7 +3,7 @@
 #include "host/pjrt/api.h"
 
 #include "host/pjrt/link.h"
-#include "ir/read/bytecode.h"
+#include "ir/read/read.h"
 
 #define REFUSED_CALLS(X)                                  \
   X(PJRT_AsyncHostToDeviceTransferManager_AddMetadata)    \

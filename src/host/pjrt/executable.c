@@ -5,7 +5,7 @@
 
 #include "base/map.h"
 #include "host/pjrt/rehearsal.h"
-#include "ir/read/bytecode.h"
+#include "ir/read/read.h"
 
 void sy_host_executable_release(PJRT_Executable *executable) {
   if (!executable || atomic_fetch_sub(&executable->references, 1) > 1) return;

@@ -4,7 +4,7 @@
 #include "host/device/settings.h"
 #include "host/device/stream.h"
 #include "host/exec/plan.h"
-#include "ir/sharding/placement.h"
+#include "ir/core/placement.h"
 
 struct PJRT_DeviceDescription {
   int id;

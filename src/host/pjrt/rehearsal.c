@@ -4,7 +4,7 @@
 
 #include "host/passes/pipeline.h"
 #include "ir/core/build.h"
-#include "ir/sharding/placement.h"
+#include "ir/core/placement.h"
 
 int64_t sy_rehearsed_bytes(const PJRT_Device *device, const sy_type *type) {
   const sy_chip *chip = device->client->settings.chip;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "host/pjrt/spmd.h"
-#include "ir/sharding/placement_text.h"
+#include "ir/print/placement_text.h"
 
 static void write_shardings(sy_writer *w, const sy_spmd *spmd, const sy_plan *plan) {
   sy_write(w, "mhlo.spmd_parameters_shardings = [");

@@ -17,10 +17,12 @@ typedef enum sy_form {
   SY_FORM_CHANNEL,      // #stablehlo.channel_handle<handle = 3, type = 1>, unless it is 0
   SY_FORM_UNIT,         // unit, unless it is 0
   // A list of integers.
-  SY_FORM_ARRAY,  // array<i64: 1, 2>
-  SY_FORM_LIST,   // [1, 2]
-  SY_FORM_PAIRS,  // dense<[[1, 2]]> : tensor<1x2xi64>
-  SY_FORM_MATRIX, // the same with any number of columns, which comes first in the list; it may be long
+  SY_FORM_ARRAY,   // array<i64: 1, 2>
+  SY_FORM_LIST,    // [1, 2]
+  SY_FORM_PAIRS,   // dense<[[1, 2]]> : tensor<1x2xi64>
+  SY_FORM_MATRIX,  // the same with any number of columns, which comes first in the list; it may be long
+  SY_FORM_LAYOUTS, // [dense<[1, 0]> : tensor<2xindex>, ...], from the layouts of all operands or results in a row
+  SY_FORM_ALIASES, // [#stablehlo.output_operand_alias<...>, ...], from pairs of a result and an operand
   // Three lists, from `place` on.
   SY_FORM_CONV, // #stablehlo.conv<[b, f, 0]x[o, i, 0]->[b, f, 0]>
   // No place of their own.
@@ -28,6 +30,7 @@ typedef enum sy_form {
   SY_FORM_VALUE,         // sy_node.data
   SY_FORM_NAME,          // sy_node.name
   SY_FORM_SETTINGS,      // sy_node.settings
+  SY_FORM_BYTES,         // sy_node.bytes_attrs, each under its own name
   SY_FORM_DECOMPOSITION, // sy_node.body
   SY_FORM_HINT,          // never printed: it has no effect on the result, or the importer folds it into the operands
 } sy_form;

@@ -287,3 +287,7 @@ sy_node *sy_composite(const char *name, int nargs, sy_node *const *args, int nse
                          .settings = settings,
                          .body = decomposition});
 }
+
+sy_node *sy_optimization_barrier(int count, sy_node *const *operands) {
+  return make(&(sy_node){.op = SY_OP_OPTIMIZATION_BARRIER, .nargs = count, .args = operands});
+}

@@ -102,3 +102,6 @@ sy_node *sy_triangular_solve(sy_node *a, sy_node *b, bool left, sy_triangle tria
 
 sy_node *sy_composite(const char *name, int nargs, sy_node *const *args, int nsettings, const sy_setting *settings,
                       const sy_func *decomposition);
+
+// Gives its operands back as ->results. XLA moves no computation across it, and folds nothing through it.
+sy_node *sy_optimization_barrier(int count, sy_node *const *operands);

@@ -11,7 +11,7 @@ enum { SY_WHILE_CONDITION, SY_WHILE_BODY }; // places in sy_node.regions
 // Both regions take the `count` carried values. The condition returns one bool scalar, and the body the next values.
 sy_node *sy_while(int count, sy_node *const *initial, const sy_func *condition, const sy_func *body);
 
-// Whether the body hands this value on as it came. What a loop only reads from outside is carried so.
+// Whether the body returns this carried value unchanged. That is how a loop gets the values that it only reads.
 static inline bool sy_while_keeps(const sy_node *loop, int index) {
   const sy_func *body = loop->regions[SY_WHILE_BODY];
   return body->results[index] == body->params[index];

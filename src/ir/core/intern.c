@@ -1,4 +1,4 @@
-// Adding nodes to a function, equal ones once.
+// Adds nodes to a function. A hash table finds an equal node if there is one, which merges common subexpressions.
 #include "ir/core/control.h"
 #include "ir/core/module.h"
 #include "ir/core/shape.h"
@@ -32,6 +32,16 @@ static uint64_t hash_node(const sy_node *node) {
   return hash;
 }
 
+static bool same_custom_call(const sy_node *a, const sy_node *b) {
+  bool same = a->nresults == b->nresults && a->nbytes_attrs == b->nbytes_attrs;
+  for (int i = 0; same && i < a->nresults; i++) same = sy_type_equal(&a->result_types[i], &b->result_types[i]);
+  for (int i = 0; same && i < a->nbytes_attrs; i++) {
+    const sy_bytes_attr *x = &a->bytes_attrs[i], *y = &b->bytes_attrs[i];
+    same = strcmp(x->name, y->name) == 0 && x->size == y->size && same_bytes(x->data, y->data, x->size);
+  }
+  return same;
+}
+
 static bool same_node(const sy_node *a, const sy_node *b) {
   bool same = a->op == b->op && sy_type_equal(&a->type, &b->type) && a->body == b->body && a->splat == b->splat &&
               a->nargs == b->nargs && a->nsettings == b->nsettings && same_bytes(a->args, b->args, args_bytes(a)) &&
@@ -44,7 +54,7 @@ static bool same_node(const sy_node *a, const sy_node *b) {
     const sy_setting *x = &a->settings[i], *y = &b->settings[i];
     same = strcmp(x->name, y->name) == 0 && same_bytes(&x->value, &y->value, sizeof x->value);
   }
-  return same;
+  return same && (a->op != SY_OP_CUSTOM_CALL || same_custom_call(a, b));
 }
 
 // The slot of the equal node, or the free one where it belongs.
@@ -104,6 +114,17 @@ static const char *copy_string(sy_module *module, const char *text) {
   return sy_module_copy(module, text, strlen(text) + 1);
 }
 
+static void own_custom_call(sy_module *module, sy_node *node) {
+  node->result_types = sy_module_copy(module, node->result_types, (size_t)node->nresults * sizeof(sy_type));
+  sy_bytes_attr *attrs = sy_module_copy(module, node->bytes_attrs, (size_t)node->nbytes_attrs * sizeof *attrs);
+  for (int i = 0; attrs && i < node->nbytes_attrs; i++) {
+    attrs[i].name = copy_string(module, attrs[i].name);
+    attrs[i].data = sy_module_copy(module, attrs[i].data, attrs[i].size);
+  }
+  node->bytes_attrs = attrs;
+}
+
+// Copies all that the node points to into the module's arena.
 static void own_contents(sy_module *module, sy_node *node) {
   node->args = sy_module_copy(module, node->args, args_bytes(node));
   for (int i = 0; i < SY_MAX_ATTRS; i++) {
@@ -112,6 +133,7 @@ static void own_contents(sy_module *module, sy_node *node) {
   }
   if (node->nregions) node->regions = sy_module_copy(module, node->regions, regions_bytes(node));
   if (node->data) node->data = sy_module_copy(module, node->data, data_bytes(node));
+  if (node->op == SY_OP_CUSTOM_CALL) own_custom_call(module, node);
   if (!node->name) return;
   node->name = copy_string(module, node->name);
   sy_setting *settings = sy_module_copy(module, node->settings, (size_t)node->nsettings * sizeof *settings);
@@ -136,7 +158,7 @@ static sy_error *adopt_body(sy_func_state *user, sy_func_state *body) {
   return NULL;
 }
 
-// Parameters and results exist already.
+// PARAMETER and RESULT nodes are made with their function or op, so interning one only looks it up.
 static sy_node *find_indexed(sy_func *func, const sy_node *key) {
   const sy_node *of = key->op == SY_OP_RESULT && key->nargs == 1 ? key->args[0] : NULL;
   int64_t index = key->attrs[SY_INDEX].n == 1 ? sy_attr(key, SY_INDEX) : -1;

@@ -42,6 +42,13 @@ typedef struct sy_setting {
   double value;
 } sy_setting;
 
+// An attribute that holds arbitrary bytes, such as a custom call's backend_config. It is written as an escaped string.
+typedef struct sy_bytes_attr {
+  const char *name;
+  const void *data;
+  size_t size;
+} sy_bytes_attr;
+
 // One op. A node with several results is used only through its RESULT nodes, one for each, which follow it at once;
 // its own `type` is that of the first.
 struct sy_node {
@@ -59,9 +66,12 @@ struct sy_node {
   const sy_func *const *regions;
   const void *data; // CONSTANT: every element in row-major order, or just one if `splat`
   bool splat;
-  const char *name; // COMPOSITE
+  const char *name; // of a COMPOSITE, or the target of a CUSTOM_CALL
   int nsettings;
   const sy_setting *settings;
+  int nbytes_attrs; // CUSTOM_CALL
+  const sy_bytes_attr *bytes_attrs;
+  const sy_type *result_types; // CUSTOM_CALL: `nresults` of them, which the key gives
 };
 
 // A function or a region. It sees only its own nodes.
@@ -91,10 +101,10 @@ void sy_func_return(sy_func *func, int count, sy_node *const *results);
 void sy_func_donate(sy_node *parameter, int result); // after sy_func_return; the two types must be equal
 
 // Checks `key` against its op's shape rule and returns the equal node, new or existing, with everything copied into
-// the arena. The key gives op, args, attrs, body, regions, data, splat, name and settings, and as much of `type` as the
-// rule cannot work out: the element type of CONVERT, BITCAST, DOT and CONVOLUTION, the sizes of BROADCAST and RESHAPE,
-// and the whole of it for CONSTANT and IOTA. An attribute left empty gets its default. A body must have returned, and
-// its parameters and results are fixed from then on.
+// the arena. The key gives op, args, attrs, body, regions, data, splat, name, settings and the fields of a custom call,
+// and as much of `type` as the rule cannot work out: the element type of CONVERT, BITCAST, DOT and CONVOLUTION, the
+// sizes of BROADCAST and RESHAPE, and the whole of it for CONSTANT and IOTA. An attribute left empty gets its default.
+// A body must have returned, and its parameters and results are fixed from then on.
 sy_node *sy_intern(sy_func *func, const sy_node *key);
 
 // Whether an array may have this type: a known element type, no negative size, and within the limits.

@@ -1,9 +1,9 @@
 // What Shardy adds to a program whose arrays are divided among cores. Both ops are read, and never sent to a plugin.
 #pragma once
 
-#include "ir/sharding/placement.h"
+#include "ir/core/placement.h"
 
-// x itself, with a wish for how it should be divided. Here and below, a sharding must have its cuts.
+// Gives x unchanged, and asks the compiler to shard it in this way. Here and below, a sharding must list its cuts.
 sy_node *sy_constrain(sy_node *x, const sy_sharding *sharding);
 
 // Each core runs the body on its parts of the operands, and gives its parts of the results. `shardings` has those of

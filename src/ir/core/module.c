@@ -5,7 +5,8 @@
 #include "ir/core/attrs.h"
 #include "ir/core/control.h"
 
-// Whatever a caller may read from the node that it expected is there to be read.
+// A caller may read the operands, results, attributes and sizes of the node that it expected, so the placeholder has
+// valid memory behind all of them.
 static void init_placeholder(sy_module *module) {
   static const int64_t zeros[SY_LONGEST_ATTR];
   sy_node *node = &module->placeholder;
@@ -123,7 +124,7 @@ void sy_func_return(sy_func *func, int count, sy_node *const *results) {
   func->results = copy;
   func->nresults = count;
   sy_state(func)->returned = true;
-  for (int i = 0; i < func->nparams; i++) { // a donation outlasts a second return only where it still fits
+  for (int i = 0; i < func->nparams; i++) { // after a second return, a donation stays only if its result still fits
     int alias = func->aliases[i];
     if (alias >= 0 && (alias >= count || !sy_type_equal(&func->params[i]->type, &copy[alias]->type)))
       func->aliases[i] = -1;

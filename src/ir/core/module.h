@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "ir/sharding/placement.h"
+#include "ir/core/placement.h"
 
 typedef struct sy_intern_slot {
   uint64_t hash;
@@ -18,7 +18,7 @@ typedef struct sy_func_state {
   int *donors;           // for each result, 1 + the parameter that was last donated to it, or 0
   bool returned;
   bool has_side_effect; // see control.h
-  bool frozen;          // some node has it as its body, so it takes no new body itself: that rules out cycles
+  bool frozen;          // it is some node's body; refusing it new bodies from then on rules out cycles
 } sy_func_state;
 
 struct sy_module {

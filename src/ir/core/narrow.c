@@ -14,9 +14,9 @@ static const sy_narrow types[] = {
     {"f8E8M0FNU", SY_F32, SY_NARROW_POWER, 8, 0, 127},
 };
 
-const sy_narrow *sy_narrow_find(sy_span name) {
+const sy_narrow *sy_narrow_find(const char *name, int length) {
   for (int i = 0; i < SY_COUNT(types); i++) {
-    if (sy_span_is(name, types[i].name)) return &types[i];
+    if (strlen(types[i].name) == (size_t)length && memcmp(name, types[i].name, (size_t)length) == 0) return &types[i];
   }
   return NULL;
 }

@@ -1,7 +1,7 @@
 // Element types that have no sy_dtype. Inside a program a wider type stands in for each, and holds its values exactly.
 #pragma once
 
-#include "ir/import/source.h"
+#include "ir/core/ir.h"
 
 typedef enum sy_narrow_kind {
   SY_NARROW_INTEGER,
@@ -18,7 +18,7 @@ typedef struct sy_narrow {
   int bits, mantissa_bits, bias;
 } sy_narrow;
 
-const sy_narrow *sy_narrow_find(sy_span name); // NULL if there is none
+const sy_narrow *sy_narrow_find(const char *name, int length); // by MLIR's name; NULL if there is none
 double sy_narrow_value(const sy_narrow *type, unsigned bits);
 // Wraps or rounds x, which has the holder's type, to the values of the narrow one.
 sy_node *sy_narrow_round(const sy_narrow *type, sy_node *x);

@@ -85,7 +85,8 @@ typedef enum sy_trait {
   X(COLLECTIVE_BROADCAST, "collective_broadcast", 1, SY_COLLECTIVE, collective) \
   X(SHARDING, "sdy.sharding_constraint", 1, 0, sharding)                        \
   X(MANUAL, "sdy.manual_computation", -1, 0, manual)                            \
-  X(OPTIMIZATION_BARRIER, "optimization_barrier", 1, 0, same)                   \
+  X(OPTIMIZATION_BARRIER, "optimization_barrier", -1, 0, barrier)               \
+  X(CUSTOM_CALL, "custom_call", -1, 0, custom_call)                             \
   X(WHILE, "while", -1, 0, while)                                               \
   X(CASE, "case", -1, 0, case)                                                  \
   X(COMPOSITE, "composite", -1, 0, composite)
@@ -146,8 +147,9 @@ enum { SY_DOT_LHS_BATCH, SY_DOT_RHS_BATCH, SY_DOT_LHS_CONTRACT, SY_DOT_RHS_CONTR
 enum { SY_FFT_TYPE, SY_FFT_LENGTH };
 // CHOLESKY has only the first.
 enum { SY_TRIANGLE_LOWER, SY_SOLVE_LEFT, SY_SOLVE_UNIT_DIAGONAL, SY_SOLVE_TRANSPOSE };
-enum { SY_REPLICAS, SY_SPLIT_DIM, SY_JOIN_DIM, SY_SPLIT_COUNT, SY_CHANNEL, SY_GLOBAL_IDS }; // see collective.h
-enum { SY_CUTS, SY_CLOSED_DIMS };                                                           // see manual.h
+enum { SY_REPLICAS, SY_SPLIT_DIM, SY_JOIN_DIM, SY_SPLIT_COUNT, SY_CHANNEL, SY_GLOBAL_IDS };     // see collective.h
+enum { SY_CUTS, SY_CLOSED_DIMS };                                                               // see manual.h
+enum { SY_CALL_API_VERSION, SY_CALL_OPERAND_LAYOUTS, SY_CALL_RESULT_LAYOUTS, SY_CALL_ALIASES }; // see custom_call.h
 enum { SY_MAX_ATTRS = SY_CONV_PRECISION + 1 };
 
 typedef enum sy_direction { SY_EQ, SY_NE, SY_LT, SY_LE, SY_GT, SY_GE } sy_direction;

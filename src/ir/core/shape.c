@@ -3,7 +3,7 @@
 
 #include "ir/core/attrs.h"
 #include "ir/core/module.h"
-#include "ir/print/text.h"
+#include "ir/core/type_text.h"
 
 static const int64_t zeros[SY_LONGEST_ATTR];
 
@@ -63,6 +63,8 @@ int64_t sy_dilated(int64_t size, int64_t step) {
 
 sy_type sy_result_type(const sy_node *node, int index) {
   if (node->op == SY_OP_COMPOSITE) return node->body->results[index]->type;
+  if (node->op == SY_OP_CUSTOM_CALL) return node->result_types[index];
+  if (node->op == SY_OP_OPTIMIZATION_BARRIER) return node->args[index]->type;
   if (node->op == SY_OP_MANUAL) return sy_manual_result_type(node, index);
   if (node->nregions) return node->regions[node->nregions - 1]->results[index]->type;
   sy_type type = node->type;
@@ -94,6 +96,12 @@ static sy_error *sy_rule_same(sy_draft *draft) {
   const sy_node *node = &draft->node;
   for (int i = 1; i < node->nargs; i++)
     SY_NEED(sy_type_equal(&node->args[i]->type, &node->type), "the operands differ in type");
+  return NULL;
+}
+
+static sy_error *sy_rule_barrier(sy_draft *draft) {
+  SY_NEED(draft->node.nargs <= SY_MAX_RESULTS, "there are more than %d operands", SY_MAX_RESULTS);
+  draft->node.nresults = draft->node.nargs;
   return NULL;
 }
 
@@ -234,7 +242,7 @@ static sy_error *take_attrs(const sy_attr_info *info, const sy_node *key, sy_nod
     for (int place = info->place; place < info->place + sy_form_places(info->form); place++) {
       sy_ints attr = key->attrs[place].n ? key->attrs[place] : (sy_ints){single, &info->absent};
       int longest = info->form == SY_FORM_MATRIX ? 1 + 2 * SY_MAX_REPLICAS : SY_LONGEST_ATTR;
-      if (key->op == SY_OP_MANUAL) longest = INT32_MAX;
+      if (key->op == SY_OP_MANUAL || key->op == SY_OP_CUSTOM_CALL) longest = INT32_MAX;
       SY_NEED(attr.n >= 0 && attr.n <= (single ? 1 : longest), "%s has too many entries", info->name);
       for (int i = 0; i < attr.n; i++) {
         SY_NEED(is_in_range(info, attr.v[i]), "%s: %" PRId64 " is out of range", info->name, attr.v[i]);
@@ -251,7 +259,7 @@ static sy_error *need_body(const sy_func *user, const sy_func *body) {
   return NULL;
 }
 
-// The parts of the key that only some ops have.
+// Copies the fields of the key that only some ops have.
 static sy_error *take_extras(const sy_func *func, const sy_node *key, sy_node *node) {
   if (key->op == SY_OP_CONSTANT) {
     node->data = key->data;
@@ -261,6 +269,13 @@ static sy_error *take_extras(const sy_func *func, const sy_node *key, sy_node *n
     node->name = key->name;
     node->nsettings = key->nsettings;
     node->settings = key->settings;
+  }
+  if (key->op == SY_OP_CUSTOM_CALL) {
+    node->name = key->name;
+    node->nresults = key->nresults;
+    node->result_types = key->result_types;
+    node->nbytes_attrs = key->nbytes_attrs;
+    node->bytes_attrs = key->bytes_attrs;
   }
   if (key->op == SY_OP_COMPOSITE || sy_op_has_region(key->op)) {
     node->body = key->body;
@@ -303,7 +318,7 @@ static sy_error *apply_rule(const sy_func *func, const sy_node *key, sy_draft *d
 }
 
 // Puts the op and its first operands' types in front of an error.
-static sy_error *blame(sy_error *error, const sy_node *key) {
+static sy_error *describe_op(sy_error *error, const sy_node *key) {
   enum { SHOWN = 4 };
   char types[SHOWN * (SY_TYPE_TEXT + 2)] = "", *at = types;
   for (int i = 0; i < key->nargs && i < SHOWN; i++) {
@@ -316,14 +331,14 @@ static sy_error *blame(sy_error *error, const sy_node *key) {
 sy_error *sy_infer(sy_func *func, const sy_node *key, sy_draft *draft) {
   SY_NEED((unsigned)key->op < SY_OP_COUNT, "unknown op %d", (int)key->op);
   const sy_op_info *info = &sy_ops[key->op];
-  SY_NEED(info->arity < 0 ? key->nargs >= (key->op != SY_OP_COMPOSITE && key->op != SY_OP_MANUAL)
-                          : key->nargs == info->arity,
-          "%s cannot take %d operands", info->name, key->nargs);
+  bool needs_operand = key->op != SY_OP_COMPOSITE && key->op != SY_OP_MANUAL && key->op != SY_OP_CUSTOM_CALL;
+  SY_NEED(info->arity < 0 ? key->nargs >= needs_operand : key->nargs == info->arity, "%s cannot take %d operands",
+          info->name, key->nargs);
   for (int i = 0; i < key->nargs; i++) {
     const sy_node *arg = key->args[i];
     SY_NEED(arg && arg->func == func && arg->nresults == 1, "%s: operand %d is not a single value of this function",
             info->name, i);
   }
   sy_error *error = apply_rule(func, key, draft);
-  return error ? blame(error, key) : NULL;
+  return error ? describe_op(error, key) : NULL;
 }

@@ -27,7 +27,7 @@ sy_rule sy_rule_concatenate, sy_rule_dynamic_slice, sy_rule_dynamic_update;
 sy_rule sy_rule_gather, sy_rule_scatter;
 sy_rule sy_rule_reduce, sy_rule_reduce_window, sy_rule_sort, sy_rule_dot, sy_rule_convolution;
 sy_rule sy_rule_fft, sy_rule_cholesky, sy_rule_triangular_solve;
-sy_rule sy_rule_while, sy_rule_case;
+sy_rule sy_rule_while, sy_rule_case, sy_rule_custom_call;
 sy_rule sy_rule_replica_id, sy_rule_collective, sy_rule_permute, sy_rule_sharding, sy_rule_manual;
 sy_type sy_manual_result_type(const sy_node *node, int index);
 

@@ -2,7 +2,7 @@
 #include "ir/core/collective.h"
 #include "ir/core/module.h"
 #include "ir/import/import.h"
-#include "ir/sharding/placement_text.h"
+#include "ir/import/tiled_sharding.h"
 
 // With a channel and no global ids, a group has every core of its replicas, and only the sizes say how many those are.
 static void name_devices(const sy_site *site, sy_node *key) {

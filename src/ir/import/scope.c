@@ -2,8 +2,8 @@
 #include "ir/core/composites.h"
 #include "ir/core/control.h"
 #include "ir/core/module.h"
+#include "ir/core/type_text.h"
 #include "ir/import/import.h"
-#include "ir/print/text.h"
 
 enum { LONGEST_COPY = 32 }; // a chain of ops on constants that a region repeats
 

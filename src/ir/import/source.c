@@ -10,7 +10,7 @@ sy_source_type sy_source_tensor(sy_span element, int64_t rank, const int64_t *di
   sy_source_type type = {.kind = SY_SOURCE_TENSOR};
   int dtype = 0;
   while (dtype < SY_DTYPE_COUNT && !sy_span_is(element, sy_dtypes[dtype].name)) dtype++;
-  if (dtype == SY_DTYPE_COUNT && !(type.narrow = sy_narrow_find(element))) return other(element);
+  if (dtype == SY_DTYPE_COUNT && !(type.narrow = sy_narrow_find(element.text, element.length))) return other(element);
   if (rank < 0 || rank > SY_MAX_RANK) return other(SY_SPAN("a tensor of too many dimensions"));
   type.tensor.dtype = type.narrow ? type.narrow->holder : (sy_dtype)dtype;
   type.tensor.rank = (int)rank;

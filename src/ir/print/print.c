@@ -3,8 +3,8 @@
 
 #include "ir/core/attrs.h"
 #include "ir/core/module.h"
-#include "ir/print/text.h"
-#include "ir/sharding/placement_text.h"
+#include "ir/print/placement_text.h"
+#include "ir/print/print.h"
 
 typedef struct printer {
   sy_writer out;  // the module so far: a function follows those that it uses

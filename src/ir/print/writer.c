@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "ir/core/attrs.h"
-#include "ir/print/text.h"
+#include "ir/core/type_text.h"
+
+static const char hex_digits[] = "0123456789ABCDEF";
 
 // Lengthens the text by `count` bytes and returns where they go.
 static char *extend(sy_writer *w, size_t count) {
@@ -24,34 +26,14 @@ void sy_write_bytes(sy_writer *w, const char *bytes, size_t count) {
   if (at) memcpy(at, bytes, count);
 }
 
-static char *spell_decimal(char *at, uint64_t value) {
-  char digits[20];
-  int count = 0;
-  do {
-    digits[count++] = (char)('0' + value % 10);
-    value /= 10;
-  } while (value);
-  while (count) *at++ = digits[--count];
-  return at;
-}
-
 static void write_unsigned(sy_writer *w, uint64_t value) {
   char text[20];
-  sy_write_bytes(w, text, (size_t)(spell_decimal(text, value) - text));
+  sy_write_bytes(w, text, (size_t)(sy_spell_decimal(text, value) - text));
 }
 
 void sy_write_int(sy_writer *w, int64_t value) {
   if (value < 0) sy_write(w, "-");
   write_unsigned(w, value < 0 ? -(uint64_t)value : (uint64_t)value);
-}
-
-size_t sy_type_text(const sy_type *type, char text[SY_TYPE_TEXT]) {
-  char *at = stpcpy(text, "tensor<");
-  for (int i = 0; i < type->rank; i++) {
-    at = spell_decimal(at, (uint64_t)type->dims[i]);
-    *at++ = 'x';
-  }
-  return (size_t)(stpcpy(stpcpy(at, sy_dtypes[type->dtype].name), ">") - text);
 }
 
 void sy_write_type(sy_writer *w, const sy_type *type) {
@@ -61,14 +43,13 @@ void sy_write_type(sy_writer *w, const sy_type *type) {
 
 // Bytes in hex: in memory order, or as the little-endian number that they hold.
 static void write_hex(sy_writer *w, const void *data, size_t count, bool as_number) {
-  static const char digits[] = "0123456789ABCDEF";
   const unsigned char *bytes = data;
   sy_write(w, "0x");
   char *at = extend(w, 2 * count);
   for (size_t i = 0; at && i < count; i++) {
     unsigned byte = bytes[as_number ? count - 1 - i : i];
-    *at++ = digits[byte >> 4];
-    *at++ = digits[byte & 15];
+    *at++ = hex_digits[byte >> 4];
+    *at++ = hex_digits[byte & 15];
   }
 }
 
@@ -172,10 +153,48 @@ static void write_settings(sy_writer *w, const sy_node *node) {
   sy_write(w, "}");
 }
 
-static void write_string(sy_writer *w, const char *text) {
+// MLIR escapes a byte as a backslash and two hexadecimal digits.
+static void write_string(sy_writer *w, const void *data, size_t size) {
   sy_write(w, "\"");
-  sy_write(w, text);
+  for (const unsigned char *at = data; size; at++, size--) {
+    bool plain = *at >= ' ' && *at <= '~' && *at != '"' && *at != '\\';
+    const char escaped[] = {'\\', hex_digits[*at >> 4], hex_digits[*at & 15]};
+    sy_write_bytes(w, plain ? (const char *)at : escaped, plain ? 1 : sizeof escaped);
+  }
   sy_write(w, "\"");
+}
+
+static void write_bytes_attrs(sy_writer *w, const sy_node *node) {
+  for (int i = 0; i < node->nbytes_attrs; i++) {
+    sy_write_comma(w, i);
+    sy_write(w, node->bytes_attrs[i].name);
+    sy_write(w, " = ");
+    write_string(w, node->bytes_attrs[i].data, node->bytes_attrs[i].size);
+  }
+}
+
+static void write_layouts(sy_writer *w, const sy_node *node, int place) {
+  bool of_operands = place == SY_CALL_OPERAND_LAYOUTS;
+  sy_write(w, "[");
+  for (int i = 0, first = 0; i < (of_operands ? node->nargs : node->nresults); i++) {
+    int rank = (of_operands ? node->args : node->results)[i]->type.rank;
+    sy_write_comma(w, i);
+    write_ints(w, rank ? "dense<[" : "dense<", (sy_ints){rank, node->attrs[place].v + first}, rank ? "]>" : ">");
+    write_ints(w, " : tensor<", SY_INTS(rank), "xindex>");
+    first += rank;
+  }
+  sy_write(w, "]");
+}
+
+// Several results count as one tuple, in which an alias names its place.
+static void write_aliases(sy_writer *w, const sy_node *node, sy_ints pairs) {
+  for (int i = 0; i < pairs.n; i += 2) {
+    sy_write(w, i ? ", " : "[");
+    write_ints(w, "#stablehlo.output_operand_alias<output_tuple_indices = [",
+               (sy_ints){node->nresults > 1, pairs.v + i}, "]");
+    write_ints(w, ", operand_index = ", (sy_ints){1, pairs.v + i + 1}, ", operand_tuple_indices = []>");
+  }
+  sy_write(w, "]");
 }
 
 // Signed is the default for signed operands, but XLA folds a comparison of constants as unsigned unless it is told.
@@ -187,6 +206,8 @@ static int64_t compare_type(const sy_attr_info *info, const sy_node *node) {
 static bool is_printed(const sy_attr_info *info, const sy_node *node) {
   switch (info->form) {
   case SY_FORM_HINT: return false;
+  case SY_FORM_BYTES: return node->nbytes_attrs > 0;
+  case SY_FORM_ALIASES:
   case SY_FORM_LIST:
   case SY_FORM_PAIRS: return node->attrs[info->place].n > 0;
   case SY_FORM_CHANNEL:
@@ -225,7 +246,10 @@ static void write_attr(sy_writer *w, const sy_attr_info *info, const sy_node *no
   case SY_FORM_CONV: write_conv_dims(w, &node->attrs[info->place]); break;
   case SY_FORM_STRUCT: write_struct(w, info, node); break;
   case SY_FORM_VALUE: write_value(w, node); break;
-  case SY_FORM_NAME: write_string(w, node->name); break;
+  case SY_FORM_NAME: write_string(w, node->name, strlen(node->name)); break;
+  case SY_FORM_BYTES: write_bytes_attrs(w, node); break;
+  case SY_FORM_LAYOUTS: write_layouts(w, node, info->place); break;
+  case SY_FORM_ALIASES: write_aliases(w, node, attr); break;
   case SY_FORM_SETTINGS: write_settings(w, node); break;
   case SY_FORM_DECOMPOSITION: write_ints(w, "@" SY_CALLEE_PREFIX, SY_INTS(callee), ""); break;
   case SY_FORM_HINT: break;
@@ -236,8 +260,10 @@ static void write_entries(sy_writer *w, const sy_attr_info *info, const sy_node 
   for (int count = 0; info->name; info++) {
     if (!is_printed(info, node)) continue;
     sy_write_comma(w, count++);
-    sy_write(w, info->name);
-    sy_write(w, " = ");
+    if (info->form != SY_FORM_BYTES) {
+      sy_write(w, info->name);
+      sy_write(w, " = ");
+    }
     write_attr(w, info, node, callee);
   }
 }

@@ -1,9 +1,8 @@
 // The container of MLIR's bytecode: its sections, and the tables that ops refer to by index.
-#include "ir/read/bytecode.h"
+#include "ir/read/read.h"
 
 #include <inttypes.h>
 
-#include "ir/print/text.h"
 #include "ir/read/decode.h"
 
 const int64_t sy_oldest_stablehlo[3] = {1, 0, 0}, sy_newest_stablehlo[3] = {1, 20, 0};

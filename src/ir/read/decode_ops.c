@@ -1,8 +1,8 @@
 // The ops, regions and values of MLIR's bytecode.
 #include <inttypes.h>
 
-#include "ir/read/bytecode.h"
 #include "ir/read/decode.h"
+#include "ir/read/read.h"
 
 enum {
   HAS_NOTES = 1, // attributes that are not the op's own

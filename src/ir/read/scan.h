@@ -1,4 +1,4 @@
-// The tokens, types and literals of MLIR's text.
+// Scans the tokens, types and literals of MLIR's text.
 //
 // A failure sticks to the reading and moves the scanner to the end, where nothing matches. So callers carry on without
 // checking, and their loops end.
@@ -23,13 +23,13 @@ static inline bool sy_scan_ok(const sy_scanner *s) { return !s->reading->error; 
 void sy_scan_fail(sy_scanner *s, sy_error *error); // adds the line number; NULL is no failure
 #define SY_SCAN_FAIL(s, ...) sy_scan_fail((s), sy_errorf(SY_INVALID, __VA_ARGS__))
 void *sy_scan_zalloc(sy_scanner *s, size_t bytes); // NULL on failure
-// A list with room for one more than its `count` items, which were all added so. NULL on failure.
+// Makes room for one more item in a list of `count`, which only this function may have allocated. NULL on failure.
 void *sy_scan_grow(sy_scanner *s, void *items, int count, size_t size);
 
 // All of these first pass white space and comments.
 char sy_peek(sy_scanner *s); // 0 at the end
 bool sy_accept(sy_scanner *s, const char *token);
-void sy_expect(sy_scanner *s, const char *tokens); // a space in `tokens` parts two of them
+void sy_expect(sy_scanner *s, const char *tokens); // `tokens` may hold several, separated by spaces
 // Drives a list with commas whose opening bracket was read: for (int i = 0; sy_more(s, i, "]"); i++).
 bool sy_more(sy_scanner *s, int index, const char *close);
 sy_span sy_scan_word(sy_scanner *s);   // letters, digits and _$.

@@ -1,7 +1,7 @@
 // Choosing the shardings that a program leaves open.
 #pragma once
 
-#include "ir/sharding/placement.h"
+#include "ir/core/placement.h"
 
 // Fills in the placement's `params` and `results`, as cuts, for a module that has its number of cores. A parameter
 // without a sharding is whole. A result is divided like the operands that it comes from, as far as its own allows.

@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 #include "base/size.h"
-#include "runtime/client/options.h"
-#include "runtime/discovery/files.h"
+#include "base/util.h"
+#include "runtime/system/files.h"
 
 static const int64_t default_limit = (int64_t)2 << 30;
-enum { PATIENCE_MS = 5000 };
+enum { LOCK_TIMEOUT_MS = 5000 };
 
 static void warn(const sy_disk_cache *cache, sy_error *error) {
   static atomic_flag warned = ATOMIC_FLAG_INIT;
@@ -100,17 +100,16 @@ static sy_error *put_processor(FILE *key, const sy_search *search) {
   return found ? NULL : sy_errorf(SY_NOT_FOUND, "%s does not give the processor's features", path);
 }
 
-static sy_error *describe_compiler(sy_client *client, const sy_search *search) {
+static sy_error *describe_compiler(sy_disk_cache *cache, const sy_search *search, const char *library, bool on_cpu) {
   static const char *const variables[] = {"XLA_FLAGS", "LIBTPU_INIT_ARGS"};
-  sy_disk_cache *cache = &client->disk_cache;
   FILE *key = open_memstream(&cache->compiler, &cache->compiler_size);
   if (!key) return sy_out_of_memory();
   for (int i = 0; i < SY_COUNT(variables); i++) {
     const char *value = sy_variable(variables[i]);
     if (value) put_text(key, variables[i], value);
   }
-  sy_error *error = put_library(key, client->plugin.library);
-  if (!error && sy_device_is_cpu(client->devices)) error = put_processor(key, search);
+  sy_error *error = put_library(key, library);
+  if (!error && on_cpu) error = put_processor(key, search);
   if (!error) return finish_key(key, &cache->compiler);
   (void)fclose(key);
   sy_disk_cache_close(cache);
@@ -122,16 +121,15 @@ static bool can_serialize(const PJRT_Api *api) {
          SY_API_HAS(api, PJRT_Executable_Serialize) && SY_API_HAS(api, PJRT_Executable_DeserializeAndLoad);
 }
 
-sy_error *sy_disk_cache_open(sy_client *client, const sy_search *search) {
-  sy_disk_cache *cache = &client->disk_cache;
+sy_error *sy_disk_cache_open(sy_disk_cache *cache, const sy_search *search, const sy_plugin *plugin, bool on_cpu) {
   const char *named = sy_variable("SYSTOLIC_CACHE");
-  if (client->plugin.kind == SY_PLUGIN_HOST || !can_serialize(client->api)) return NULL;
+  if (plugin->kind == SY_PLUGIN_HOST || !can_serialize(cache->api)) return NULL;
   if (named && (strcasecmp(named, "off") == 0 || strcmp(named, "0") == 0)) return NULL;
   SY_TRY(read_limit(&cache->store.limit));
   if (!cache->store.limit) return NULL;
-  cache->store.patience_ms = PATIENCE_MS;
+  cache->store.timeout_ms = LOCK_TIMEOUT_MS;
   sy_error *error = find_folder(named, cache->store.folder);
-  warn(cache, error ? error : describe_compiler(client, search));
+  warn(cache, error ? error : describe_compiler(cache, search, plugin->library, on_cpu));
   return NULL;
 }
 
@@ -140,76 +138,72 @@ void sy_disk_cache_close(sy_disk_cache *cache) {
   cache->compiler = NULL;
 }
 
-static sy_error *make_key(const sy_device *device, sy_bytes text, char **data, size_t *size) {
-  const sy_disk_cache *cache = &device->client->disk_cache;
+static sy_error *make_key(const sy_disk_cache *cache, const sy_executable_key *parts, char **data, size_t *size) {
   FILE *key = open_memstream(data, size);
   if (!key) return sy_out_of_memory();
   put_field(key, "compiler", cache->compiler, cache->compiler_size);
-  for (int i = 0; i < device->nproperties; i++) put_text(key, device->properties[i].name, device->properties[i].value);
-  sy_message options = sy_compile_options(device, NULL);
-  put_field(key, "options", options.bytes, options.length);
-  put_field(key, "program", text.data, text.size);
+  put_field(key, "device", parts->device.data, parts->device.size);
+  put_field(key, "options", parts->options.data, parts->options.size);
+  put_field(key, "program", parts->text.data, parts->text.size);
   return finish_key(key, data);
 }
 
-// Drops an error that is no fault of the cache.
-static sy_error *excuse(sy_error *error, sy_code code) {
+// Drops an error with this code, which is no fault of the cache.
+static sy_error *ignore_code(sy_error *error, sy_code code) {
   if (error && sy_error_code(error) != code) return error;
   sy_error_release(error);
   return NULL;
 }
 
-static sy_error *deserialize(const sy_device *device, sy_bytes serialized, PJRT_LoadedExecutable **out) {
-  PJRT_Executable_DeserializeAndLoad_Args args =
-      SY_ARGS(PJRT_Executable_DeserializeAndLoad, .client = device->client->handle,
-              .serialized_executable = serialized.data, .serialized_executable_size = serialized.size);
-  sy_error *error = SY_CALL(device->api, PJRT_Executable_DeserializeAndLoad, &args);
-  if (!error) *out = args.loaded_executable;
-  return sy_error_context(excuse(error, SY_EXHAUSTED), "the plugin refuses an entry");
+static sy_error *deserialize(const sy_disk_cache *cache, sy_bytes serialized, PJRT_LoadedExecutable **out) {
+  PJRT_Executable_DeserializeAndLoad_Args *args =
+      SY_PADDED(PJRT_Executable_DeserializeAndLoad_Args, .client = cache->client,
+                .serialized_executable = serialized.data, .serialized_executable_size = serialized.size);
+  sy_error *error = SY_CALL(cache->api, PJRT_Executable_DeserializeAndLoad, args);
+  if (!error) *out = args->loaded_executable;
+  return sy_error_context(ignore_code(error, SY_EXHAUSTED), "the plugin refuses an entry");
 }
 
-PJRT_LoadedExecutable *sy_disk_cache_load(const sy_device *device, sy_bytes text) {
-  const sy_disk_cache *cache = &device->client->disk_cache;
+PJRT_LoadedExecutable *sy_disk_cache_load(const sy_disk_cache *cache, const sy_executable_key *parts) {
   if (!cache->compiler) return NULL;
   PJRT_LoadedExecutable *executable = NULL;
   char *key = NULL, *value = NULL;
   size_t key_size = 0, value_size = 0;
-  sy_error *error = make_key(device, text, &key, &key_size);
+  sy_error *error = make_key(cache, parts, &key, &key_size);
   if (!error) error = sy_store_read(&cache->store, (sy_bytes){key, key_size}, &value, &value_size);
   free(key);
-  if (!error && value) error = deserialize(device, (sy_bytes){value, value_size}, &executable);
+  if (!error && value) error = deserialize(cache, (sy_bytes){value, value_size}, &executable);
   free(value);
   warn(cache, error);
   return executable;
 }
 
-static sy_error *store(const sy_device *device, sy_bytes text, sy_bytes serialized) {
-  sy_disk_cache *cache = &device->client->disk_cache;
+static sy_error *store(sy_disk_cache *cache, const sy_executable_key *parts, sy_bytes serialized) {
   char *key = NULL;
   size_t size = 0;
-  SY_TRY(make_key(device, text, &key, &size));
+  SY_TRY(make_key(cache, parts, &key, &size));
   sy_error *error = sy_store_write(&cache->store, (sy_bytes){key, size}, serialized);
   free(key);
   if (error) cache->unwritable = true;
   return error;
 }
 
-static sy_error *serialize(const sy_device *device, sy_bytes text, PJRT_LoadedExecutable *loaded) {
-  const PJRT_Api *api = device->api;
+static sy_error *serialize(sy_disk_cache *cache, const sy_executable_key *parts, PJRT_LoadedExecutable *loaded) {
+  const PJRT_Api *api = cache->api;
   PJRT_LoadedExecutable_GetExecutable_Args get =
       SY_ARGS(PJRT_LoadedExecutable_GetExecutable, .loaded_executable = loaded);
   SY_TRY(SY_CALL(api, PJRT_LoadedExecutable_GetExecutable, &get));
   PJRT_Executable_Serialize_Args args = SY_ARGS(PJRT_Executable_Serialize, .executable = get.executable);
   sy_error *error = SY_CALL(api, PJRT_Executable_Serialize, &args);
   if (!error) {
-    error = store(device, text, (sy_bytes){args.serialized_bytes, args.serialized_bytes_size});
+    error = store(cache, parts, (sy_bytes){args.serialized_bytes, args.serialized_bytes_size});
     if (args.serialized_executable_deleter) args.serialized_executable_deleter(args.serialized_executable);
   }
   sy_error_release(SY_DO(api, PJRT_Executable_Destroy, .executable = get.executable));
   return error;
 }
 
-void sy_disk_cache_save(const sy_device *device, sy_bytes text, PJRT_LoadedExecutable *executable) {
-  const sy_disk_cache *cache = &device->client->disk_cache;
-  if (cache->compiler && !cache->unwritable) warn(cache, excuse(serialize(device, text, executable), SY_UNIMPLEMENTED));
+void sy_disk_cache_save(sy_disk_cache *cache, const sy_executable_key *parts, PJRT_LoadedExecutable *executable) {
+  if (cache->compiler && !cache->unwritable)
+    warn(cache, ignore_code(serialize(cache, parts, executable), SY_UNIMPLEMENTED));
 }

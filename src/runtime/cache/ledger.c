@@ -1,4 +1,5 @@
-// The total errs only upwards, as when a writer is killed or an entry replaced, and each listing sets it right.
+// The recorded total can only be too high, as when a writer is killed or an entry is replaced. Each listing of the
+// folder corrects it.
 #include "runtime/cache/ledger.h"
 
 #include <dirent.h>
@@ -12,17 +13,16 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "runtime/cache/store.h"
-#include "runtime/discovery/files.h"
+#include "runtime/system/files.h"
 
 static const char ledger_name[] = "ledger" SY_STORE_SUFFIX;
 
 // A blocking lock would hang on a writer that has been suspended.
-sy_error *sy_ledger_lock(int folder, int patience_ms, int *ledger) {
+sy_error *sy_ledger_lock(int folder, int timeout_ms, int *ledger) {
   int file = openat(folder, ledger_name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
   if (file < 0) return sy_file_error("write", ledger_name);
   for (int waited = 0; flock(file, LOCK_EX | LOCK_NB) != 0; waited++) {
-    if (errno != EWOULDBLOCK || waited >= patience_ms) {
+    if (errno != EWOULDBLOCK || waited >= timeout_ms) {
       sy_error *error = sy_file_error("lock", ledger_name);
       close(file);
       return error;
@@ -111,7 +111,7 @@ sy_error *sy_ledger_reserve(int folder, int ledger, int64_t bytes, int64_t limit
   } record;
   bool sound = pread(ledger, &record, sizeof record, 0) == sizeof record && record.total >= 0 &&
                record.complement == ~record.total;
-  // Leaving an eighth free puts off the next listing.
+  // Eviction leaves an eighth of the limit free, so that the next writes need not list the folder again.
   if (!sound || record.total > limit - bytes) SY_TRY(shrink(folder, limit - limit / 8 - bytes, &record.total));
   record.total += bytes;
   record.complement = ~record.total;

@@ -9,8 +9,10 @@
 #define SY_STORE_SUFFIX ".systolic"
 enum { SY_ENTRY_DIGITS = 16, SY_ENTRY_NAME_BYTES = SY_ENTRY_DIGITS + sizeof SY_STORE_SUFFIX };
 
+enum { SY_STORE_BLOCK_BYTES = 4096 }; // an entry counts as a whole number of these
+
 // `folder` and `ledger` are file descriptors. The lock ends with its process.
-sy_error *sy_ledger_lock(int folder, int patience_ms, int *ledger);
+sy_error *sy_ledger_lock(int folder, int timeout_ms, int *ledger);
 void sy_ledger_unlock(int ledger);
 // Counts an entry that is about to be written, first evicting others if the total would pass the limit.
 sy_error *sy_ledger_reserve(int folder, int ledger, int64_t bytes, int64_t limit);

@@ -15,8 +15,8 @@
 #include "base/map.h"
 #include "base/util.h"
 #include "runtime/cache/ledger.h"
-#include "runtime/cache/signals.h"
-#include "runtime/discovery/files.h"
+#include "runtime/system/files.h"
+#include "runtime/system/signals.h"
 
 enum { FORMAT_VERSION = 1 };
 
@@ -159,7 +159,7 @@ sy_error *sy_store_write(const sy_store *store, sy_bytes key, sy_bytes value) {
   int folder = -1, ledger = -1;
   SY_TRY(make_folder(store));
   SY_TRY(open_folder(store, &folder));
-  sy_error *error = sy_ledger_lock(folder, store->patience_ms, &ledger);
+  sy_error *error = sy_ledger_lock(folder, store->timeout_ms, &ledger);
   if (!error) {
     error = sy_ledger_reserve(folder, ledger, bytes, store->limit);
     sy_signals_defer();

@@ -1,17 +1,18 @@
 // A folder of values by key, of bounded size, that any number of threads and processes share.
+//
+// Readers take no lock. Writers take turns by locking the ledger, write a temporary file and rename it. The values are
+// machine code and the checksum detects only accidents, so a folder that other users can write to is not trusted.
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
-#include "runtime/discovery/plugin.h"
-
-enum { SY_STORE_BLOCK_BYTES = 4096 }; // an entry counts as a whole number of these
+#include "runtime/system/files.h"
 
 typedef struct sy_store {
   char folder[SY_PATH_BYTES]; // made by the first write
   int64_t limit;              // bytes
-  int patience_ms;            // how long a write waits for other writers
+  int timeout_ms;             // how long a write waits for other writers
 } sy_store;
 
 typedef struct sy_bytes {

@@ -1,11 +1,11 @@
-// Buffers, and copies to and from the host.
+// Buffers, copies to and from the host, and the flags through which a program reports a mistake in its data.
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "ir/core/ir.h"
+#include "runtime/client/observer.h"
 #include "runtime/client/wait.h"
-#include "runtime/trace/tracing.h"
 
 // Up to this size the plugin copies the elements aside and the caller goes on. Beyond it, the plugin reads them where
 // they are and the caller waits.
@@ -16,8 +16,13 @@ struct sy_transfer {
   PJRT_Event *done;
   uint64_t suspects;
   int64_t ticket;       // the work that came before
-  int64_t bytes, start; // for a trace; `start` is 0 without one
+  int64_t bytes, start; // for an observer; `start` is 0 without one
 };
+
+static void report_copy(const char *name, int64_t bytes, int64_t start) {
+  const sy_observer *observer = sy_current_observer();
+  if (observer && start) observer->copied(name, bytes, start);
+}
 
 sy_buffer *sy_buffer_create(sy_device *device, const sy_type *type, int64_t bytes) {
   sy_buffer *buffer = malloc(sizeof *buffer);
@@ -50,7 +55,8 @@ void sy_buffer_release(sy_buffer *buffer) {
   free(buffer);
 }
 
-static sy_error *offer(sy_buffer *buffer, const void *elements, PJRT_HostBufferSemantics semantics, PJRT_Event **done) {
+static sy_error *create_handle(sy_buffer *buffer, const void *elements, PJRT_HostBufferSemantics semantics,
+                               PJRT_Event **done) {
   const sy_device *device = buffer->device;
   PJRT_Client_BufferFromHostBuffer_Args args = {
       .struct_size = PJRT_Client_BufferFromHostBuffer_Args_STRUCT_SIZE,
@@ -71,10 +77,10 @@ static sy_error *offer(sy_buffer *buffer, const void *elements, PJRT_HostBufferS
 static sy_error *fill(sy_buffer *buffer, const void *elements) {
   SY_TRY(sy_device_admit(buffer->device, buffer->bytes));
   PJRT_Event *done = NULL;
-  SY_TRY(offer(buffer, elements,
-               buffer->bytes <= STAGED_BYTES ? PJRT_HostBufferSemantics_kImmutableOnlyDuringCall
-                                             : PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes,
-               &done));
+  SY_TRY(create_handle(buffer, elements,
+                       buffer->bytes <= STAGED_BYTES ? PJRT_HostBufferSemantics_kImmutableOnlyDuringCall
+                                                     : PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes,
+                       &done));
   sy_error *error = sy_event_finish(buffer->device->api, done);
   if (error) destroy_handle(buffer);
   return error;
@@ -100,7 +106,7 @@ sy_error *sy_buffer_upload(sy_device *device, const sy_type *type, const void *e
   if (bytes > STAGED_BYTES) return_freed_memory(device);
   sy_buffer *buffer = sy_buffer_create(device, type, bytes);
   if (!buffer) return sy_out_of_memory();
-  int64_t start = sy_is_tracing() ? sy_now() : 0;
+  int64_t start = sy_current_observer() ? sy_now() : 0;
   sy_error *error = fill(buffer, elements);
   if (sy_device_recover(device, error)) error = fill(buffer, elements);
   if (error) {
@@ -110,31 +116,32 @@ sy_error *sy_buffer_upload(sy_device *device, const sy_type *type, const void *e
   sy_device_account(device, bytes);
   if (bytes > SY_QUEUE_ENTRY_BYTES) device->uploaded += bytes;
   sy_counter_bump(SY_COUNT_UPLOADS);
-  if (start) sy_trace_copy("upload", bytes, start);
+  report_copy("upload", bytes, start);
   *out = buffer;
   return NULL;
 }
 
-typedef struct lender {
+// The owner of host memory that a buffer uses in place.
+typedef struct host_memory {
   void (*release)(void *owner);
   void *owner;
-} lender;
+} host_memory;
 
 // A plugin on the CPU never fails this event.
-static void give_back(PJRT_Error *error, void *argument) {
+static void release_host_memory(PJRT_Error *error, void *argument) {
   (void)error;
-  lender *l = argument;
-  l->release(l->owner);
-  free(l);
+  host_memory *memory = argument;
+  memory->release(memory->owner);
+  free(memory);
 }
 
-// Takes `l` unless it fails.
-static sy_error *borrow(sy_buffer *buffer, const void *elements, lender *l) {
+// Takes `memory` unless it fails.
+static sy_error *borrow(sy_buffer *buffer, const void *elements, host_memory *memory) {
   const PJRT_Api *api = buffer->device->api;
   PJRT_Event *done = NULL;
-  SY_TRY(offer(buffer, elements, PJRT_HostBufferSemantics_kImmutableZeroCopy, &done));
+  SY_TRY(create_handle(buffer, elements, PJRT_HostBufferSemantics_kImmutableZeroCopy, &done));
   buffer->borrowed = true;
-  sy_error *error = SY_DO(api, PJRT_Event_OnReady, .event = done, .callback = give_back, .user_arg = l);
+  sy_error *error = SY_DO(api, PJRT_Event_OnReady, .event = done, .callback = release_host_memory, .user_arg = memory);
   if (error) destroy_handle(buffer);
   sy_error_release(error ? sy_event_finish(api, done) : SY_DO(api, PJRT_Event_Destroy, .event = done));
   return error;
@@ -144,17 +151,17 @@ sy_error *sy_buffer_borrow(sy_device *device, const sy_type *type, const void *e
                            void *owner, sy_buffer **out) {
   sy_error *error = sy_device_check(device);
   if (!error) error = sy_type_check(type);
-  if (error || !(device->client->plugin.kind == SY_PLUGIN_HOST || sy_device_is_cpu(device))) {
+  if (error || !sy_device_is_cpu(device)) {
     if (!error) error = sy_buffer_upload(device, type, elements, out);
     release(owner);
     return error;
   }
-  lender *l = malloc(sizeof *l);
-  sy_buffer *buffer = l ? sy_buffer_create(device, type, sy_type_bytes(type)) : NULL;
-  if (l) *l = (lender){release, owner};
-  error = buffer ? borrow(buffer, elements, l) : sy_out_of_memory();
+  host_memory *memory = malloc(sizeof *memory);
+  sy_buffer *buffer = memory ? sy_buffer_create(device, type, sy_type_bytes(type)) : NULL;
+  if (memory) *memory = (host_memory){release, owner};
+  error = buffer ? borrow(buffer, elements, memory) : sy_out_of_memory();
   if (error) {
-    free(l);
+    free(memory);
     free(buffer);
     release(owner);
     return error;
@@ -200,7 +207,7 @@ sy_error *sy_buffer_download(const sy_buffer *buffer, void *elements, sy_transfe
                             .suspects = buffer->suspects,
                             .ticket = sy_queue_ticket(&buffer->device->queue),
                             .bytes = buffer->bytes,
-                            .start = sy_is_tracing() ? sy_now() : 0};
+                            .start = sy_current_observer() ? sy_now() : 0};
   sy_error *error = sy_buffer_start_copy(buffer, elements, &transfer->done);
   if (error) {
     free(transfer);
@@ -216,10 +223,39 @@ sy_error *sy_transfer_finish(sy_transfer *transfer) {
   free(transfer);
   SY_TRY(sy_device_check(copy.device));
   sy_error *error = sy_event_finish(copy.device->api, copy.done);
-  if (copy.start) sy_trace_copy("download", copy.bytes, copy.start);
+  report_copy("download", copy.bytes, copy.start);
   sy_queue_wait(&copy.device->queue, copy.ticket);
   sy_error *earlier = sy_queue_take_failure(&copy.device->queue, copy.suspects);
   if (!earlier) return error;
   sy_error_release(error); // most likely a consequence
   return earlier;
 }
+
+// The flag's copy to the host joins the queue, so whoever waits for the device sees it in turn.
+static sy_error *queue_flag(sy_device *device, const sy_buffer *flag, sy_code code, const char *message) {
+  SY_TRY(sy_device_check(device));
+  if (flag->device != device || flag->type.dtype != SY_BOOL || flag->bytes != 1) {
+    return sy_errorf(SY_INVALID, "a watched flag must be a single bool on the device");
+  }
+  size_t bytes = strlen(message) + 1;
+  sy_pending *entry = calloc(1, sizeof *entry + bytes);
+  if (!entry) return sy_out_of_memory();
+  entry->code = code;
+  memcpy(entry->message, message, bytes);
+  sy_error *error = sy_buffer_start_copy(flag, &entry->raised, &entry->event);
+  if (error) {
+    free(entry);
+    return error;
+  }
+  sy_queue_add(&device->queue, entry);
+  sy_queue_poll(&device->queue);
+  return NULL;
+}
+
+sy_error *sy_device_watch(sy_device *device, sy_buffer *flag, sy_code code, const char *message) {
+  sy_error *error = queue_flag(device, flag, code, message);
+  sy_buffer_release(flag);
+  return error;
+}
+
+void sy_buffer_suspect(sy_buffer *buffer) { buffer->suspects |= UINT64_C(1) << sy_queue_caller(); }

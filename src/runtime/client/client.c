@@ -1,10 +1,11 @@
-#include "runtime/client/client.h"
-
+// Opens and closes a client.
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/memory.h"
-#include "runtime/client/create.h"
+#include "runtime/client/compile.h"
+#include "runtime/client/state.h"
+#include "runtime/pjrt/create.h"
+#include "runtime/target/dump.h"
 
 atomic_uint sy_era;
 
@@ -31,14 +32,28 @@ static sy_error *open_devices(sy_client *client) {
                           .programs_lock = PTHREAD_MUTEX_INITIALIZER};
     sy_queue_init(&device->queue, client->api);
     SY_TRY(sy_device_describe(device));
-    device->overcommits = sy_device_is_cpu(device);
   }
   return NULL;
 }
 
 static sy_error *open_plugin(sy_client *client, const sy_search *search) {
   SY_TRY(sy_plugin_open(search, &client->plugin, &client->api, &client->handle));
-  return open_devices(client);
+  SY_TRY(open_devices(client));
+  const sy_device *first = client->devices;
+  client->target = sy_target_of(sy_device_property(first, "platform"), sy_device_property(first, "device_kind"),
+                                sy_device_property(first, "compute_capability"));
+  client->disk_cache.api = client->api;
+  client->disk_cache.client = client->handle;
+  return NULL;
+}
+
+static sy_error *choose_dump_target(sy_client *client) {
+  const char *chip = sy_variable("SYSTOLIC_DUMP_FOR");
+  if (!chip) return NULL;
+  SY_TRY(sy_error_context(sy_target_find(chip, &client->dump_target), "SYSTOLIC_DUMP_FOR=%s", chip));
+  if (!sy_is_dumping())
+    (void)fputs("systolic: SYSTOLIC_DUMP_FOR writes nothing until SYSTOLIC_DUMP names a folder\n", stderr);
+  return NULL;
 }
 
 sy_error *sy_client_create(const sy_search *search, sy_client **out) {
@@ -47,8 +62,9 @@ sy_error *sy_client_create(const sy_search *search, sy_client **out) {
   client->era = sy_era;
   const sy_plugin *plugin = &client->plugin;
   sy_error *error = sy_plugin_choose(search, &client->plugin);
+  if (!error) error = choose_dump_target(client);
   if (!error) error = sy_error_context(open_plugin(client, search), "cannot open the plugin %s", plugin->library);
-  if (!error) error = sy_disk_cache_open(client, search);
+  if (!error) error = sy_disk_cache_open(&client->disk_cache, search, plugin, client->target.kind == SY_TARGET_XLA_CPU);
   if (error) {
     sy_client_destroy(client);
     return error;
@@ -84,12 +100,8 @@ sy_device *sy_client_device(const sy_client *client, int index) {
   return index >= 0 && index < client->ndevices ? &client->devices[index] : NULL;
 }
 
-void sy_client_trim(sy_client *client) {
-  if (!sy_client_alive(client)) return;
-  const sy_pjrt_trim_extension *extension =
-      (const sy_pjrt_trim_extension *)sy_api_extension(client->api, SY_PJRT_EXTENSION_TRIM, sizeof *extension);
-  sy_memory before;
-  for (int i = 0; i < client->ndevices; i++) sy_device_memory(&client->devices[i], &before); // notes the peak
-  if (extension) extension->trim(client->handle);
-  sy_trim_malloc();
+const sy_target *sy_device_target(const sy_device *device) { return &device->client->target; }
+
+const sy_target *sy_device_dump_target(const sy_device *device) {
+  return device->client->dump_target.dump_only ? &device->client->dump_target : NULL;
 }

@@ -1,8 +1,8 @@
-// Running a program. Every eager op comes through here.
+// Launches a program on one device. Every eager op comes through here.
 #include <stdlib.h>
 
-#include "ir/print/text.h"
-#include "runtime/trace/tracing.h"
+#include "ir/core/type_text.h"
+#include "runtime/client/observer.h"
 
 enum { HANDLES_ON_STACK = 128 };
 
@@ -22,7 +22,7 @@ __attribute__((cold)) static sy_error *refuse(const sy_program *program, const s
   return sy_errorf(SY_INVALID, "argument %d is %s, but the program takes %s", index, given, wanted);
 }
 
-// PJRT checks only an argument's size in bytes.
+// The types are checked here, because PJRT checks only an argument's size in bytes.
 static sy_error *take_arguments(const sy_program *program, sy_buffer *const *arguments, PJRT_Buffer **handles) {
   for (int i = 0; i < program->nparams; i++) {
     const sy_buffer *buffer = arguments[i];
@@ -53,18 +53,21 @@ static sy_error *withhold(const sy_program *program, sy_buffer *const *arguments
 
 // `handles` has the arguments, then room for the results.
 static sy_error *execute(sy_program *program, PJRT_Buffer **handles, const withheld *kept, PJRT_Event **done) {
-  SY_TRY(sy_device_admit(program->device, program->new_bytes + program->scratch_bytes));
-  PJRT_ExecuteOptions options = {.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE,
-                                 .non_donatable_input_indices = kept->places,
-                                 .num_non_donatable_input_indices = kept->count};
+  int64_t bytes = program->new_bytes + program->scratch_bytes;
+  SY_TRY(sy_device_admit(program->device, bytes));
+  if (program->scratch_bytes && program->device->client->target.fails_after_donating)
+    SY_TRY(sy_device_check_room(program->device, bytes));
+  PJRT_ExecuteOptions *options = SY_PADDED(PJRT_ExecuteOptions, .non_donatable_input_indices = kept->places,
+                                           .num_non_donatable_input_indices = kept->count);
   PJRT_Buffer *const *inputs = handles;
   PJRT_Buffer **outputs = handles + program->nparams;
-  sy_traced *traced = sy_is_tracing() ? sy_trace_launch(program, &options) : NULL;
+  const sy_observer *observer = sy_current_observer();
+  void *record = observer ? observer->launching(program, options) : NULL;
   sy_error *error =
-      SY_DO(program->device->api, PJRT_LoadedExecutable_Execute, .executable = program->handle, .options = &options,
+      SY_DO(program->device->api, PJRT_LoadedExecutable_Execute, .executable = program->handle, .options = options,
             .argument_lists = &inputs, .num_devices = 1, .num_args = (size_t)program->nparams, .output_lists = &outputs,
             .device_complete_events = done, .execute_device = program->device->handle);
-  if (traced) sy_trace_launched(traced, error ? NULL : *done);
+  if (record) observer->launched(record, error ? NULL : *done);
   return error;
 }
 

@@ -1,43 +1,157 @@
-// Compiling programs, and sharing equal ones.
+// Compiles programs. Live programs with equal text share one executable.
 #include "runtime/client/program.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/client/options.h"
+#include "ir/core/collective.h"
+#include "ir/sharding/shards.h"
+#include "runtime/client/compile.h"
 #include "runtime/client/wait.h"
-#include "runtime/discovery/files.h"
-#include "runtime/target/target.h"
+#include "runtime/target/dump.h"
+#include "runtime/target/rewrite.h"
 
-static sy_error *compile(sy_program *program, const sy_module *module) {
+// ---- Programs for several devices of this process
+
+static sy_error *plan_shards(sy_device *device, const sy_type *type, const sy_sharding *sharding, int cores,
+                             bool splits, sy_sharded_value *out) {
+  if (sharding->ncuts) return sy_errorf(SY_UNIMPLEMENTED, "its sharding must be an mhlo.sharding");
+  SY_TRY(sy_sharding_check(sharding, type, cores));
+  *out = (sy_sharded_value){sy_sharding_part(sharding, type, cores, 0, NULL), sy_sharding_parts(sharding), NULL};
+  if (out->nshards == 1) return NULL;
+  sy_module *module = NULL;
+  SY_TRY(sy_module_create(&module));
+  (splits ? sy_build_split : sy_build_join)(sy_module_main(module), type, sharding);
+  sy_error *error = sy_program_create(device, module, splits ? "cut" : "join", &out->converter);
+  sy_module_destroy(module);
+  return error;
+}
+
+static sy_device *find_device(const sy_client *client, int64_t id) {
+  for (int i = 0; i < client->ndevices; i++) {
+    if (client->devices[i].id == id) return &client->devices[i];
+  }
+  return NULL;
+}
+
+// Sets program->replicas, unless the module has no placement or one with devices of other processes.
+static sy_error *plan_replicas(sy_program *program, const sy_module *module) {
+  const sy_client *client = program->device->client;
+  const sy_placement *placement = sy_module_placement(module);
+  int count = placement->replicas * placement->cores, nvalues = program->nparams + program->nresults;
+  bool local = count > 0 && count <= SY_MAX_REPLICAS;
+  for (int i = 0; local && i < count; i++) local = find_device(client, placement->devices[i]) != NULL;
+  if (!local) return NULL;
+  // XLA would notice a wrong group only while running.
+  SY_TRY(sy_collectives_check(sy_module_main(module), placement->replicas, placement->cores));
+  sy_replicas *r = program->replicas = calloc(1, sizeof *r + (size_t)nvalues * sizeof *r->values);
+  if (!r) return sy_out_of_memory();
+  r->replicas = placement->replicas;
+  r->cores = placement->cores;
+  r->nvalues = nvalues;
+  for (int i = 0; i < count; i++) r->devices[i] = find_device(client, placement->devices[i]);
+  for (int i = 0; i < nvalues; i++) {
+    bool is_param = i < program->nparams;
+    int index = is_param ? i : i - program->nparams;
+    const sy_sharding *sharding = sy_sharding_at(is_param ? placement->params : placement->results, index);
+    sy_error *error =
+        plan_shards(program->device, &program->values[i].type, sharding, r->cores, is_param, &r->values[i]);
+    SY_TRY(sy_error_context(error, "%s %d", is_param ? "input" : "output", index));
+  }
+  return NULL;
+}
+
+// ---- Getting an executable
+
+static sy_error *compile(sy_program *program, const sy_proto *options) {
   const sy_device *device = program->device;
-  sy_message options = sy_compile_options(device, sy_module_placement(module));
   PJRT_Program source = {.struct_size = PJRT_Program_STRUCT_SIZE,
                          .code = program->text,
                          .code_size = program->length,
                          .format = "mlir",
                          .format_size = strlen("mlir")};
   PJRT_Client_Compile_Args args = SY_ARGS(PJRT_Client_Compile, .client = device->client->handle, .program = &source,
-                                          .compile_options = options.bytes, .compile_options_size = options.length);
+                                          .compile_options = options->bytes, .compile_options_size = options->length);
   SY_TRY(SY_CALL(device->api, PJRT_Client_Compile, &args));
   program->handle = args.executable;
   sy_counter_bump(SY_COUNT_COMPILES);
   return NULL;
 }
 
-static sy_error *load_or_compile(sy_program *program, const sy_module *module) {
-  SY_TRY(sy_replicas_create(program->device, module, &program->replicas));
-  sy_bytes text = {program->text, program->length};
-  program->handle = sy_disk_cache_load(program->device, text);
+static sy_error *load_or_compile(sy_program *program, const sy_module *module, sy_tuning tuning) {
+  sy_device *device = program->device;
+  sy_client *client = device->client;
+  sy_proto options = sy_compile_options(&client->target, device->id, sy_module_placement(module), tuning);
+  sy_executable_key key = {device->description, {options.bytes, options.length}, {program->text, program->length}};
+  program->handle = sy_disk_cache_load(&client->disk_cache, &key);
   if (program->handle) {
     sy_counter_bump(SY_COUNT_DISK_HITS);
     return NULL;
   }
-  sy_error *error = compile(program, module);
-  if (sy_device_recover(program->device, error)) error = compile(program, module);
-  if (!error) sy_disk_cache_save(program->device, text, program->handle);
+  sy_error *error = compile(program, &options);
+  if (sy_device_recover(device, error)) error = compile(program, &options);
+  if (!error) sy_disk_cache_save(&client->disk_cache, &key, program->handle);
   return error;
 }
+
+static sy_tuning tuning_of(const sy_program_source *source) {
+  return source->eager ? SY_TUNE_FOR_EAGER : SY_TUNE_FOR_GRAPH;
+}
+
+// A release of the plugin may not know one of the optional flags. The process then does without them.
+static sy_error *make_executable(sy_program *program, const sy_program_source *source) {
+  sy_client *client = program->device->client;
+  SY_TRY(plan_replicas(program, source->module));
+  if (!client->refuses_tuning) {
+    sy_error *error = load_or_compile(program, source->module, tuning_of(source));
+    if (!sy_refuses_tuning(&client->target, error)) return error;
+    if (!atomic_exchange(&client->refuses_tuning, true))
+      (void)fprintf(stderr, "systolic: compiling without the optional flags, since the plugin says: %s\n",
+                    sy_error_message(error));
+    sy_error_release(error);
+  }
+  return load_or_compile(program, source->module, SY_UNTUNED);
+}
+
+static sy_error *dump(const sy_program *program, const sy_program_source *source) {
+  const sy_target *chip = sy_device_dump_target(program->device);
+  if (!chip || !sy_is_dumping()) return sy_dump_program(source->label, program->text, program->length, NULL);
+  const sy_module *module = source->dumped ? source->dumped : source->module;
+  char *text = NULL;
+  size_t length = 0;
+  SY_TRY(sy_print_for(chip, module, &text, &length));
+  sy_proto options = sy_compile_options(chip, program->device->id, sy_module_placement(module), tuning_of(source));
+  sy_error *error = sy_dump_program(source->label, text, length, &options);
+  free(text);
+  return error;
+}
+
+// Asks the plugin for the sizes of the code and the scratch memory. A figure that it does not give stays 0.
+static void measure(sy_program *program) {
+  const PJRT_Api *api = program->device->api;
+  if (!SY_API_HAS(api, PJRT_LoadedExecutable_GetExecutable) || !SY_API_HAS(api, PJRT_Executable_Destroy)) return;
+  PJRT_LoadedExecutable_GetExecutable_Args got =
+      SY_ARGS(PJRT_LoadedExecutable_GetExecutable, .loaded_executable = program->handle);
+  sy_error_release(SY_CALL(api, PJRT_LoadedExecutable_GetExecutable, &got));
+  if (!got.executable) return;
+  PJRT_Executable_SizeOfGeneratedCodeInBytes_Args code =
+      SY_ARGS(PJRT_Executable_SizeOfGeneratedCodeInBytes, .executable = got.executable);
+  if (SY_API_HAS(api, PJRT_Executable_SizeOfGeneratedCodeInBytes)) {
+    sy_error_release(SY_CALL(api, PJRT_Executable_SizeOfGeneratedCodeInBytes, &code));
+  }
+  PJRT_Executable_GetCompiledMemoryStats_Args stats =
+      SY_ARGS(PJRT_Executable_GetCompiledMemoryStats, .executable = got.executable);
+  const sy_target *target = &program->device->client->target;
+  if ((target->overcommits || target->fails_after_donating) &&
+      SY_API_HAS(api, PJRT_Executable_GetCompiledMemoryStats)) {
+    sy_error_release(SY_CALL(api, PJRT_Executable_GetCompiledMemoryStats, &stats));
+  }
+  sy_error_release(SY_DO(api, PJRT_Executable_Destroy, .executable = got.executable));
+  program->code_bytes = sy_max64(code.size_in_bytes, 0);
+  program->scratch_bytes = sy_max64(stats.temp_size_in_bytes, 0);
+}
+
+// ---- The life of a program
 
 // A model's graph has small results and a long run, so what it reads counts too. Otherwise a caller could queue minutes
 // of work, which would still have to be done after Ctrl-C.
@@ -64,12 +178,14 @@ static void destroy(sy_program *program) {
   if (program->handle) {
     sy_error_release(SY_DO(program->device->api, PJRT_LoadedExecutable_Destroy, .executable = program->handle));
   }
-  sy_replicas_destroy(program->replicas);
+  for (int i = 0; program->replicas && i < program->replicas->nvalues; i++)
+    sy_program_release(program->replicas->values[i].converter);
+  free(program->replicas);
   free(program->text);
   free(program);
 }
 
-// The text may call an array of bf16 or fp8 one of integers, so it does not settle the types.
+// The text for XLA's CPU plugin may declare an array of bf16 or fp8 as integers, so the types are compared too.
 static bool same_program(const sy_program *a, const sy_program *b) {
   bool same = a->length == b->length && memcmp(a->text, b->text, a->length) == 0;
   for (int i = 0; same && i < a->nparams + a->nresults; i++) same = a->values[i].type.dtype == b->values[i].type.dtype;
@@ -91,31 +207,35 @@ static sy_program *share(sy_program *program) {
 }
 
 // No lock is held while compiling, so another thread may get there first.
-static sy_error *find_or_compile(sy_program *program, const sy_module *module, const char *label, sy_program **live) {
-  SY_TRY(sy_print_for(program->device, module, &program->text, &program->length));
+static sy_error *find_or_compile(sy_program *program, const sy_program_source *source, sy_program **live) {
+  SY_TRY(sy_print_for(&program->device->client->target, source->module, &program->text, &program->length));
   program->hash = sy_hash(program->text, program->length, 0);
   *live = share(program);
   if (*live) return NULL;
-  SY_TRY(sy_dump_program(label, program->text, program->length));
+  SY_TRY(dump(program, source));
   sy_count_compiling(1);
-  sy_error *error = load_or_compile(program, module);
+  sy_error *error = make_executable(program, source);
   sy_count_compiling(-1);
   SY_TRY(sy_error_context(error, "compiling %s", program->label));
-  sy_program_measure(program);
+  measure(program);
   *live = share(program);
   return NULL;
 }
 
-sy_error *sy_program_create(sy_device *device, const sy_module *module, const char *label, sy_program **out) {
+sy_error *sy_program_compile(sy_device *device, const sy_program_source *source, sy_program **out) {
   SY_TRY(sy_device_check(device));
-  SY_TRY(sy_module_check(module));
-  sy_program *program = describe(device, sy_module_main(module)), *live = NULL;
+  SY_TRY(sy_module_check(source->module));
+  sy_program *program = describe(device, sy_module_main(source->module)), *live = NULL;
   if (!program) return sy_out_of_memory();
-  (void)snprintf(program->label, sizeof program->label, "%s", label ? label : "a program");
-  sy_error *error = find_or_compile(program, module, label, &live);
+  (void)snprintf(program->label, sizeof program->label, "%s", source->label ? source->label : "a program");
+  sy_error *error = find_or_compile(program, source, &live);
   if (!error) *out = live ? live : program;
   if (error || live) destroy(program);
   return error;
+}
+
+sy_error *sy_program_create(sy_device *device, const sy_module *module, const char *label, sy_program **out) {
+  return sy_program_compile(device, &(sy_program_source){.module = module, .label = label}, out);
 }
 
 sy_program *sy_program_retain(sy_program *program) {

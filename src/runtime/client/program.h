@@ -1,8 +1,8 @@
 // What a compiled program holds.
 #pragma once
 
-#include "runtime/client/client.h"
-#include "runtime/replicas/replicas.h"
+#include "ir/core/ir.h"
+#include "runtime/client/state.h"
 
 typedef struct sy_program_value {
   sy_type type;
@@ -10,21 +10,34 @@ typedef struct sy_program_value {
   bool donated;
 } sy_program_value;
 
+// How a parameter or result of a program for several devices is divided among the cores of a replica.
+typedef struct sy_sharded_value {
+  sy_type shard;
+  int64_t nshards;
+  sy_program *converter; // splits the parameter into its shards, or joins those of the result; NULL if there is one
+} sy_sharded_value;
+
+// What a program keeps when its module was placed on devices of its own client. runtime/replicas launches it.
+typedef struct sy_replicas {
+  int replicas, cores, nvalues;
+  sy_device *devices[SY_MAX_REPLICAS]; // by replica and then by core
+  sy_sharded_value values[];           // the parameters, then the results
+} sy_replicas;
+
 struct sy_program {
   sy_device *device;
   PJRT_LoadedExecutable *handle;
-  sy_replicas *replicas; // if it was placed on devices of its own client
+  sy_replicas *replicas; // NULL for one device, and for a collective between processes
   int references;        // guarded by the device's programs_lock
-  char label[64];        // of its first maker
+  char label[64];        // given by the first caller that asked for this text
   char *text;
   size_t length;
   uint64_t hash;
   int64_t new_bytes;                 // of the results, less what is donated to them
   int64_t weight;                    // what a launch counts for in the queue
-  int64_t code_bytes, scratch_bytes; // as the plugin reports them; scratch only on a device that overcommits
+  int64_t code_bytes, scratch_bytes; // as the plugin reports them; scratch only where the runtime checks for room
   int nparams, nresults;
   sy_program_value values[]; // the parameters, then the results
 };
 
-void sy_program_measure(sy_program *program); // asks the plugin for those two
 sy_program *sy_program_retain(sy_program *program);

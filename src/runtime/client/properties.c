@@ -1,8 +1,8 @@
-// What a plugin says about a device, as text.
+// Collects what a plugin says about a device, as text.
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "runtime/client/client.h"
+#include "runtime/client/state.h"
 
 static const char *copy_text(sy_arena *arena, const char *text, size_t length) {
   char *copy = sy_arena_zalloc(arena, length + 1);
@@ -59,6 +59,20 @@ static sy_error *add_common(sy_device *device, PJRT_DeviceDescription *descripti
   return add(device, "device_kind", copy_text(&client->arena, kind.device_kind, kind.device_kind_size));
 }
 
+static sy_error *join_properties(sy_device *device) {
+  size_t size = 0;
+  for (int i = 0; i < device->nproperties; i++)
+    size += strlen(device->properties[i].name) + strlen(device->properties[i].value) + 2;
+  char *text = sy_arena_zalloc(&device->client->arena, size), *at = text;
+  if (!text) return sy_out_of_memory();
+  for (int i = 0; i < device->nproperties; i++) { // each name and value keeps its NUL
+    at = stpcpy(at, device->properties[i].name) + 1;
+    at = stpcpy(at, device->properties[i].value) + 1;
+  }
+  device->description = (sy_bytes){text, size};
+  return NULL;
+}
+
 sy_error *sy_device_describe(sy_device *device) {
   const PJRT_Api *api = device->api;
   sy_arena *arena = &device->client->arena;
@@ -78,7 +92,7 @@ sy_error *sy_device_describe(sy_device *device) {
     const PJRT_NamedValue *value = &own.attributes[i];
     SY_TRY(add(device, copy_text(arena, value->name, value->name_size), value_text(arena, value)));
   }
-  return NULL;
+  return join_properties(device);
 }
 
 const sy_property *sy_device_properties(const sy_device *device, int *count) {
@@ -86,4 +100,9 @@ const sy_property *sy_device_properties(const sy_device *device, int *count) {
   return device->properties;
 }
 
-bool sy_device_is_cpu(const sy_device *device) { return strcmp(device->properties[0].value, "cpu") == 0; }
+const char *sy_device_property(const sy_device *device, const char *name) {
+  for (int i = 0; i < device->nproperties; i++) {
+    if (strcmp(device->properties[i].name, name) == 0) return device->properties[i].value;
+  }
+  return NULL;
+}

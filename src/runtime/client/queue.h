@@ -1,14 +1,17 @@
 // A device's unfinished work, oldest first. It bounds how far the caller runs ahead, and holds failures until they are
 // reported. Work that is done by the time that it is added takes no lock and no memory.
+//
+// A launch counts with its new results, the uploads before it and a sixteenth of its arguments. The caller waits once
+// the sum passes the target's `queue_bytes`. A ticket is the number of entries that had been added at some moment, and
+// so stands for all the work up to that moment.
 #pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "runtime/client/stamp.h"
+#include "runtime/pjrt/stamp.h"
 
 enum {
-  SY_QUEUE_BYTES = 64 << 20,
   SY_QUEUE_ENTRY_BYTES = 4 << 10, // what each entry counts for beyond its own bytes
   SY_QUEUE_ALWAYS = 2,            // entries that may be in flight whatever their size
   SY_QUEUE_CALLERS = 64,          // threads whose failures are kept apart; further ones share
@@ -30,8 +33,9 @@ typedef struct sy_queue {
   pthread_mutex_t lock; // not held while waiting
   sy_pending *first, *last;
   _Atomic int64_t added, retired, bytes;
-  int64_t ended; // the latest stamp retired. A plugin may call back out of order, and no later stamp precedes this one
-  sy_error *failures[SY_QUEUE_CALLERS + 1]; // the first of each caller's, then the first that is everyone's
+  int64_t
+      ended; // the time of the last stamp retired; later ones are raised to it, as plugins may call back out of order
+  sy_error *failures[SY_QUEUE_CALLERS + 1]; // the first failure of each thread, and last the first that concerns all
 } sy_queue;
 
 int sy_queue_caller(void); // this thread's number, below SY_QUEUE_CALLERS
@@ -40,17 +44,17 @@ void sy_queue_init(sy_queue *queue, const PJRT_Api *api);
 void sy_queue_destroy(sy_queue *queue); // waits for what is left
 
 static inline bool sy_queue_empty(sy_queue *queue) { return queue->retired == queue->added; }
-static inline int64_t sy_queue_ticket(sy_queue *queue) { return queue->added; } // stands for everything added so far
+static inline int64_t sy_queue_ticket(sy_queue *queue) { return queue->added; }
 
 void sy_queue_add_event(sy_queue *queue, PJRT_Event *event, int64_t bytes); // takes the event
 void sy_queue_add(sy_queue *queue, sy_pending *entry);                      // takes the entry, which is from malloc
 void sy_queue_poll(sy_queue *queue);                                        // retires what is done, without waiting
-// A ticket, and the moment at which the last work that it stands for ends.
+// Gives the present ticket, and a stamp for the end of that work.
 sy_error *sy_queue_mark(sy_queue *queue, int64_t *ticket, sy_stamp **out);
 
-// Whether the work is done. It waits for one entry at most, and for no longer than this.
+// Waits for the oldest entry for at most this long, and returns whether the ticket's work is done.
 bool sy_queue_advance(sy_queue *queue, int64_t ticket, int64_t nanoseconds);
 void sy_queue_wait(sy_queue *queue, int64_t ticket);
 void sy_queue_fail(sy_queue *queue, sy_error *error); // takes a failure that any thread should hear of
-// Such a failure, or else this thread's, or else that of one of the callers in the mask.
+// Removes and returns a failure that concerns all threads, or else this thread's, or else that of a caller in the mask.
 sy_error *sy_queue_take_failure(sy_queue *queue, uint64_t callers);

@@ -47,7 +47,7 @@ typedef struct sy_buffer {
   int users;         // changed atomically
   bool donated;      // a launch took its memory
   bool borrowed;     // it may be the caller's memory, so it is not counted as allocated
-  uint64_t suspects; // a bit for each thread whose watched flags bear on its contents
+  uint64_t suspects; // a bit for each thread whose watched flags say whether its contents are valid
 } sy_buffer;
 
 // The elements are dense and row-major. They are free for reuse on return.
@@ -56,12 +56,12 @@ sy_error *sy_buffer_upload(sy_device *device, const sy_type *type, const void *e
 // thread, and also if this fails.
 sy_error *sy_buffer_borrow(sy_device *device, const sy_type *type, const void *elements, void (*release)(void *owner),
                            void *owner, sy_buffer **out);
-sy_buffer *sy_buffer_share(sy_buffer *buffer); // gives it, with one more user
+sy_buffer *sy_buffer_share(sy_buffer *buffer); // adds a user, and returns the buffer
 void sy_buffer_release(sy_buffer *buffer);
 // Starts a copy to dense row-major host memory. From then on the buffer may be released or donated.
 sy_error *sy_buffer_download(const sy_buffer *buffer, void *elements, sy_transfer **out);
-// Waits for the copy, with no way to interrupt that, and frees it. Also reports, once, an earlier failure of this
-// thread's work or of one of the buffer's suspects.
+// Waits for the copy, which cannot be interrupted, and frees the transfer. It also reports, once, an earlier failure of
+// this thread's work or of a thread in the buffer's `suspects`.
 sy_error *sy_transfer_finish(sy_transfer *transfer);
 
 // Compiles the module's main function for one device, unless a live program or one in the disk cache has the same text.
@@ -78,7 +78,7 @@ sy_error *sy_program_launch(sy_program *program, sy_buffer *const *arguments, sy
 // a copy of `message`. Flags that are ready are settled on the way, so few are ever held. The flag is taken even when
 // this call fails.
 sy_error *sy_device_watch(sy_device *device, sy_buffer *flag, sy_code code, const char *message);
-void sy_buffer_suspect(sy_buffer *buffer); // for the other results of that launch, so that any reader of them hears too
+void sy_buffer_suspect(sy_buffer *buffer); // marks another result of that launch, so that reading it fails too
 
 // Counters of the whole process. The runtime keeps compiles, disk hits, launches and the transfers.
 typedef enum sy_counter {

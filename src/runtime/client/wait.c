@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "runtime/client/client.h"
+#include "runtime/client/state.h"
 
 enum { CHECK_INTERVAL = 50 * SY_MILLISECOND };
 
@@ -60,7 +60,7 @@ sy_error *sy_device_pace(sy_device *device) {
   sy_queue_poll(queue);
   for (;;) {
     int64_t retired = queue->retired;
-    if (queue->added - retired < SY_QUEUE_ALWAYS || queue->bytes < SY_QUEUE_BYTES) return NULL;
+    if (queue->added - retired < SY_QUEUE_ALWAYS || queue->bytes < device->client->target.queue_bytes) return NULL;
     SY_TRY(wait_for(device, retired + 1));
   }
 }

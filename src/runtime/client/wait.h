@@ -1,16 +1,16 @@
-// Waiting for a device's work. These waits can be interrupted, so they are made with no lock held.
+// Waits for a device's work. These waits can be interrupted, so they are made with no lock held.
 //
 // One that is interrupted fails with SY_CANCELLED. The work itself goes on, so every buffer still gets its contents.
 #pragma once
 
 #include "runtime/client/runtime.h"
 
-// Sets what each waiting thread asks, some twenty times a second, to learn whether it should stop waiting.
+// Sets the function that a waiting thread calls every 50 ms to learn whether it should stop waiting.
 void sy_set_interrupt_check(bool (*check)(void));
-bool sy_is_interrupted(void);    // asks that, for other waits and long work, which then fail with SY_CANCELLED
+bool sy_is_interrupted(void);    // runs that check, for other waits and for long work
 void sy_ignore_interrupts(void); // for a thread of our own, which is never interrupted from then on
 
-// Sets what is asked before each download, which makes its caller wait. An error from it fails the download.
+// Sets a function that is called before each download, for PyTorch's sync debug mode. Its error fails the download.
 void sy_set_download_check(sy_error *(*check)(void));
 
 // Compiling cannot be interrupted, and XLA crashes if the process exits under it. So an exit waits while this is true.

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "runtime/discovery/files.h"
 #include "runtime/discovery/tpu_host.h"
+#include "runtime/system/files.h"
 
 int sy_count_tpu_chips(const sy_search *search) { return sy_tpu_host_find(search).ranks; }
 

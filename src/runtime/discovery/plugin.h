@@ -1,9 +1,11 @@
-// Choosing a PJRT plugin, without loading it.
+// Chooses a PJRT plugin without loading it. Only local files are read. libtpu is never chosen on a machine without
+// chips, even by its path, because outside Google Cloud it hangs while it asks the metadata server.
 #pragma once
 
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "runtime/discovery/search.h"
+#include "runtime/system/files.h"
 
 typedef enum sy_plugin_kind {
   SY_PLUGIN_TPU,
@@ -12,18 +14,6 @@ typedef enum sy_plugin_kind {
   SY_PLUGIN_HOST,
   SY_PLUGIN_PATH,
 } sy_plugin_kind;
-
-// Where to look.
-typedef struct sy_search {
-  int nfolders;
-  const char *const *folders; // folders that hold Python packages
-  const char *host_library;   // the path of our own plugin
-  const char *root;           // stands in front of /sys, /dev and /proc; NULL for the machine's own
-} sy_search;
-
-static inline const char *sy_search_root(const sy_search *search) { return search->root ? search->root : ""; }
-
-enum { SY_PATH_BYTES = 4096 };
 
 typedef struct sy_plugin {
   sy_plugin_kind kind;

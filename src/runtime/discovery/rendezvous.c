@@ -5,7 +5,7 @@
 #include <time.h>
 
 #include "base/clock.h"
-#include "runtime/discovery/files.h"
+#include "runtime/system/files.h"
 
 enum { POLL_INTERVAL = 10 * SY_MILLISECOND };
 
@@ -78,7 +78,7 @@ static PJRT_Error *try_get(PJRT_KeyValueTryGetCallback_Args *args) {
                    args->callback_error);
 }
 
-void sy_rendezvous_lend(PJRT_Client_Create_Args *args) {
+void sy_rendezvous_set_callbacks(PJRT_Client_Create_Args *args) {
   args->kv_put_callback = put;
   args->kv_get_callback = get;
   args->kv_try_get_callback = try_get;

@@ -22,4 +22,4 @@ void sy_set_key_store(const sy_key_store *store); // for the whole process; it m
 
 sy_error *sy_rendezvous_put(const char *key, size_t key_bytes, const char *value, size_t bytes);
 sy_error *sy_rendezvous_get(const char *key, size_t key_bytes, int milliseconds, char **value, size_t *bytes);
-void sy_rendezvous_lend(PJRT_Client_Create_Args *args); // sets the callbacks
+void sy_rendezvous_set_callbacks(PJRT_Client_Create_Args *args); // lets a plugin's nodes meet through the store

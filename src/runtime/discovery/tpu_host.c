@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/discovery/files.h"
+#include "runtime/system/files.h"
 
 enum { GOOGLE_PCI_VENDOR = 0x1ae0, AXES = SY_MESH_AXES, LONGEST_AXIS = 1024 };
 
@@ -104,10 +104,10 @@ sy_error *sy_tpu_topology(const sy_tpu_host *host, int ranks, int hosts, char ou
 }
 
 static bool is_chip_node(const char *path) {
-  static const char *const stems[] = {"/dev/accel", "/dev/vfio/"};
-  for (int i = 0; i < SY_COUNT(stems); i++) {
-    size_t length = strlen(stems[i]);
-    if (strncmp(path, stems[i], length) == 0 && path[length] >= '0' && path[length] <= '9') return true;
+  static const char *const prefixes[] = {"/dev/accel", "/dev/vfio/"};
+  for (int i = 0; i < SY_COUNT(prefixes); i++) {
+    size_t length = strlen(prefixes[i]);
+    if (strncmp(path, prefixes[i], length) == 0 && path[length] >= '0' && path[length] <= '9') return true;
   }
   return false;
 }

@@ -1,12 +1,12 @@
-// The TPU chips of this machine, from files alone.
+// Finds the TPU chips of this machine by their PCI ids, without opening them.
 #pragma once
 
 #include "base/chip.h"
-#include "runtime/discovery/plugin.h"
+#include "runtime/discovery/search.h"
 
 typedef struct sy_tpu_host {
-  const sy_chip *chip; // NULL without one
-  int ranks;           // that it has room for: one for each PCI function
+  const sy_chip *chip; // NULL if the machine has none
+  int ranks;           // how many processes its chips can serve: one for each PCI function
 } sy_tpu_host;
 
 sy_tpu_host sy_tpu_host_find(const sy_search *search);

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/discovery/files.h"
 #include "runtime/discovery/rendezvous.h"
+#include "runtime/system/files.h"
 
-enum { ENTRY_BYTES = 288, FIRST_PORT = 8476, PATIENCE_MS = 10 * 60 * 1000 };
+enum { ENTRY_BYTES = 288, FIRST_PORT = 8476, TIMEOUT_MS = 10 * 60 * 1000 };
 
 #define BARRIER_OFF "--xla_tpu_use_enhanced_launch_barrier=false"
 
@@ -60,7 +60,7 @@ static sy_error *exchange_addresses(const sy_rank *self, FILE *list) {
   SY_TRY(sy_rendezvous_put(key, address_key(self->rank, key), own, (size_t)length));
   for (int rank = 0; rank < self->size; rank++) {
     char *address = NULL;
-    SY_TRY(sy_rendezvous_get(key, address_key(rank, key), PATIENCE_MS, &address, &(size_t){0}));
+    SY_TRY(sy_rendezvous_get(key, address_key(rank, key), TIMEOUT_MS, &address, &(size_t){0}));
     (void)fprintf(list, "%s%s", rank ? "," : "", address);
     free(address);
   }

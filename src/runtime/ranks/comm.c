@@ -3,57 +3,11 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "runtime/client/client.h"
+#include "runtime/client/state.h"
 #include "runtime/client/wait.h"
 #include "runtime/ranks/state.h"
 
 enum { CHECK_INTERVAL = 50 * SY_MILLISECOND };
-
-pthread_mutex_t sy_comms_lock = PTHREAD_MUTEX_INITIALIZER;
-pthread_cond_t sy_comms_progressed = PTHREAD_COND_INITIALIZER;
-sy_comm *sy_comms;
-
-bool sy_request_begin(sy_comm *comm, sy_request *request) {
-  request->comm = comm;
-  request->started = sy_now();
-  request->older = comm->newest;
-  *(comm->newest ? &comm->newest->newer : &comm->oldest) = request;
-  comm->newest = request;
-  const sy_error *earlier = request->launch && comm->mismatch ? comm->mismatch : comm->fault;
-  if (comm->leaving) {
-    sy_request_end(request, sy_errorf(SY_FAILED_PRECONDITION, "the group has been closed"));
-  } else if (earlier) {
-    sy_request_end(request,
-                   sy_error_context(sy_error_clone(earlier), "the group is unusable since an earlier failure"));
-  }
-  return request->progress != SY_ENDED;
-}
-
-void sy_request_end(sy_request *request, sy_error *error) {
-  sy_comm *comm = request->comm;
-  *(request->older ? &request->older->newer : &comm->oldest) = request->newer;
-  *(request->newer ? &request->newer->older : &comm->newest) = request->older;
-  request->error = sy_error_context(error, "%s failed on rank %d", request->label, comm->carrier.rank);
-  if (error && request->launch) sy_queue_fail(&comm->device->queue, sy_error_clone(request->error));
-  request->progress = SY_ENDED;
-  pthread_cond_broadcast(&sy_comms_progressed);
-}
-
-void sy_comm_fail(sy_comm *comm, sy_error *error) {
-  if (comm->fault) {
-    sy_error_release(error);
-    return;
-  }
-  comm->fault = error;
-  comm->carrier.close(comm->carrier.user);
-  sy_messages_clear(comm);
-  for (sy_request *request = comm->oldest, *newer; request; request = newer) {
-    newer = request->newer;
-    if (request->progress == SY_WAITING) sy_request_end(request, sy_error_clone(error));
-  }
-  for (int peer = 0; peer < comm->carrier.size; peer++) pthread_cond_signal(&comm->connections[peer].queued);
-  sy_turns_review();
-}
 
 static int64_t after(int64_t start, int64_t milliseconds) {
   return start + sy_min64(milliseconds, (INT64_MAX - start) / SY_MILLISECOND) * SY_MILLISECOND;
@@ -117,10 +71,10 @@ static bool has_no_collectives(const void *comm) {
   return !request;
 }
 
-static bool has_no_flights(const void *comm) { return ((const sy_comm *)comm)->flights == 0; }
-static bool is_quiet(const void *comm) { return has_no_flights(comm) && !((const sy_comm *)comm)->oldest; }
+static bool has_no_transfers(const void *comm) { return ((const sy_comm *)comm)->unfinished == 0; }
+static bool is_quiet(const void *comm) { return has_no_transfers(comm) && !((const sy_comm *)comm)->oldest; }
 
-static void say_farewell(sy_comm *comm) {
+static void say_goodbye(sy_comm *comm) {
   if (comm->leaving) return;
   comm->leaving = true;
   sy_error *closed = sy_errorf(SY_FAILED_PRECONDITION, "the group has been closed");
@@ -130,13 +84,13 @@ static void say_farewell(sy_comm *comm) {
   }
   sy_error_release(closed);
   for (int peer = 0; peer < comm->carrier.size && !comm->fault; peer++) {
-    if (peer != comm->carrier.rank) sy_post_header(&comm->connections[peer], &(sy_header){.kind = SY_FAREWELL}, NULL);
+    if (peer != comm->carrier.rank) sy_post_header(&comm->connections[peer], &(sy_header){.kind = SY_GOODBYE}, NULL);
   }
 }
 
 // A plugin that borrows the transport needs the connections until its launches are complete.
 static sy_error *wait_for_launches(sy_comm *comm, bool interruptible) {
-  if (!comm->lent || !sy_client_alive(comm->device->client)) return NULL;
+  if (!comm->plugin_linked || !sy_client_alive(comm->device->client)) return NULL;
   sy_error *error = NULL;
   pthread_mutex_unlock(&sy_comms_lock);
   if (interruptible) {
@@ -151,8 +105,8 @@ static sy_error *wait_for_launches(sy_comm *comm, bool interruptible) {
 static sy_error *drain(sy_comm *comm, bool interruptible) {
   SY_TRY(await(has_no_collectives, comm, comm->timeout, interruptible));
   SY_TRY(wait_for_launches(comm, interruptible));
-  say_farewell(comm);
-  return await(interruptible ? is_quiet : has_no_flights, comm, comm->timeout, interruptible);
+  say_goodbye(comm);
+  return await(interruptible ? is_quiet : has_no_transfers, comm, comm->timeout, interruptible);
 }
 
 static sy_error *aborted(void) { return sy_errorf(SY_UNAVAILABLE, "the group was aborted here"); }
@@ -192,7 +146,7 @@ sy_error *sy_comm_create(sy_device *device, const sy_carrier *carrier, int64_t t
   pthread_mutex_lock(&sy_comms_lock);
   *comm = (sy_comm){sy_comms, device, *carrier, .timeout = timeout > 0 ? timeout : INT64_MAX};
   sy_comms = comm;
-  sy_error *error = sy_turns_start();
+  sy_error *error = sy_ordering_start();
   for (int peer = 0; peer < carrier->size; peer++) {
     comm->connections[peer] = (sy_connection){comm, peer, .queued = PTHREAD_COND_INITIALIZER};
     if (!error && peer != carrier->rank) error = sy_connection_open(&comm->connections[peer]);

@@ -3,7 +3,10 @@
 // A device works in order, so a launch that waited for another rank's program would hold up everything behind it, and
 // that may be what the other rank is waiting for. No such launch is ever made. Sends and receives go from host to host,
 // and a collective is launched only once all its ranks have called it, in an order that they have agreed on. Threads of
-// the communicator do both, whatever the callers do meanwhile.
+// the communicator do both, whatever the callers do meanwhile. Each group has two threads for every other rank.
+//
+// When a rank dies or closes the group, the calls that need it fail at once. When it stays alive and never makes its
+// call, the group's timeout ends the wait. After a collective has failed, the group refuses all later ones.
 #pragma once
 
 #include "runtime/client/runtime.h"
@@ -42,7 +45,7 @@ typedef struct sy_request {
 
 // The carrier must last until the communicator is destroyed. `timeout` is in milliseconds.
 sy_error *sy_comm_create(sy_device *device, const sy_carrier *carrier, int64_t timeout, sy_comm **out);
-sy_transport sy_comm_transport(sy_comm *comm); // to lend to a plugin
+sy_transport sy_comm_transport(sy_comm *comm); // for a plugin that has no links of its own
 
 // A send ends once a receive has taken it. Messages from one rank with one tag are taken in order, and a receive that
 // names the rank comes before one from SY_ANY_RANK. A message may be shorter than its receive.

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/pjrt_link.h"
-#include "runtime/client/client.h"
+#include "runtime/client/state.h"
 
 static const sy_pjrt_link_extension *link_extension(const sy_device *device) {
   return (const sy_pjrt_link_extension *)sy_api_extension(device->api, SY_PJRT_EXTENSION_LINK,

@@ -11,7 +11,7 @@ typedef struct sy_group {
   int64_t ids[]; // of each rank's device, for a device assignment
 } sy_group;
 
-// Whether the plugin reaches other processes only through a transport that it is lent.
+// Whether the plugin has no links of its own to other processes, and must be given a transport.
 bool sy_device_needs_transport(const sy_device *device);
 int sy_device_id(const sy_device *device);
 

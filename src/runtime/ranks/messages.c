@@ -49,7 +49,7 @@ static void answer(sy_connection *from, sy_request *receive, int64_t bytes) {
   sy_post_header(from, &header, fits && bytes ? NULL : receive);
 }
 
-sy_error *sy_hear_offer(sy_connection *from, const sy_header *header) {
+sy_error *sy_on_offer(sy_connection *from, const sy_header *header) {
   sy_comm *comm = from->comm;
   sy_request *receive = pop(&comm->receives, (address){from->peer, header->tag});
   if (!receive) receive = pop(&comm->receives, (address){SY_ANY_RANK, header->tag});
@@ -65,7 +65,7 @@ sy_error *sy_hear_offer(sy_connection *from, const sy_header *header) {
   return error;
 }
 
-void sy_hear_answer(sy_connection *from, const sy_header *header) {
+void sy_on_answer(sy_connection *from, const sy_header *header) {
   sy_request *send = pop(&from->comm->sends, (address){from->peer, header->tag});
   if (!send) return;
   if (header->kind == SY_ACCEPT && send->bytes) {
@@ -125,24 +125,10 @@ void sy_message_fail(sy_request *request, const sy_error *cause) {
   sy_request_end(request, sy_error_clone(cause));
 }
 
-void sy_messages_strand(sy_connection *departed) {
+void sy_fail_messages_with(sy_connection *departed) {
   for (sy_request *request = departed->comm->oldest, *newer; request; request = newer) {
     newer = request->newer;
     if (request->progress == SY_WAITING && !request->launch && departure(request))
       sy_message_fail(request, departed->departure);
   }
-}
-
-static void free_offers(void *last) {
-  for (sy_request *offer = ((sy_request *)last)->next, *next; offer != last; offer = next) {
-    next = offer->next;
-    free(offer);
-  }
-  free(last);
-}
-
-void sy_messages_clear(sy_comm *comm) {
-  sy_map_clear(&comm->sends, NULL);
-  sy_map_clear(&comm->receives, NULL);
-  sy_map_clear(&comm->offers, free_offers);
 }

@@ -34,7 +34,7 @@ class Trace final : public libkineto::IActivityProfilerSession {
   void start() override { sy_trace_start(innermost_op); }
   void stop() override {
     to_epoch_ = libkineto::timeSinceEpoch(std::chrono::system_clock::now()) - sy_now();
-    sy_trace_stop([](void *self, const sy_span *span) { static_cast<Trace *>(self)->add(*span); }, this);
+    sy_trace_stop([](void *self, const sy_trace_span *span) { static_cast<Trace *>(self)->add(*span); }, this);
   }
 
   void pushCorrelationId(uint64_t id) override { open_ops.push_back(id); }
@@ -66,8 +66,8 @@ class Trace final : public libkineto::IActivityProfilerSession {
  private:
   static constexpr int32_t kKernels = 0, kCopies = 1; // the device's rows in a timeline
 
-  void add(const sy_span &span) {
-    const bool launch = span.kind == SY_SPAN_LAUNCH, copy = span.kind == SY_SPAN_COPY;
+  void add(const sy_trace_span &span) {
+    const bool launch = span.kind == SY_TRACE_LAUNCH, copy = span.kind == SY_TRACE_COPY;
     const ActivityType on_device = copy ? ActivityType::GPU_MEMCPY : ActivityType::CONCURRENT_KERNEL;
     const ActivityType type = launch ? ActivityType::PRIVATEUSE1_RUNTIME : on_device;
     if (launch || copy) id_++;

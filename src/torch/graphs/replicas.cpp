@@ -13,7 +13,7 @@ extern "C" {
 #include "aten/call/collective.h"
 #include "aten/record/capture.h"
 #include "aten/record/replicate.h"
-#include "runtime/replicas/replication.h"
+#include "runtime/replicas/metadata.h"
 }
 
 namespace systolic {

@@ -133,7 +133,9 @@ static void mistaken(void) {
 }
 
 static uint64_t no_tag(void) { return 0; }
-static void check_span(void *user, const sy_span *span) { CHECK(!user && span->name[0] && span->start <= span->end); }
+static void check_span(void *user, const sy_trace_span *span) {
+  CHECK(!user && span->name[0] && span->start <= span->end);
+}
 
 static void onlooker(void) {
   for (int round = 0; round < ROUNDS; round++) {

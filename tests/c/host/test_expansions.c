@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "ir/print/text.h"
+#include "ir/read/read.h"
 #include "trial.h"
 
 enum { LONGEST = 8192 };

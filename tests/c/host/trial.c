@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "runtime/client/options.h"
 #include "runtime/client/program.h"
+#include "runtime/target/options.h"
 
 // XLA's compiler leaks a little.
 __attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) { return "leak:xla_cpu_pjrt.so"; }
@@ -101,7 +101,7 @@ static bool run_on_host(trial *t, bool threaded, char **results) {
 
 static sy_error *recompile(sy_client *client, sy_program *program, const char *source) {
   PJRT_Program code = {PJRT_Program_STRUCT_SIZE, NULL, (char *)source, strlen(source), "mlir", strlen("mlir")};
-  sy_message options = sy_compile_options(program->device, &(sy_placement){0});
+  sy_proto options = sy_compile_options(&client->target, program->device->id, NULL, SY_UNTUNED);
   PJRT_Client_Compile_Args args = SY_ARGS(PJRT_Client_Compile, .client = client->handle, .program = &code,
                                           .compile_options = options.bytes, .compile_options_size = options.length);
   SY_TRY(SY_CALL(client->api, PJRT_Client_Compile, &args));

@@ -1,5 +1,5 @@
-#include "ir/print/text.h"
-#include "ir/read/bytecode.h"
+#include "ir/print/print.h"
+#include "ir/read/read.h"
 #include "programs.h"
 
 // What the program prints as, if `text` is not NULL. The caller frees that.

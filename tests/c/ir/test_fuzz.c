@@ -2,8 +2,8 @@
 // read again; then it is compiled, and run if it is small.
 #include "host/pjrt/api.h"
 #include "host/pjrt/objects.h"
-#include "ir/print/text.h"
-#include "ir/read/bytecode.h"
+#include "ir/print/print.h"
+#include "ir/read/read.h"
 #include "programs.h"
 #include "samples.h"
 

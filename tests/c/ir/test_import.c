@@ -5,7 +5,7 @@
 #include "check.h"
 #include "ir/core/control.h"
 #include "ir/import/source.h"
-#include "ir/print/text.h"
+#include "ir/read/read.h"
 
 #define F "tensor<f32>"
 #define BINARY(result, op, a, b) result " = \"stablehlo." op "\"(" a ", " b ") : (" F ", " F ") -> " F "\n"

@@ -2,7 +2,8 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "ir/print/text.h"
+#include "ir/print/print.h"
+#include "ir/read/read.h"
 #include "samples.h"
 
 // Consumes the module.
@@ -51,9 +52,10 @@ static void every_op_reads_back_the_same(void) {
     free(text);
     free(again);
   }
-  // The first two are never sent, and the reader drops the third.
+  // The first two are never sent, the reader drops the third, and test_custom_call.c has the last.
   for (int op = 0; op < SY_OP_COUNT; op++)
-    CHECK(seen[op] || op == SY_OP_SHARDING || op == SY_OP_MANUAL || op == SY_OP_OPTIMIZATION_BARRIER);
+    CHECK(seen[op] || op == SY_OP_SHARDING || op == SY_OP_MANUAL || op == SY_OP_OPTIMIZATION_BARRIER ||
+          op == SY_OP_CUSTOM_CALL);
 }
 
 static void prints_only_live_nodes(void) {

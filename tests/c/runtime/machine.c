@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/discovery/files.h"
 #include "runtime/discovery/rendezvous.h"
+#include "runtime/system/files.h"
 
 char root[SY_PATH_BYTES], empty[SY_PATH_BYTES], packages[SY_PATH_BYTES];
 static const char *const folders[] = {empty, packages};

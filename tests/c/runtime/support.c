@@ -5,7 +5,7 @@
 #include <glob.h>
 #include <stdlib.h>
 
-#include "runtime/discovery/files.h"
+#include "runtime/system/files.h"
 
 #define MUST(call) (CHECK_OK(call) ? (void)0 : abort())
 

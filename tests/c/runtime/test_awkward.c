@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include "ir/core/collective.h"
-#include "ir/sharding/placement.h"
+#include "ir/core/placement.h"
 #include "machine.h"
 #include "runtime/discovery/rendezvous.h"
 #include "runtime/ranks/group.h"
-#include "runtime/replicas/replicas.h"
-#include "runtime/replicas/replication.h"
+#include "runtime/replicas/launch.h"
+#include "runtime/replicas/metadata.h"
 
 static sy_client *client;
 static char said[8192];

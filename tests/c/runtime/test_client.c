@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/discovery/files.h"
+#include "runtime/system/files.h"
 #include "support.h"
 
 enum { SMALL = 8, LARGE = 1 << 18 }; // elements: a launch that is done at once, and one that is queued

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/discovery/files.h"
+#include "runtime/system/files.h"
 #include "support.h"
 
 static char scratch[SY_PATH_BYTES]; // the current folder, and the root of a made-up machine

@@ -1,7 +1,8 @@
 // Plugins that are slow, short of memory, failing or too old: the host plugin with some of its functions replaced.
 #include "base/clock.h"
-#include "runtime/client/api.h"
+#include "runtime/client/compile.h"
 #include "runtime/client/queue.h"
+#include "runtime/pjrt/api.h"
 #include "support.h"
 
 static const PJRT_Api *host;
@@ -122,16 +123,17 @@ static int in_flight_after(int launches, int64_t bytes) {
 
 static void queued_work_is_bounded(void) {
   restart();
-  CHECK(in_flight_after(10, SY_QUEUE_BYTES / 8 - SY_QUEUE_ENTRY_BYTES) == 8 && !sy_device_idle(device));
+  CHECK(in_flight_after(10, sy_device_target(device)->queue_bytes / 8 - SY_QUEUE_ENTRY_BYTES) == 8 &&
+        !sy_device_idle(device));
   CHECK(CHECK_OK(sy_device_synchronize(device)) && awaited == launched && sy_device_idle(device));
-  CHECK(in_flight_after(3, SY_QUEUE_BYTES + 1) == SY_QUEUE_ALWAYS);
-  CHECK(in_flight_after(20000, 0) == SY_QUEUE_BYTES / SY_QUEUE_ENTRY_BYTES);
+  CHECK(in_flight_after(3, sy_device_target(device)->queue_bytes + 1) == SY_QUEUE_ALWAYS);
+  CHECK(in_flight_after(20000, 0) == sy_device_target(device)->queue_bytes / SY_QUEUE_ENTRY_BYTES);
 }
 
 static void uploads_count_against_the_bound(void) {
   restart();
   for (int i = 0; i < 4; i++) {
-    sy_buffer_release(upload_filled(device, SY_QUEUE_BYTES / 8, 0));
+    sy_buffer_release(upload_filled(device, sy_device_target(device)->queue_bytes / 8, 0));
     CHECK(in_flight_after(1, 1) <= SY_QUEUE_ALWAYS);
   }
 }
@@ -155,7 +157,7 @@ static bool always(void) { return true; }
 static void an_interrupted_wait_loses_nothing(void) {
   restart();
   failing_event = 0;
-  in_flight_after(SY_QUEUE_ALWAYS, SY_QUEUE_BYTES);
+  in_flight_after(SY_QUEUE_ALWAYS, sy_device_target(device)->queue_bytes);
   sy_marker *marker = NULL;
   stalled = true;
   sy_set_interrupt_check(always);

@@ -9,7 +9,7 @@
 
 #include "runtime/cache/ledger.h"
 #include "runtime/cache/store.h"
-#include "runtime/discovery/files.h"
+#include "runtime/system/files.h"
 #include "support.h"
 
 enum { BLOCK = SY_STORE_BLOCK_BYTES, SMALL = 40 };
@@ -19,7 +19,7 @@ static sy_store store;
 
 static void start(int64_t blocks) {
   static int serial;
-  store = (sy_store){.limit = blocks * BLOCK, .patience_ms = 60000};
+  store = (sy_store){.limit = blocks * BLOCK, .timeout_ms = 60000};
   CHECK(sy_format_path(store.folder, "%s/%d/store", scratch, serial++));
 }
 
@@ -151,7 +151,7 @@ static void a_full_disk_or_a_kill_in_mid_write_leaves_no_entry(void) {
 
 static void a_stuck_writer_holds_up_no_one_for_long(void) {
   start(8);
-  store.patience_ms = 5;
+  store.timeout_ms = 5;
   CHECK_OK(put(1, SMALL));
   int folder = open(store.folder, O_RDONLY), ledger = -1;
   if (!CHECK(folder >= 0) || !CHECK_OK(sy_ledger_lock(folder, 0, &ledger))) return;

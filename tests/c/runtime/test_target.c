@@ -1,8 +1,8 @@
 // The text that is written for each of XLA's plugins.
 #include <stdlib.h>
 
-#include "ir/print/text.h"
-#include "runtime/target/target.h"
+#include "ir/read/read.h"
+#include "runtime/target/rewrite.h"
 #include "support.h"
 
 enum { COUNT = 4096, DIVISOR = 41, STEPS = 100 };
@@ -19,8 +19,8 @@ static char *text_for(const char *platform, sy_node *result) {
   char *text = NULL;
   size_t length = 0;
   sy_func_return(result->func, 1, &result);
-  sy_device device = {.nproperties = 1, .properties = &(sy_property){"platform", platform}};
-  if (!CHECK_OK(sy_print_for(&device, module, &text, &length))) exit(1);
+  sy_target target = sy_target_of(platform, "", NULL);
+  if (!CHECK_OK(sy_print_for(&target, module, &text, &length))) exit(1);
   sy_module_destroy(module);
   return text;
 }

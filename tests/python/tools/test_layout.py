@@ -10,7 +10,7 @@ faults = runpy.run_path(str(Path(__file__).parents[3] / "tools/layout.py"))["fau
 SOUND = {
     "src/base/error.h": "",
     "src/ir/core/ir.h": '#include "base/error.h"',
-    "src/ir/print/text.h": '#include "ir/core/ir.h"',
+    "src/ir/print/print.h": '#include "ir/core/ir.h"',
     "python/systolic/__init__.py": "from systolic.engine import load",
     "python/systolic/_C.pyi": "",
     "python/systolic/device/chip.py": "from systolic import _C",
@@ -34,7 +34,7 @@ def test_a_sound_tree_passes(tmp_path):
     [
         ({"src/torch/chips.cpp": '#include "ir/core/ir.h"'}, "torch may not include ir"),
         ({"src/base/map.c": '#include "../ir/core/ir.h"'}, "base may not include ir"),
-        ({"src/ir/core/shape.c": '#include "ir/print/text.h"'}, "src/ir/core/shape.c includes ir/print/text.h"),
+        ({"src/ir/core/shape.c": '#include "ir/print/print.h"'}, "src/ir/core/shape.c includes ir/print/print.h"),
         ({"python/systolic/device/chip.py": "def f():\n import systolic.engine"}, "chip imports systolic.engine"),
         ({"python/systolic/device/memory.py": "from systolic import engine"}, "memory imports systolic.engine"),
         ({f"src/ir/read/{n}.c": "" for n in range(25)}, "has 25 source files"),

@@ -9,7 +9,7 @@
 #include "check.h"
 #include "host/pjrt/api.h"
 #include "ir/core/build.h"
-#include "ir/print/text.h"
+#include "ir/print/print.h"
 
 // A LARGE program goes through the queue, and a SMALL one runs at once if the queue is empty.
 enum { SMALL = 16, LARGE = 1 << 21 };

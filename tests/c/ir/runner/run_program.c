@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/client/options.h"
+#include "runtime/client/state.h"
+#include "runtime/target/options.h"
 
 enum { MOST_DEVICES = 16, MOST_RESULTS = 256, MOST_BYTES = 1 << 26 };
 
@@ -14,7 +15,7 @@ static char bytes[MOST_BYTES]; // the program, and then each result
 static sy_error *compile(sy_client *client, const sy_placement *placement, PJRT_LoadedExecutable **out) {
   size_t size = fread(bytes, 1, sizeof bytes, stdin);
   PJRT_Program program = {PJRT_Program_STRUCT_SIZE, NULL, bytes, size, "mlir", strlen("mlir")};
-  sy_message options = sy_compile_options(client->devices, placement);
+  sy_proto options = sy_compile_options(&client->target, client->devices->id, placement, SY_UNTUNED);
   PJRT_Client_Compile_Args args = SY_ARGS(PJRT_Client_Compile, .client = client->handle, .program = &program,
                                           .compile_options = options.bytes, .compile_options_size = options.length);
   SY_TRY(SY_CALL(client->api, PJRT_Client_Compile, &args));

@@ -12,9 +12,10 @@
 #include <stdlib.h>
 
 #include "base/chip.h"
-#include "ir/print/text.h"
-#include "runtime/client/options.h"
-#include "runtime/discovery/files.h"
+#include "ir/read/read.h"
+#include "runtime/client/state.h"
+#include "runtime/system/files.h"
+#include "runtime/target/options.h"
 
 typedef struct slice {
   const PJRT_Api *api;
@@ -74,8 +75,8 @@ static sy_error *compile_text(const slice *s, const char *path, const sy_module 
   placement.cores = count_in(program->code, "mhlo.num_partitions = ");
   if (placement.replicas * placement.cores > s->ndevices) return sy_errorf(SY_INVALID, "the slice is too small");
   placement.devices = s->ids;
-  sy_property platform = {"platform", "tpu"};
-  sy_message options = sy_compile_options(&(sy_device){.id = (int)s->ids[0], .properties = &platform}, &placement);
+  sy_target target = sy_target_of("tpu", "", NULL);
+  sy_proto options = sy_compile_options(&target, (int)s->ids[0], &placement, SY_TUNE_FOR_GRAPH);
   PJRT_Compile_Args args = SY_ARGS(PJRT_Compile, .topology = s->topology, .program = program,
                                    .compile_options = options.bytes, .compile_options_size = options.length);
   SY_TRY(SY_CALL(s->api, PJRT_Compile, &args));

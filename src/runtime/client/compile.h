@@ -1,0 +1,18 @@
+// Compiling with a target in mind, for those who build programs. See runtime/target/target.h.
+#pragma once
+
+#include "runtime/client/runtime.h"
+#include "runtime/target/target.h"
+
+const sy_target *sy_device_target(const sy_device *device);
+const sy_target *sy_device_dump_target(const sy_device *device); // the chip that SYSTOLIC_DUMP_FOR names, or NULL
+
+typedef struct sy_program_source {
+  const struct sy_module *module;
+  const struct sy_module *dumped; // the same program as built for the dump target; NULL if it is no different
+  const char *label;
+  bool eager; // it is a single op, for which a quick compile matters more than the last bit of speed
+} sy_program_source;
+
+// As sy_program_create, which is this with only a module and a label.
+sy_error *sy_program_compile(sy_device *device, const sy_program_source *source, sy_program **out);

@@ -72,6 +72,12 @@ def _imported(node: ast.AST) -> list[str]:
     return []
 
 
+def _subpackage(file: Path) -> str:
+    """Each library's adapters count by themselves: they use the package, which uses only the files beside them."""
+    depth = 2 if file.parts[0] == "adapters" and len(file.parts) > 2 else 1
+    return ".".join(["systolic", *file.with_suffix("").parts[:depth]]).removesuffix(".__init__")
+
+
 def import_faults(package: Path) -> Iterator[str]:
     """No module imports itself through others, and no subpackage does. Imports inside functions count too."""
     files = {
@@ -88,7 +94,7 @@ def import_faults(package: Path) -> Iterator[str]:
             if (package.parent / name.replace(".", "/")).with_suffix(".pyi").exists():
                 continue  # A compiled module imports none of ours.
             modules[user][used] = f"{user} imports {name}"
-            above, below = (".".join(each.split(".")[:2]) for each in (user, used))
+            above, below = (_subpackage(files[each].relative_to(package)) for each in (user, used))
             if above != below:
                 subpackages[above][below] = modules[user][used]
     yield from _circle(modules)

@@ -5,6 +5,8 @@
 // - Its arrays are column-major, and cannot be seen from the host.
 // - A transfer reads or writes the host's memory only once somebody waits for it, or has asked three times.
 // - AWKWARD_AGE=old gives it API 0.29's table and arguments; otherwise it is of a later API than the client's.
+// - AWKWARD_PLATFORM renames its platform, AWKWARD_REFUSES is a compile option that it does not know, and
+//   AWKWARD_SCRATCH is the bytes of scratch memory that it reports for every program.
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -36,6 +38,35 @@ SY_PRINTF(1) static void record(const char *format, ...) {
 #define CHECK_SIZE(name, args) \
   if ((args)->struct_size != name##_STRUCT_SIZE) record("fault: " #name " has %zu bytes", (args)->struct_size)
 
+// Later versions of PJRT have added fields to these structs. A plugin needs room for them, with their defaults.
+static void check_extended(const char *name, const void *args, size_t known) {
+  static const char zeros[64];
+  if (*(const size_t *)args < known + sizeof zeros || memcmp((const char *)args + known, zeros, sizeof zeros) != 0)
+    record("fault: %s lacks the later fields", name);
+}
+
+#define CHECK_EXTENDED(name, args) check_extended(#name, args, sizeof(name))
+
+static PJRT_Error *platform_name(PJRT_Client_PlatformName_Args *args) {
+  const char *name = getenv("AWKWARD_PLATFORM");
+  if (!name) return inner->PJRT_Client_PlatformName(args);
+  args->platform_name = name;
+  args->platform_name_size = strlen(name);
+  return NULL;
+}
+
+static PJRT_Error *compiled_memory(PJRT_Executable_GetCompiledMemoryStats_Args *args) {
+  const char *scratch = getenv("AWKWARD_SCRATCH");
+  if (!scratch) return inner->PJRT_Executable_GetCompiledMemoryStats(args);
+  args->temp_size_in_bytes = strtoll(scratch, NULL, 10);
+  return NULL;
+}
+
+static PJRT_Error *deserialize(PJRT_Executable_DeserializeAndLoad_Args *args) {
+  CHECK_EXTENDED(PJRT_Executable_DeserializeAndLoad_Args, args);
+  return inner->PJRT_Executable_DeserializeAndLoad(args);
+}
+
 static void *copy_of(const void *bytes, size_t count) {
   void *copy = malloc(count + 1);
   if (!copy) abort();
@@ -61,6 +92,11 @@ static PJRT_Error *compile(PJRT_Client_Compile_Args *args) {
   enum { BUILD_OPTIONS = 3, DEVICE_ASSIGNMENT = 9, COMPUTATION_DEVICES = 3, REPLICA_DEVICE_IDS = 1 };
   CHECK_SIZE(PJRT_Client_Compile_Args, args);
   CHECK_SIZE(PJRT_Program, args->program);
+  const char *unknown = getenv("AWKWARD_REFUSES");
+  if (unknown && memmem(args->compile_options, args->compile_options_size, unknown, strlen(unknown))) {
+    record("refused %s", unknown);
+    return (PJRT_Error *)sy_errorf(SY_INVALID, "No such compile option: '%s'", unknown); // as the host plugin's errors
+  }
   PJRT_Client_Compile_Args own = *args;
   char *options = copy_of(args->compile_options, args->compile_options_size), text[256] = "";
   bool sound;
@@ -108,6 +144,10 @@ static PJRT_Error *create(PJRT_Client_Create_Args *args) {
   int64_t node = 0, nodes = 1;
   for (const PJRT_NamedValue *o = args->create_options; o < args->create_options + args->num_options; o++) {
     CHECK_SIZE(PJRT_NamedValue, o);
+    if (o->type == PJRT_NamedValue_kFloat) {
+      record("option %.*s float %.2f", (int)o->name_size, o->name, o->float_value);
+      continue;
+    }
     bool is_list = o->type == PJRT_NamedValue_kInt64List, is_bool = o->type == PJRT_NamedValue_kBool;
     int64_t value = is_list ? o->int64_array_value[0] : is_bool ? o->bool_value : o->int64_value;
     record("option %.*s %s %" PRId64, (int)o->name_size, o->name, is_list ? "list" : is_bool ? "bool" : "int", value);
@@ -225,12 +265,13 @@ static PJRT_Error *download(PJRT_Buffer_ToHostBuffer_Args *args) {
 
 static PJRT_Error *execute(PJRT_LoadedExecutable_Execute_Args *args) {
   CHECK_SIZE(PJRT_LoadedExecutable_Execute_Args, args);
-  CHECK_SIZE(PJRT_ExecuteOptions, args->options);
+  CHECK_EXTENDED(PJRT_ExecuteOptions, args->options);
   return inner->PJRT_LoadedExecutable_Execute(args);
 }
 
 // An old plugin writes only the fields that it knows.
 static PJRT_Error *memory_stats(PJRT_Device_MemoryStats_Args *args) {
+  CHECK_EXTENDED(PJRT_Device_MemoryStats_Args, args);
   PJRT_Device_MemoryStats_Args own = *args;
   PJRT_Error *error = inner->PJRT_Device_MemoryStats(&own);
   memcpy(args, &own, old ? offsetof(PJRT_Device_MemoryStats_Args, peak_bytes_in_use) : sizeof own);
@@ -270,6 +311,9 @@ __attribute__((visibility("default"))) const PJRT_Api *GetPjrtApi(void) {
     memcpy((char *)&table + at, (const void *)&(PJRT_Error * (*)(void *)){forbidden}, sizeof table.later[0]);
   }
   api->PJRT_Client_Create = create;
+  api->PJRT_Client_PlatformName = platform_name;
+  api->PJRT_Executable_DeserializeAndLoad = deserialize;
+  if (!old) api->PJRT_Executable_GetCompiledMemoryStats = compiled_memory;
   api->PJRT_Client_LookupDevice = lookup_device;
   api->PJRT_DeviceDescription_Id = description_id;
   api->PJRT_Device_MemoryStats = memory_stats;

@@ -77,7 +77,22 @@ static void a_recurrence_is_cut_only_if_many_steps_are_kept(void) {
   CHECK(stored_steps(STEPS) >= STEPS / 5 && stored_steps(STEPS) <= STEPS / 4);
 }
 
+static void plugins_name_their_chips(void) {
+  const char *kinds[][2] = {{"TPU v5 lite", "v5e"}, {"TPU v5", "v5p"}, {"TPU v6 lite", "v6e"}, {"TPU7x", "v7x"}};
+  for (int i = 0; i < SY_COUNT(kinds); i++) {
+    sy_target target = sy_target_of("tpu", kinds[i][0], NULL);
+    CHECK(target.tpu && strcmp(target.tpu->name, kinds[i][1]) == 0 && target.queue_bytes > 900 << 20);
+  }
+  CHECK(sy_target_of("tpu", "TPU v9", NULL).kind == SY_TARGET_TPU);
+  CHECK(sy_target_of("cuda", "NVIDIA L4", "8.9").compute_capability == 89);
+  CHECK(sy_target_of("rocm", "", NULL).kind == SY_TARGET_OTHER);
+  sy_target named;
+  CHECK(CHECK_OK(sy_target_find("H100", &named)) && named.compute_capability == 90 && named.dump_only);
+  CHECK_ERROR(sy_target_find("v9", &named), SY_INVALID, "v5e, v5p");
+}
+
 int main(void) {
+  RUN(plugins_name_their_chips);
   RUN(only_a_gpu_divides_in_f64);
   RUN(a_gpus_quotients_are_those_of_f32);
   RUN(a_recurrence_is_cut_only_if_many_steps_are_kept);

@@ -56,16 +56,16 @@ static void hears_of_a_late_flag(sy_device *device) {
   CHECK_ERROR(sy_device_synchronize(device), SY_OUT_OF_RANGE, "raised");
 }
 
-static void gathers_in_the_order_of_replicas(sy_device *home) {
+static void gathers_in_the_order_of_replicas(sy_device *device) {
   int64_t ids[4];
   sy_replication three = {.num_replicas = 3, .num_cores_per_replica = 1, .use_tpu = true};
   three.step_marker_location = "STEP_MARK_AT_ENTRY";
   if (!CHECK_OK(sy_replication_devices(client, &three, ids))) return;
   sy_node *x = F32(new_main(), 1);
   sy_module_place(x->func->module, 3, 1, ids);
-  sy_program *program = compile(home, sy_all_gather(x, (sy_rows_of_replicas){1, 3, (int64_t[]){0, 1, 2}}, 0));
+  sy_program *program = compile(device, sy_all_gather(x, (sy_rows_of_replicas){1, 3, (int64_t[]){0, 1, 2}}, 0));
   sy_buffer *in[3], *out[3] = {0};
-  for (int i = 0; i < 3; i++) in[i] = upload_filled(home, 1, (float)i + 1);
+  for (int i = 0; i < 3; i++) in[i] = upload_filled(device, 1, (float)i + 1);
   bool ran = CHECK_OK(sy_program_launch_replicas(program, in, out));
   for (int i = 0; i < 3; i++) {
     float all[3];
@@ -122,8 +122,50 @@ static void a_cuda_rank_is_a_node_with_one_gpu(void) {
     close_and_read_log();
     CHECK(strstr(said, shown_one ? "visible_devices list 0\n" : "visible_devices list 1\n"));
     CHECK(strstr(said, "option node_id int 1\noption num_nodes int 2\n") && strstr(said, "preallocate bool 0\n"));
+    CHECK(strstr(said, "option memory_fraction float 0.95\n"));
     CHECK(strstr(said, "store error 5: no such key\nmet a\nmet 1\n"));
   }
+}
+
+static sy_device *pose_as(const char *platform) {
+  prepare(HOST_PLUGIN, "new");
+  setenv("AWKWARD_PLATFORM", platform, 1);
+  client = open_client(AWKWARD_PLUGIN);
+  return sy_client_device(client, 0);
+}
+
+static void a_tpu_that_refuses_a_flag_is_asked_once(void) {
+  sy_device *device = pose_as("tpu");
+  setenv("AWKWARD_REFUSES", "xla_tpu_vmem_scavenging_mode", 1);
+  transposes(device, 3, 5);
+  transposes(device, 5, 3);
+  close_and_read_log();
+  const char *refusal = strstr(said, "refused");
+  CHECK(refusal && !strstr(refusal + 1, "refused"));
+  unsetenv("AWKWARD_REFUSES");
+  unsetenv("AWKWARD_PLATFORM");
+}
+
+static void a_gpu_without_room_for_scratch_donates_nothing(void) {
+  sy_device *device = pose_as("cuda");
+  for (int fits = 0; fits < 2; fits++) {
+    setenv("AWKWARD_SCRATCH", fits ? "4096" : "1000000000000000", 1);
+    sy_program *add = compile_add(device, 8, true);
+    sy_buffer *arguments[] = {upload_filled(device, 8, 1), upload_filled(device, 8, 2)}, *sum = NULL;
+    sy_error *error = sy_program_launch(add, arguments, &sum);
+    if (fits) {
+      CHECK(CHECK_OK(error) && is_filled(sum, 3) && arguments[0]->donated);
+    } else {
+      CHECK_ERROR(error, SY_EXHAUSTED, "out of memory");
+      CHECK(is_filled(arguments[0], 1));
+    }
+    for (int i = 0; i < 2; i++) sy_buffer_release(arguments[i]);
+    sy_buffer_release(sum);
+    sy_program_release(add);
+  }
+  close_and_read_log();
+  unsetenv("AWKWARD_SCRATCH");
+  unsetenv("AWKWARD_PLATFORM");
 }
 
 static PJRT_Error *create_on_busy_chips(PJRT_Client_Create_Args *args) {
@@ -147,6 +189,8 @@ int main(void) {
   RUN(everything_works_on_old_and_new_plugins);
   RUN(libtpu_is_loaded_with_a_ranks_variables);
   RUN(a_cuda_rank_is_a_node_with_one_gpu);
+  RUN(a_tpu_that_refuses_a_flag_is_asked_once);
+  RUN(a_gpu_without_room_for_scratch_donates_nothing);
   RUN(busy_chips_are_an_error_that_names_their_holder);
   remove_folder(root);
   return check_summary();

@@ -83,7 +83,7 @@ static void chips_need_libtpu_and_come_first(void) {
 
 static PJRT_Error *create_like_cuda(PJRT_Client_Create_Args *args) {
   const PJRT_NamedValue *option = args->create_options;
-  CHECK(args->num_options == 1 && strcmp(option->name, "preallocate") == 0 && !option->bool_value);
+  CHECK(args->num_options == 2 && strcmp(option->name, "preallocate") == 0 && !option->bool_value);
   CHECK(dlopen(STAND_IN_LIBRARY, RTLD_LAZY | RTLD_NOLOAD) != NULL);
   args->num_options = 0;
   return host_api()->PJRT_Client_Create(args);

@@ -130,7 +130,6 @@ class Painter:
             "dtype": self.loader.dtype,
             "offload": "yes" if options.offload else "no",
             "compile": compiled,
-            "chips": options.shards if options.shards > 1 else None,
             "plugin": self._device.info()["plugin"],
             "Software": f"Systolic {systolic.__version__}",
         }

@@ -8,6 +8,7 @@ import PIL.Image
 import pytest
 
 from pictures.support import build, left_half, photo, write_lora
+from systolic.cli.generation import chips
 from systolic.cli.generation.requests import read_prompts
 from systolic.errors import UserError
 from systolic.pictures.painter import Painter
@@ -100,6 +101,44 @@ def test_a_video_goes_to_mp4_or_webp(generate, systolic):
     with PIL.Image.open("out.webp") as image:
         assert (image.n_frames, image.size) == (5, (32, 16))
     systolic("generate", *command, "-o", "out.png").assert_refused("cannot hold a video")
+
+
+@pytest.mark.parametrize(
+    ("options", "memory", "way"),
+    [
+        ("--count 2", 1 << 30, "replicas"),
+        ("-p b", 1 << 30, "replicas"),
+        ("--count 2", 1 << 10, "shards"),
+        ("", 1 << 30, "shards"),
+        ("--count 2 --parallel shards", 1 << 30, "shards"),
+        ("--count 2 --parallel replicas", 1 << 10, "replicas"),
+        ("--count 2 --offload", 1 << 10, "replicas"),
+    ],
+)
+def test_chips_hold_replicas_if_the_model_fits_and_there_are_several_pictures(
+    generate, hollow, monkeypatch, options, memory, way
+):
+    started = []
+    monkeypatch.setattr(chips, "_memory_of_a_chip", lambda _: memory)
+    monkeypatch.setattr(chips, "start_ranks", lambda *_: started.append("shards"))
+    monkeypatch.setattr("systolic.cli.commands.generate._run_on_replicas", lambda *_: started.append("replicas"))
+    generate(hollow / "flux2", "-p", "a", "--chips", 2, *options.split())
+    assert started == [way]
+
+
+def test_a_model_without_a_plan_is_not_sharded(systolic, hollow):
+    systolic("generate", hollow / "sd", "-p", "a", "--chips", 2).assert_refused("no plan for sharding", "replicas")
+
+
+@pytest.mark.slow
+def test_replicas_make_the_pictures_of_one_chip(generate):
+    build("flux2").save_pretrained("model")
+    command = ["model", *QUICK, "-p", "a", "-p", "b", "--seed", "1,2"]
+    generate(*command, "-o", "one-{n}.png")
+    generate(*command, "-o", "two-{n}.png", "--chips", 2)
+    for number in range(1, 5):
+        assert (pixels(f"one-{number}.png") == pixels(f"two-{number}.png")).all()
+    assert texts("two-1.png")["parallel"] == "replicas"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])

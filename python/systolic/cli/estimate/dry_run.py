@@ -21,7 +21,7 @@ from systolic.adapters.torch_private import tree_map_only
 from systolic.cli.estimate.tally import Tally, Usage
 from systolic.errors import UserError, describe
 from systolic.pictures.loading.model import Model
-from systolic.pictures.loading.parts import class_of
+from systolic.pictures.loading.parts import class_of, has_weights
 
 # With its end token, this prompt is 64 tokens long. That matters only to pipelines that do not pad the prompt.
 PROMPT = "word " * 63
@@ -100,6 +100,13 @@ def _part(model: Model, part: str, dtype: torch.dtype) -> Any:
     if not config:
         raise UserError(f"{model.name} has no {part}/{filename}")
     return _hollow_model(kind, config, dtype) if is_model else kind.from_config(config)
+
+
+def weight_bytes(model: Model, dtype: torch.dtype) -> int:
+    """Returns the bytes of all the pipeline's weights, without running it."""
+    with warnings.catch_warnings(action="ignore"):
+        modules = [_part(model, part, dtype) for part, entry in model.parts.items() if has_weights(entry)]
+    return sum(weight.nbytes for module in modules for weight in module.parameters())
 
 
 def _counted(method: Callable[..., Any], tally: Tally, steps: _Steps, is_last: bool) -> Callable[..., Any]:

@@ -47,8 +47,6 @@ class Loader:
         self.dtype = self._dtype_of_engines() if model.engines else options.dtype or "bf16"
         if options.offload and not model.pipeline.model_cpu_offload_seq:
             raise UserError(f"a {model.pipeline.__name__} cannot be offloaded, so leave out --offload")
-        if options.shards > 1 and (obstacle := sharding_obstacle(model, options, options.shards)):
-            raise UserError(f"{obstacle}, so change or leave out --chips")
         replaced = {"transformer": options.transformer, **options.text_encoders}
         self.files = {part: self._replacement(part, path) for part, path in replaced.items() if path}
         self.addons: dict[str, Addon] = {}

@@ -144,7 +144,7 @@ def test_replicas_make_the_pictures_of_one_chip(generate):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_prompts_file_as_editors_save_it(encoding, ending):
-    Path("prompts").write_bytes(ending.join(["a café ", "", " \t", '#1, "it’s"']).encode(encoding))
+    Path("prompts").write_bytes(ending.join(["a\xa0café ", "", " \t", '#1, "it’s"']).encode(encoding))
     assert read_prompts(Path("prompts")) == ["a café", '#1, "it’s"']
 
 

@@ -155,7 +155,7 @@ def write_as_llama_cpp(path, model, architecture, change=lambda name, data: data
     names = gguf.get_tensor_name_map(architecture, 2)
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture])
     for name, weight in model.named_parameters():
-        stored = names.get_name(name.replace("language_model.", ""), try_suffixes=(".weight",))
+        stored = names.get_name(name.replace("language_model.", ""), try_suffixes=(".weight", ".bias"))
         if stored in (None, "output.weight"):
             continue
         kind = quantised.KINDS.Q8_0 if weight.dim() == 2 and weight.shape[1] % 32 == 0 else quantised.KINDS.F32

@@ -44,6 +44,15 @@ def test_a_scheduler(saved, painters, name, scheduler, kind, config):
     assert_same(got, expect(pipe, num_inference_steps=3, generator=generator))
 
 
+def test_unipc_on_an_unconditional_model(saved, painters):
+    pipe = build("ddpm")
+    pipe.scheduler = diffusers.UniPCMultistepScheduler.from_pretrained(saved("ddpm") / "scheduler")
+    step = pipe.scheduler.step
+    pipe.scheduler.step = lambda *arguments, generator: step(*arguments)
+    want = pipe(generator=torch.Generator().manual_seed(1), num_inference_steps=2, output_type="np").images * 255
+    assert_same(paint(painters("ddpm"), scheduler="unipc"), want)
+
+
 def test_a_negative_prompt_on_flux(painters):
     want = expect(build("flux"), negative_prompt="fog", true_cfg_scale=4)
     assert_same(paint(painters("flux"), negative_prompt="fog"), want, unlike=paint(painters("flux")))

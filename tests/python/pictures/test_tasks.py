@@ -52,6 +52,14 @@ def test_kontext_gets_several_images_side_by_side(painters):
 
 
 @SLOW
+def test_kontext_inpaints_from_a_reference(painters):
+    pipe, pictures = diffusers.FluxKontextInpaintPipeline(**build("kontext").components), (photo(), photo(seed=1))
+    given = {"image": pictures[0], "image_reference": pictures[1], "mask_image": left_half()}
+    want = expect(pipe, **given, max_area=256, _auto_resize=False)
+    assert_same(paint(painters("kontext"), images=pictures, mask=left_half()), want)
+
+
+@SLOW
 def test_flux2_gets_several_images_as_a_list(painters):
     references = [photo(64, 64), photo(72, 64, seed=1)]
     assert_same(paint(painters("flux2"), images=tuple(references)), expect(build("flux2"), image=references))

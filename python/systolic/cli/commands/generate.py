@@ -2,27 +2,26 @@
 
 import argparse
 import contextlib
-import gc
-import sys
 import dataclasses
 import functools
+import gc
 import os
-import re
+import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from systolic.cli.arguments import model_options, values
 from systolic.cli.generation import chips, recorded, requests
-from systolic.cli.generation.output import Output, arrange
-from systolic.cli.messages import UsageError, in_units, printable, say
+from systolic.cli.generation.output import Output
 from systolic.cli.generation.report import Report
-from systolic.pictures.options import ModelOptions
-from systolic.pictures.replicas import Replicas
+from systolic.cli.messages import UsageError
 from systolic.errors import UserError
+from systolic.pictures.options import ModelOptions
 from systolic.pictures.painter import Painter
-from systolic.pictures.request import Picture, Request, Result, Size, Step
+from systolic.pictures.replicas import Replicas
+from systolic.pictures.request import Request, Result, Size, Step
 from systolic.requirements import require_diffusers
 
 
@@ -69,7 +68,9 @@ def _run_here(painter: Painter, asked: list[Request], report: Report) -> None:
     report.note(painter.notes)
     for request in asked:
         painter.check_prompts(request)
-    report.collect(_paint(painter, _one_by_one(asked) if report.lists_files else asked, report.silent), len(asked[0].seeds))
+    report.collect(
+        _paint(painter, _one_by_one(asked) if report.lists_files else asked, report.silent), len(asked[0].seeds)
+    )
 
 
 def _run_on_replicas(options: ModelOptions, count: int, asked: list[Request], report: Report) -> None:
@@ -116,7 +117,8 @@ def run(args: argparse.Namespace) -> int:
     options = dataclasses.replace(model_options.read(args), shards=args.chips if args.as_rank else 1)
     with _importing():
         painter = Painter(options)
-        notes = painter.check(asked[0])  # The other requests differ only in their prompts.
+        # The other requests differ from the first only in their prompts and seeds.
+        notes = painter.check(_one_by_one(asked[:1])[0] if output.is_numbered else asked[0])
     if args.seed and "generator" not in painter.model.parameters:
         raise UserError(f"{args.model} takes no --seed")
     size = Size(*(side * (args.enlarge or 1) for side in painter.size_of(asked[0])))

@@ -66,5 +66,3 @@ class Report:
             f"{done} in {time.perf_counter() - self._start:.1f} s, {painted - loaded:.1f} s of it generating; "
             f"peak memory {process}{in_units(peak)} on the device"
         )
-
-

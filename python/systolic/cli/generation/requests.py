@@ -14,6 +14,8 @@ from systolic.pictures import images
 from systolic.pictures.request import MAX_STEPS, SEEDS, Request
 
 _MOST_PROMPT_BYTES = 16 << 20
+# Joined files have byte order marks inside, old editors end a file with Ctrl-Z, and pasted text has no-break spaces.
+_UNSEEN = str.maketrans({"\ufeff": None, "\x1a": None, "\N{NO-BREAK SPACE}": " "})
 _AS_GIVEN = (
     *("negative_prompt", "size", "steps", "guidance", "true_cfg", "strength"),
     *("control_strength", "control_mode", "ip_strength", "frames", "fps", "vae_tiling"),
@@ -65,8 +67,7 @@ def read_prompts(path: Path) -> list[str]:
             say(f"{path} is not in Unicode, so it is read as Windows-1252; if that is wrong, save it as UTF-8")
     if "\0" in text or text.startswith("{\\rtf"):
         raise UserError(f"{path} is not a plain text file")
-    # Files that were joined have byte order marks inside, and old editors end a file with Ctrl-Z.
-    prompts = [prompt for line in re.split(r"[\r\n]", text) if (prompt := line.strip("\ufeff\x1a").strip())]
+    prompts = [prompt for line in re.split(r"[\r\n]", text.translate(_UNSEEN)) if (prompt := line.strip())]
     if not prompts:
         raise UserError(f"{path} holds no prompt")
     return prompts

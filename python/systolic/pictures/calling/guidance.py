@@ -35,7 +35,7 @@ def is_read(model: Model, pipeline: Any) -> bool:
     return "guidance_scale" in parameters_of(pipeline) and (_is_embedded(model) or _is_guided(model, pipeline, 2))
 
 
-def _settle_true_cfg(model: Model, request: Request, settings: dict[str, Any]) -> None:
+def _settle_true_cfg(model: Model, pipeline: Any, request: Request, settings: dict[str, Any]) -> None:
     """These pipelines weigh the negative prompt by a scale of its own, and only if there is such a prompt."""
     if request.negative_prompt and request.true_cfg is None and settings["true_cfg"] <= 1:
         settings["true_cfg"] = _TRUE_CFG
@@ -46,12 +46,15 @@ def _settle_true_cfg(model: Model, request: Request, settings: dict[str, Any]) -
         settings.pop("negative_prompt", None)
     elif request.true_cfg is not None:
         settings.setdefault("negative_prompt", "")
+    own_negative = getattr(parameters_of(pipeline).get("negative_prompt"), "default", None)
+    if "negative_prompt" not in settings and own_negative is None:
+        del settings["true_cfg"]
 
 
 def settle(model: Model, pipeline: Any, request: Request, settings: dict[str, Any], notes: list[str]) -> None:
     """Adjusts the settings to those that will take effect."""
     if "true_cfg" in settings:
-        _settle_true_cfg(model, request, settings)
+        _settle_true_cfg(model, pipeline, request, settings)
         return
     scale = settings.get("guidance", 2)
     if _is_guided(model, pipeline, scale):

@@ -98,6 +98,8 @@ def arguments(pipeline: Any, request: Request, size: Size | None, step: int) -> 
     if request.control_image:
         # A control image is drawn on black, so that is what its transparent pixels stand for.
         result[names["control_image"]] = images.resized(images.opaque(request.control_image, "black"), size)
-    # Kontext scales its result to `max_area` and its reference to a megapixel, whatever size was asked for.
-    offered = {**size._asdict(), "max_area": size.area, "_auto_resize": is_editor(pipeline) and not request.size}
+    # Kontext scales its result to `max_area`. It also scales its reference to one of the sizes that it was trained on,
+    # all near a megapixel, which would cost far more than a small result itself.
+    is_large = size.area > 0.9 * _MEGAPIXEL
+    offered = {**size._asdict(), "max_area": size.area, "_auto_resize": is_editor(pipeline) and is_large}
     return result | {name: value for name, value in offered.items() if name in parameters}

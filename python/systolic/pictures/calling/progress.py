@@ -75,6 +75,8 @@ class Progress:
 
         @functools.wraps(step)  # Pipelines read the signature to see what they may pass.
         def watched(*args: Any, **kwargs: Any) -> Any:
+            if "generator" not in signature.parameters:  # Unconditional pipelines pass one to any scheduler.
+                kwargs.pop("generator", None)
             given = signature.bind(*args, **kwargs).arguments
             if {"model_output", "timestep", "sample"} <= given.keys():
                 self._latest = given["model_output"], given["timestep"], given["sample"]

@@ -1,6 +1,8 @@
 """Assembles the pipeline that the options describe, from its own parts and those that replace or join them."""
 
 import inspect
+import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,12 @@ from systolic.pictures.options import DTYPES, ModelOptions
 
 # A ControlNet and a denoiser that differ in one of these were not made for each other.
 _WIDTHS = ("cross_attention_dim", "joint_attention_dim")
+# Diffusers logs these for every single file, for every part that a LoRA leaves alone, and for a tiny VAE.
+_FALSE_ALARMS = re.compile(r"kept in float32: \[\]|^No LoRA keys associated|^Expected types for vae")
+
+
+def _is_worth_showing(record: logging.LogRecord) -> bool:
+    return not _FALSE_ALARMS.search(record.getMessage())
 
 
 def _flag(name: str) -> str:
@@ -112,6 +120,8 @@ class Loader:
 
         diffusers.utils.logging.disable_progress_bar()
         transformers.utils.logging.disable_progress_bar()
+        for handler in logging.getLogger("diffusers").handlers:
+            handler.addFilter(_is_worth_showing)
         model, dtype = self.model, getattr(torch, DTYPES[self.dtype])
         if model.engines:
             return engines.load_pipeline(model.pipeline, model.source.fetch(None), model.parts, model.index), {}

@@ -1,7 +1,7 @@
-"""`systolic generate` makes one Stable Diffusion 1.5 picture of 512x512 in 4 guided steps, in bf16. The model has its real
-size, and seeded weights that are saved in f16 as the published ones are. Its files are in the page cache. The time for
-imports is that of another process, which only imports PyTorch and the pipeline's class. Peak memory counts the pages of
-mapped files too.
+"""`systolic generate` makes one Stable Diffusion 1.5 picture of 512x512 in 4 guided steps, in bf16. The model has its
+real size, and seeded weights that are saved in f16 as the published ones are. Its files are in the page cache. The
+time for imports is that of another process, which only imports PyTorch and the pipeline's class. Peak memory counts
+the pages of mapped files too.
 
     python -m bench.picture [--model FOLDER]
 """

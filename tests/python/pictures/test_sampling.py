@@ -48,7 +48,7 @@ def test_unipc_on_an_unconditional_model(saved, painters):
     pipe = build("ddpm")
     pipe.scheduler = diffusers.UniPCMultistepScheduler.from_pretrained(saved("ddpm") / "scheduler")
     step = pipe.scheduler.step
-    pipe.scheduler.step = lambda *arguments, generator: step(*arguments)
+    pipe.scheduler.step = lambda output, time, sample, generator: step(output, time, sample)
     want = pipe(generator=torch.Generator().manual_seed(1), num_inference_steps=2, output_type="np").images * 255
     assert_same(paint(painters("ddpm"), scheduler="unipc"), want)
 

@@ -1,5 +1,6 @@
 """Assembles the pipeline that the options describe, from its own parts and those that replace or join them."""
 
+import importlib.util
 import inspect
 import logging
 import re
@@ -55,6 +56,9 @@ class Loader:
         self.dtype = self._dtype_of_engines() if model.engines else options.dtype or "bf16"
         if options.offload and not model.pipeline.model_cpu_offload_seq:
             raise UserError(f"a {model.pipeline.__name__} cannot be offloaded, so leave out --offload")
+        # Transformers would find this out only after all the weights were read.
+        if model.parts.get("processor", [""])[-1].startswith("Qwen") and not importlib.util.find_spec("torchvision"):
+            raise UserError(f"{model.name} needs torchvision: install the release that goes with your PyTorch")
         replaced = {"transformer": options.transformer, **options.text_encoders}
         self.files = {part: self._replacement(part, path) for part, path in replaced.items() if path}
         self.addons: dict[str, Addon] = {}

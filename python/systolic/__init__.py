@@ -20,6 +20,8 @@ def __getattr__(name: str) -> Any:
         return getattr(importlib.import_module("systolic.replicas"), name)
     if name in ("Engine", "compile", "load"):
         return getattr(importlib.import_module("systolic.engine"), name)
+    if name == "quantize":
+        return importlib.import_module("systolic.quantization").quantize
     if name == "_C":
         return importlib.import_module("systolic.binding").load()
     if name != "__version__":

@@ -26,6 +26,7 @@
   X(sy_grouped_matmul_ops)      \
   X(sy_index_ops)               \
   X(sy_int4_matmul_ops)         \
+  X(sy_int8_linear_ops)         \
   X(sy_logic_ops)               \
   X(sy_loss_ops)                \
   X(sy_lu_ops)                  \

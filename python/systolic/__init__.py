@@ -21,7 +21,7 @@ def __getattr__(name: str) -> Any:
     if name in ("Engine", "compile", "load"):
         return getattr(importlib.import_module("systolic.engine"), name)
     if name == "quantize":
-        return importlib.import_module("systolic.quantization").quantize
+        return importlib.import_module("systolic.quantization.convert").quantize
     if name == "_C":
         return importlib.import_module("systolic.binding").load()
     if name != "__version__":

@@ -21,6 +21,7 @@ from systolic.device import counters
 
 # A capture takes whole tensors. Parts of larger ones are copied for it, up to this much in a call.
 MAX_COPIED_BYTES = 16 << 20
+_RECORDABLE = {"aten", "prims", "systolic"}  # The ops of other namespaces may run any code.
 
 
 def _lift_tensors(module: GraphModule) -> tuple[GraphModule, tuple[torch.Tensor, ...]]:
@@ -48,7 +49,7 @@ def _check_visible(node: Node) -> None:
     if "as_strided" in str(node.target):
         raise UncapturableError("it calls as_strided")
     op = node.args[0] if name(node) == "out_dtype" else node.target  # that one only runs the op that it is given
-    if is_op(op) and (getattr(op, "namespace", None) or str(op).partition(".")[0]) not in {"aten", "prims"}:
+    if is_op(op) and (getattr(op, "namespace", None) or str(op).partition(".")[0]) not in _RECORDABLE:
         raise UncapturableError(f"it calls {op}, which is a custom op or a collective")
 
 

@@ -6,8 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
+QUANTIZATIONS = ("int8",)
 SCHEDULERS = ("ddim", "dpm", "euler", "euler-a", "heun", "lcm", "unipc")
 TEXT_ENCODERS = ("text_encoder", "text_encoder_2", "text_encoder_3")
+
+
+def is_quantizable(part: str) -> bool:
+    """Denoisers and text encoders hold nearly all the linear weights. An error in a VAE would show in the picture."""
+    return part.startswith(("transformer", "unet", "controlnet", "text_encoder"))
 
 
 class LoraOption(NamedTuple):
@@ -24,6 +30,7 @@ class ModelOptions:
     model: str  # A folder, a name on the Hub, or a single-file checkpoint.
     config: str | None = None  # The pipeline that supplies whatever a single-file checkpoint lacks.
     dtype: str | None = None  # A key of DTYPES.
+    quantize: str | None = None  # One of QUANTIZATIONS.
     variant: str | None = None
     offload: bool = False
     compile: bool = False

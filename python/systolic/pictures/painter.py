@@ -25,7 +25,7 @@ from systolic.requirements import DEVICE, open_device
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_RECORDED_OPTIONS = ("model", "config", "variant", "transformer", "vae")
+_RECORDED_OPTIONS = ("model", "config", "variant", "quantize", "transformer", "vae")
 
 
 def _compile(models: dict[str, Any], offloaded: bool) -> bool:

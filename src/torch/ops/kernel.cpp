@@ -170,6 +170,8 @@ void register_lowered_ops() {
     const std::optional<c10::OperatorHandle> found = find_op(name);
     if (!found) continue;
     const c10::FunctionSchema &listed = found->schema();
+    const std::string space = listed.name().substr(0, listed.name().find("::"));
+    torch::Library &kernels = space == "aten" ? aten : library(c10::DispatchKey::PrivateUse1, space.c_str());
     for (const std::string &family : {listed.name(), listed.name() + "_"}) {
       for (const c10::OperatorName &candidate : overloads[family]) {
         const std::optional<c10::OperatorHandle> form = dispatcher.findSchema(candidate);
@@ -177,10 +179,10 @@ void register_lowered_ops() {
         if (&form->schema() != &listed && (listed.is_mutable() || !form->schema().is_mutable())) continue;
         const std::string label = c10::toString(candidate);
         if (!is_changed(name)) {
-          aten.impl(label.c_str(),
-                    torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(op, form->schema())));
+          kernels.impl(label.c_str(),
+                       torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(op, form->schema())));
         } else if (!is_composite(*form)) {
-          aten.impl(label.c_str(), torch::CppFunction::makeFromBoxedFunction<&run_changed>());
+          kernels.impl(label.c_str(), torch::CppFunction::makeFromBoxedFunction<&run_changed>());
         }
       }
     }

@@ -9,7 +9,7 @@ from torch import nn
 
 import systolic
 from quantization.test_op import distance
-from systolic.quantization import Int8Linear
+from systolic.quantization.layer import Int8Linear
 
 
 def network(seed=0):
@@ -34,6 +34,7 @@ def test_large_layers_are_quantised_in_place(device):
     assert systolic.quantize(model)[0].weight is before
 
 
+@pytest.mark.filterwarnings("error:A compiled graph runs its Python")
 def test_eager_compiled_and_engine_agree(tmp_path):
     model, x = systolic.quantize(network().to("tpu")), torch.randn(11, 256, device="tpu")
     with torch.no_grad():

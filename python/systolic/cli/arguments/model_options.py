@@ -2,18 +2,27 @@
 
 import argparse
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from systolic.cli.arguments import values
 from systolic.cli.messages import flag
 from systolic.pictures.calling import caches
-from systolic.pictures.options import DTYPES, SCHEDULERS, TEXT_ENCODERS, LoraOption, ModelOptions
+from systolic.pictures.options import DTYPES, QUANTIZATIONS, SCHEDULERS, TEXT_ENCODERS, LoraOption, ModelOptions
 
 _AS_GIVEN = (
-    *("model", "config", "dtype", "variant", "offload", "compile", "transformer", "vae"),
+    *("model", "config", "dtype", "quantize", "variant", "offload", "compile", "transformer", "vae"),
     *("controlnet", "ip_adapter", "image_encoder", "scheduler", "karras", "step_cache"),
 )
+
+
+def add_quantize(add: Callable[..., object]) -> None:
+    add(
+        "--quantize",
+        type=str.lower,
+        choices=QUANTIZATIONS,
+        help="give the denoiser and the text encoders 8-bit linear layers",
+    )
 
 
 def add_arguments(parser: argparse.ArgumentParser, model_is_optional: bool = False) -> None:
@@ -37,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser, model_is_optional: bool = Fal
 
     add = parser.add_argument_group("how it runs").add_argument
     add("--dtype", type=values.dtype, choices=DTYPES, help="default: bf16, or that of the engines")
+    add_quantize(add)
     add("--offload", action="store_true", help="keep each model on the device only while it runs")
     add("--compile", action="store_true", help="run the denoiser and the image decoder as whole programs")
     add("--chips", type=values.chips, default=1, metavar="N", help="use N chips, with one process for each")

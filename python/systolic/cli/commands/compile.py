@@ -13,7 +13,7 @@ from systolic.cli.drafts import draft_in
 from systolic.cli.messages import in_units, printable, say
 from systolic.errors import UserError, describe
 from systolic.pictures.calling import plan, prompts
-from systolic.pictures.loading import engines
+from systolic.pictures.loading import engines, int8
 from systolic.pictures.loading.loader import Loader
 from systolic.pictures.loading.model import Model
 from systolic.pictures.loading.source import INDEX
@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="MODEL", help="the pipeline that a single-file checkpoint was made from; default: a guess")
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write")
     add("--dtype", type=values.dtype, choices=DTYPES, default="bf16", help="default: bf16")
+    model_options.add_quantize(add)
     add("--variant", metavar="NAME", help="which of the model's weight files to read, such as fp16")
     add("--lora", type=values.lora, action="append", metavar="FILE[:STRENGTH]", help="a LoRA to merge into the weights")
     add = parser.add_argument_group(f"for FLUX's C example, which reads {_PROMPT}").add_argument
@@ -125,13 +126,14 @@ def run(args: argparse.Namespace) -> None:
     with _draft_of(args.output) as draft:
         _check(args, Model(args.model, args.config))
         loras = tuple(each for each in model_options.named_loras(args.lora) if each.strength)
-        options = ModelOptions(args.model, args.config, args.dtype, args.variant, loras=loras)
+        options = ModelOptions(args.model, args.config, args.dtype, args.quantize, args.variant, loras=loras)
         loader = Loader(options)
         arguments = {} if args.prompt is None else _prompt_arguments(args, options, loader)
         open_device()
         pipe, _ = loader.load("cpu")
         prompts.check(pipe, args.model, arguments)
-        if loras:
+        # Rounding to 8 bits would erase much of a merged LoRA, so beside such layers it stays a product of its own.
+        if loras and not int8.has_8_bit_layers(pipe.components.values()):
             pipe.fuse_lora(components=list(pipe.get_list_adapters()))  # By default FLUX leaves out its text encoder.
             pipe.unload_lora_weights()
         _write_parts(pipe, draft)

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from systolic.cli.arguments import values
+from systolic.cli.arguments import model_options, values
 from systolic.cli.engines import report as engine_report
 from systolic.cli.messages import printable
 from systolic.errors import UserError
@@ -15,7 +15,7 @@ from systolic.pictures.loading.model import Model
 from systolic.pictures.options import DTYPES
 from systolic.pictures.request import MAX_SIDE, Size
 
-_FOR_MODELS = ("chip", "chips", "height", "width", "count", "dtype")
+_FOR_MODELS = ("chip", "chips", "height", "width", "count", "dtype", "quantize")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--width", type=side, metavar="W", help="of the image; default: the height, or else the model's")
     add("--count", type=values.whole_number(1, 256), metavar="N", help="images made at once; default: 1")
     add("--dtype", type=values.dtype, choices=DTYPES, help="default: bf16")
+    model_options.add_quantize(add)
     add("--verify", action="store_true", help="check an engine file's weights against their checksums")
     add("--json", action="store_true", help="print one JSON object")
 
@@ -62,7 +63,7 @@ def _estimate(args: argparse.Namespace) -> None:
     from systolic.cli.estimate import report
 
     dtype = getattr(torch, DTYPES[args.dtype or "bf16"])
-    facts = report.gather(model, chips[name], args.chips or 1, dtype, arguments)
+    facts = report.gather(model, chips[name], args.chips or 1, dtype, args.quantize, arguments)
     print(json.dumps(facts, indent=2) if args.json else printable(report.render(facts)))
 
 

@@ -20,8 +20,10 @@ from systolic import _C
 from systolic.adapters.torch_private import tree_map_only
 from systolic.cli.estimate.tally import Tally, Usage
 from systolic.errors import UserError, describe
+from systolic.pictures.loading import int8
 from systolic.pictures.loading.model import Model
 from systolic.pictures.loading.parts import class_of, has_weights
+from systolic.pictures.options import is_quantizable
 
 # With its end token, this prompt is 64 tokens long. That matters only to pipelines that do not pad the prompt.
 PROMPT = "word " * 63
@@ -150,7 +152,9 @@ def _assemble(model: Model, parts: dict[str, Any]) -> Any:
     return pipe
 
 
-def run(model: Model, chip: _C.Chip, dtype: torch.dtype, arguments: dict[str, Any]) -> list[Component]:
+def run(
+    model: Model, chip: _C.Chip, dtype: torch.dtype, arguments: dict[str, Any], quantize: bool = False
+) -> list[Component]:
     """A component that the run does not reach, such as a safety checker, has its weights and no calls."""
     diffusers.utils.logging.set_verbosity_error()
     transformers.utils.logging.set_verbosity_error()
@@ -166,6 +170,8 @@ def run(model: Model, chip: _C.Chip, dtype: torch.dtype, arguments: dict[str, An
                 raise
             except Exception as error:
                 raise UserError(f"cannot build the {part} of {model.name}: {describe(error)}") from error
+            if quantize and is_quantizable(part):
+                int8.quantize_rest(parts[part])
         steps = _Steps(parts.get("scheduler"))
         models = {name: each for name, each in parts.items() if isinstance(each, torch.nn.Module)}
         components = [_watch(name, each, chip, steps) for name, each in models.items()]

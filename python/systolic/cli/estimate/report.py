@@ -48,14 +48,17 @@ def _component(component: dry_run.Component, chip: _C.Chip) -> dict[str, Any]:
     }
 
 
-def gather(model: Model, chip: _C.Chip, chips: int, dtype: torch.dtype, arguments: dict[str, Any]) -> dict[str, Any]:
-    components = dry_run.run(model, chip, dtype, arguments)
+def gather(
+    model: Model, chip: _C.Chip, chips: int, dtype: torch.dtype, quantize: str | None, arguments: dict[str, Any]
+) -> dict[str, Any]:
+    components = dry_run.run(model, chip, dtype, arguments, quantize is not None)
     ways, chosen = Placements(model, components, chip).choose(chips)
     return {
         "estimated": True,
         "model": model.name,
         "pipeline": model.pipeline.__name__,
         "dtype": str(dtype).removeprefix("torch."),
+        "quantize": quantize,
         "arguments": arguments,
         "chip": {"name": chip.name, "devices": chip.devices, "usable_bytes": chip.device_memory},
         "chips": chips,
@@ -110,10 +113,11 @@ def _way(way: dict[str, Any]) -> str:
 def render(report: dict[str, Any]) -> str:
     chip, needed = report["chip"], report["chips_needed"]
     device = f"{chip['name']} {'chip' if chip['devices'] == 1 else 'device'}"
+    quantised = f" with {report['quantize']} layers" if report["quantize"] else ""
     given = "".join(f", {key}={value}" for key, value in report["arguments"].items())
     verdict = _VERDICTS[report["verdict"]].format(device=device, chips=needed)
     lines = [
-        f"{report['model']}: {report['pipeline']} in {report['dtype']}{given}",
+        f"{report['model']}: {report['pipeline']} in {report['dtype']}{quantised}{given}",
         "These are estimates from the configuration files. No weights were read, and nothing ran on a chip.",
         "",
         *_components(report["components"]),

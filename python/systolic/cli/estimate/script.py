@@ -5,6 +5,7 @@ from typing import Any
 from systolic import _C
 from systolic.cli.estimate.dry_run import Component
 from systolic.cli.estimate.placement import Way, is_sharded
+from systolic.pictures.loading import int8
 from systolic.pictures.loading.model import Model
 
 _CHIPS_OF_A_JOINED_HOST = 4  # Every kind of TPU has this many on each host of a larger slice.
@@ -46,11 +47,13 @@ def write(model: Model, components: list[Component], way: Way, dtype: str, argum
     call = [f"{key}={value!r}" for key, value in offered.items() if key in model.parameters]
     if is_split:
         call.append("generator=torch.Generator().manual_seed(0)")  # Every rank must start from the same noise.
+    quantised = [each.name for each in components if each.name.isidentifier() and int8.has_8_bit_layers([each.module])]
     lines = [
-        "import diffusers, torch" + (", transformers" if len(split) > 1 else ""),
+        "import diffusers, torch" + (", systolic" if quantised else "") + (", transformers" if len(split) > 1 else ""),
         f"model = {model.name!r}",
         *(_shards(split, dtype) if is_split else []),
         f"pipe = diffusers.{model.pipeline.__name__}.from_pretrained(model, dtype={dtype}{given})",
+        *(f"systolic.quantize(pipe.{name})" for name in quantised),
         "pipe.enable_model_cpu_offload()" if way.name == "offload" else 'pipe.to("tpu")',
         f"image = pipe({', '.join(call)}).images[0]",
         ("if torch.distributed.get_rank() == 0:\n    " if is_split else "") + 'image.save("out.png")',

@@ -57,7 +57,7 @@ class Product(NamedTuple):
 
 def _products(name: str, args: Sequence[Any], result: Any) -> list[Product]:
     match name:
-        case "linear":
+        case "linear" | "int8_linear":
             return [Product(1, math.prod(result.shape[:-1]), args[1].shape[-1], result.shape[-1])]
         case "mm" | "bmm" | "addmm" | "baddbmm":
             rows, inner = args[1 if "add" in name else 0].shape[-2:]

@@ -13,7 +13,7 @@ _VALUES = (
     *("prompt", "negative_prompt", "size", "steps", "guidance", "true_cfg", "seed", "frames", "fps", "enlarge"),
     *("strength", "mask", "control_image", "control_strength", "control_mode", "ip_image", "ip_strength"),
     *("config", "variant", "transformer", "vae", "controlnet", "ip_adapter", "image_encoder", *TEXT_ENCODERS),
-    *("dtype", "step_cache"),
+    *("dtype", "quantize", "step_cache"),
 )
 _LISTS = ("image", "lora")  # These hold one value on each line.
 _SWITCHES = ("karras", "vae_tiling", "offload", "compile")

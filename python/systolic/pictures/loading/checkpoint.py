@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from systolic.errors import UserError, describe
-from systolic.pictures.loading import parts
+from systolic.pictures.loading import int8, parts
 from systolic.pictures.loading.files import WeightFile, dequantised
 
 DENOISERS = ("transformer", "unet")
@@ -30,12 +30,12 @@ class Checkpoint(WeightFile):
             return bool(single_file_utils.is_t5_in_single_file(self.outline))
         return part in DENOISERS or bool(single_file_utils.is_clip_model_in_single_file(kind, self.outline))
 
-    def load_part(self, entry: list[str], folder: Path, part: str, dtype: Any, device: str) -> Any:
+    def load_part(self, entry: list[str], folder: Path, part: str, dtype: Any, device: str, quantize: bool) -> Any:
         import diffusers
         from diffusers.loaders.single_file import load_single_file_sub_model
 
         if part in DENOISERS:
-            return self.load(parts.class_of(entry), parts.place(folder, part), part, dtype, device)
+            return self.load(parts.class_of(entry), parts.place(folder, part), part, dtype, device, quantize)
         # Only the denoiser can stay quantised, and it is most of the file, so its tensors are left as they are.
         tensors = {k: v if "diffusion_model." in k else dequantised(v) for k, v in self.read("cpu").items()}
         try:
@@ -47,4 +47,4 @@ class Checkpoint(WeightFile):
         if hasattr(model, "tie_weights"):
             model.tie_weights()
         parts.check_complete(model, self.path, part)
-        return model.eval().to(device)
+        return (int8.quantize_rest(model) if quantize else model).eval().to(device)

@@ -42,7 +42,9 @@ def group_sizes(path: Path, tensors: Mapping[str, Any], metadata: Mapping[str, s
     listed = json.loads(metadata.get("_quantization_metadata", "{}")).get("layers", {}) if layers else {}
     sizes = {}
     for layer in layers:
-        weight, scales, settings = (tensors.get(f"{layer}.{key}") for key in ("weight", "weight_scale", descriptor.NAME))
+        weight, scales, settings = (
+            tensors.get(f"{layer}.{key}") for key in ("weight", "weight_scale", descriptor.NAME)
+        )
         try:
             if settings is None:
                 sizes[layer] = descriptor.group_size_in(listed.get(layer) or listed.get(layer.split(".", 2)[-1]))
@@ -145,8 +147,8 @@ def _with_diffusers_names(model: Any, tensors: dict[str, Any]) -> dict[str, Any]
     return dict(convert(checkpoint=tensors, config=model.config))
 
 
-def load_file(filler_for: Callable[[Any], Filler], model: Any, file: Any) -> bool:
-    """Fills a Diffusers model from a WeightFile. Returns false, and changes nothing, if it cannot follow the names.
+def load_file(file: Any, kind: Any, config: Path, dtype: Any, device: str, quantize: bool) -> Any:
+    """Returns the Diffusers model in a WeightFile, or None if its converter does more than move rows about.
 
     Diffusers' converters split fused matrices and reorder their rows, and they copy all that they touch. So in place
     of each large matrix they are given a column with a label for each row, which tells where to read that row later.
@@ -155,26 +157,31 @@ def load_file(filler_for: Callable[[Any], Filler], model: Any, file: Any) -> boo
 
     from systolic.quantization.selection import LEAST_FEATURES
 
+    with streaming.without_weights(dtype):
+        model = kind.from_config(kind.load_config(config))
     tensors = file.read("cpu")
     matrices = [
         name
         for name, each in tensors.items()
-        if isinstance(each, Int8Weight) or (each.dim() == 2 and each.is_floating_point() and len(each) >= LEAST_FEATURES)
+        if isinstance(each, Int8Weight)
+        or (each.dim() == 2 and each.is_floating_point() and len(each) >= LEAST_FEATURES)
     ]
     for number, name in enumerate(matrices):
         tensors[name] = torch.arange(tensors[name].shape[0])[:, None] + (number << _ROW_BITS)
     try:
         tensors = _with_diffusers_names(model, tensors)
     except (IndexError, KeyError, RuntimeError, ValueError):
-        return False
+        return None
     wanted = {name: each for name, each in model.state_dict().items() if name in tensors}
-    labelled = {name for name, each in wanted.items() if each.is_floating_point() and tensors[name].dtype == torch.int64}
+    labelled = {
+        name for name, each in wanted.items() if each.is_floating_point() and tensors[name].dtype == torch.int64
+    }
     for name in labelled:
         if wanted[name].dim() != 2 or tensors[name].shape != (len(wanted[name]), 1):
-            return False
+            return None
         if len((tensors[name] >> _ROW_BITS).unique()) > 1:
-            return False
-    filler = filler_for(model)
+            return None
+    filler = Filler(model, dtype, device, quantize)
     for name in wanted:
         tensor = tensors.pop(name)
         if name in labelled:
@@ -182,7 +189,7 @@ def load_file(filler_for: Callable[[Any], Filler], model: Any, file: Any) -> boo
             rows = tensor.flatten() % (1 << _ROW_BITS)
             tensor = matrix.rows(rows) if isinstance(matrix, Int8Weight) else matrix[rows]
         filler.set(name, tensor)
-    return True
+    return model.eval()
 
 
 def quantize_rest(model: Any) -> Any:

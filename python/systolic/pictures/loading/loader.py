@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from systolic.errors import UserError, describe
-from systolic.pictures.loading import engines, parts, sharding, text_encoders
+from systolic.pictures.loading import engines, int8, parts, sharding, text_encoders
 from systolic.pictures.loading.addons import Addon, IpAdapter
 from systolic.pictures.loading.checkpoint import DENOISERS
 from systolic.pictures.loading.files import WeightFile
 from systolic.pictures.loading.loras import Loras
 from systolic.pictures.loading.model import Model
-from systolic.pictures.options import DTYPES, ModelOptions
+from systolic.pictures.options import DTYPES, ModelOptions, is_quantizable
 
 # A ControlNet and a denoiser that differ in one of these were not made for each other.
 _WIDTHS = ("cross_attention_dim", "joint_attention_dim")
@@ -80,7 +80,7 @@ class Loader:
     def _dtype_of_engines(self) -> str:
         """Also refuses the options that need the model itself."""
         name, options = self.model.name, self._options
-        if refused := changes(options) + ["--variant"] * bool(options.variant):
+        if refused := changes(options) + [_flag(each) for each in ("variant", "quantize") if getattr(options, each)]:
             raise UserError(f"{name} holds engines, which cannot be combined with {refused[0]}")
         own = {long: short for short, long in DTYPES.items()}[engines.dtype_name(self.model.engines)]
         if options.dtype not in (None, own):
@@ -156,23 +156,34 @@ class Loader:
         # Loading the other parts takes spare memory for a while, so they come before the denoiser fills it.
         for part in sorted(own, key=lambda part: part in DENOISERS):
             place, kind = parts.place(folder, part), parts.class_of(model.parts[part])
-            given[part] = parts.load_model(place, part, kind, dtype, device, variant, **shards.get(part, {}))
+            options = {"quantize": self._quantizes(part), **shards.get(part, {})}
+            given[part] = parts.load_model(place, part, kind, dtype, device, variant, **options)
         if checkpoint:
-            given |= {part: checkpoint.load_part(model.parts[part], folder, part, dtype, device) for part in held}
+            given |= {
+                part: checkpoint.load_part(model.parts[part], folder, part, dtype, device, self._quantizes(part))
+                for part in held
+            }
         given |= {part: self._load_file(part, parts.place(folder, part), dtype, device) for part in self.files}
         for part, addon in self.addons.items():
             given[part] = addon.load(parts.place(folder, "unet" if part == "controlnet" else part), dtype, device)
+            if self._quantizes(part):
+                int8.quantize_rest(given[part])
 
         others = {part: given.pop(part) for part in self.addons if part not in wanted}
         pipe = model.pipeline.from_pretrained(str(folder), dtype=dtype, trust_remote_code=False, **given)
         parts.check_tokenizers(pipe, folder)
         return pipe, others
 
+    def _quantizes(self, part: str) -> bool:
+        return self._options.quantize is not None and is_quantizable(part)
+
     def _load_file(self, part: str, config: Path, dtype: Any, device: str) -> Any:
         file, kind = self.files[part], parts.class_of(self.model.parts[part])
         if part == "transformer":
-            return file.load(kind, config, part, dtype, device)
-        return text_encoders.load(file, kind, config, part, dtype, device, "processor" in self.model.parts)
+            return file.load(kind, config, part, dtype, device, self._quantizes(part))
+        return text_encoders.load(
+            file, kind, config, part, dtype, device, "processor" in self.model.parts, self._quantizes(part)
+        )
 
     def _check_weights(self, folder: Path, own: list[str]) -> None:
         name, variant = self.model.source.name, self._options.variant

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from systolic.errors import UserError
-from systolic.pictures.loading import streaming
+from systolic.pictures.loading import int8, streaming
 
 
 def class_of(entry: list[str]) -> Any:
@@ -48,18 +48,35 @@ def check_complete(model: Any, source: object, part: str, missing: Iterable[str]
 
 
 def load_model(
-    folder: Path, part: str, kind: Any, dtype: Any, device: str = "cpu", variant: str | None = None, **options: Any
+    folder: Path,
+    part: str,
+    kind: Any,
+    dtype: Any,
+    device: str = "cpu",
+    variant: str | None = None,
+    *,
+    quantize: bool = False,
+    **options: Any,
 ) -> Any:
     """Loads the model in a part's folder. One that lacks the variant is read from its plain files."""
     if not (folder / "config.json").exists():
         raise UserError(f"{folder} has no config.json for its {part}")
     variant = variant if weight_files(folder, variant) else None
-    if device != "cpu" and not options and (streamed := streaming.load(kind, folder, variant, dtype, device)):
+    if quantize and not options and (quantised := int8.load_folder(kind, folder, variant, dtype, device)):
+        return quantised
+    if (
+        device != "cpu"
+        and not options
+        and not quantize
+        and (streamed := streaming.load(kind, folder, variant, dtype, device))
+    ):
         return streamed
     model, report = kind.from_pretrained(
         str(folder), variant=variant, dtype=dtype, output_loading_info=True, local_files_only=True, **options
     )
     check_complete(model, folder, part, report["missing_keys"])
+    if quantize:
+        int8.quantize_rest(model)
     return model if options else model.to(device)
 
 

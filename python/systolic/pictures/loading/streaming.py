@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-_STEM = "diffusion_pytorch_model"
+DIFFUSERS_STEM = "diffusion_pytorch_model"
 _MOST_MAPPED = 64 << 20  # bytes
 
 
@@ -30,23 +30,25 @@ def without_weights(dtype: Any) -> Iterator[None]:
         torch.set_default_dtype(default)
 
 
-def _files(folder: Path, variant: str | None) -> list[Path]:
-    """Returns the safetensors files of a model, or none if it is stored in another way."""
+def files_in(folder: Path, variant: str | None, stem: str) -> list[Path]:
+    """Returns the safetensors files of a model, or none if it is stored in another way or some are missing."""
     suffix = f".{variant}" if variant else ""
-    index, whole = folder / f"{_STEM}.safetensors.index{suffix}.json", folder / f"{_STEM}{suffix}.safetensors"
+    index, whole = folder / f"{stem}.safetensors.index{suffix}.json", folder / f"{stem}{suffix}.safetensors"
     if index.exists():
-        return [folder / name for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values()))]
-    return [whole] if whole.exists() else []
+        files = [folder / name for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values()))]
+    else:
+        files = [whole]
+    return files if all(file.exists() for file in files) else []
 
 
-def _names(file: Path) -> list[str]:
+def names_in(file: Path) -> list[str]:
     import safetensors
 
     with safetensors.safe_open(file, "pt") as opened:
         return list(opened.offset_keys())
 
 
-def _batches(file: Path, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+def batches(file: Path, names: Sequence[str]) -> Iterator[dict[str, Any]]:
     """Yields the tensors in batches, each from a mapping of its own that ends when the batch is dropped."""
     import safetensors
 
@@ -66,19 +68,19 @@ def load(kind: Any, folder: Path, variant: str | None, dtype: Any, device: str) 
     import diffusers
     from diffusers.models.model_loading_utils import load_model_dict_into_meta
 
-    files = _files(folder, variant)
-    if not files or not issubclass(kind, diffusers.ModelMixin) or not all(file.exists() for file in files):
+    files = files_in(folder, variant, DIFFUSERS_STEM)
+    if not files or not issubclass(kind, diffusers.ModelMixin):
         return None
     config = kind.load_config(folder)
     if config.get("quantization_config"):
         return None
     with without_weights(dtype):
         model = kind.from_config(config)
-    names = {file: _names(file) for file in files}
+    names = {file: names_in(file) for file in files}
     if {name for each in names.values() for name in each} != model.state_dict().keys():
         return None
     options = {"dtype": dtype, "device_map": {"": device}, "keep_in_fp32_modules": model._keep_in_fp32_modules}
     for file in files:
-        for batch in _batches(file, names[file]):
+        for batch in batches(file, names[file]):
             load_model_dict_into_meta(model, batch, **options)
     return model.eval().to(device)

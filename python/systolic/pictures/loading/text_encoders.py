@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from systolic.errors import UserError
-from systolic.pictures.loading import parts, streaming
+from systolic.pictures.loading import int8, parts, streaming
 from systolic.pictures.loading.files import WeightFile, dequantised
 
 # Files and releases of Transformers differ in the wrappers that they put before a tensor's name.
@@ -73,17 +73,30 @@ def _set_weight(model: Any, name: str, tensor: Any, dtype: Any, device: str) -> 
     layer.load_state_dict({leaf: values}, strict=False, assign=True)
 
 
-def load(file: WeightFile, kind: Any, config: Path, part: str, dtype: Any, device: str, reads_images: bool) -> Any:
+def load(
+    file: WeightFile,
+    kind: Any,
+    config: Path,
+    part: str,
+    dtype: Any,
+    device: str,
+    reads_images: bool,
+    quantize: bool = False,
+) -> Any:
     """Returns a text encoder that is configured by the config.json in the folder `config`."""
     import torch
 
     with streaming.without_weights(dtype):
         model = kind(kind.config_class.from_pretrained(config))
     shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
+    filler = int8.Filler(model, dtype, device, quantize and not file.is_gguf)
     for name, tensor in _tensors_by_name(file, model, device).items():
         if tuple(getattr(tensor, "quant_shape", tensor.shape)) != shapes[name]:
             raise UserError(f"{file.path} does not fit this model's {part}: {name} has another shape")
-        _set_weight(model, name, tensor, dtype, device)
+        if filler.takes_in_8_bits(name, tensor):
+            filler.set(name, tensor)
+        else:
+            _set_weight(model, name, tensor, dtype, device)
     if kind.__name__.endswith("T5EncoderModel") and not model.shared.weight.is_meta:
         model.encoder.embed_tokens = model.shared
     for path, module in list(model.named_modules()):

@@ -7,8 +7,6 @@
 #include "aten/program/lowering.h"
 #include "aten/program/promote.h"
 
-#define SY_COMPOSITE_INT8_LINEAR "systolic.int8_linear"
-
 // The decomposition holds a whole Hadamard matrix, and a sum of MAX_FEATURES products of 8-bit numbers fits in i32.
 enum { MAX_GROUP = 4096, MAX_FEATURES = 1 << 17, LARGEST_LEVEL = 127 };
 

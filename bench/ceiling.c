@@ -19,15 +19,20 @@ enum { TASKS_PER_THREAD = 64, ROUNDS = 1 << 15, MIB = 1 << 20 };
                      : "+r"(rounds)                                                                                    \
                      : "r"(data)                                                                                       \
                      : "cc", "memory", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", \
-                       "xmm10", "xmm11", "xmm12", "xmm13", "xmm14");                                                   \
+                       "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");                                          \
   }
 
 #define TWELVE "0,1,2,3,4,5,6,7,8,9,10,11"
 #define TWENTY_FOUR TWELVE ",16,17,18,19,20,21,22,23,24,25,26,27"
 
-#define MADDUBS(r)                                                                                                 \
-  "vpmaddubsw %%" r "12, %%" r "13, %%" r "14\n vpmaddwd %%" r "12, %%" r "14, %%" r "14\n vpaddd %%" r "14, %%" r \
-  "\\i, %%" r "\\i"
+// Four steps of the micro-kernel without VNNI, which adds their products in 16 bits before it widens them.
+#define PAIRS(r) "vpmaddubsw %%" r "12, %%" r "13, %%" r "14\n vpaddw %%" r "14, "
+#define MADDUBS(r)                                                                                                \
+  PAIRS(r)                                                                                                        \
+  "%%" r "12, %%" r "15\n .rept 3\n" PAIRS(r) "%%" r "15, %%" r                                                   \
+                                              "15\n .endr\n"                                                      \
+                                              "vpmaddwd %%" r "12, %%" r "15, %%" r "15\n vpaddd %%" r "15, %%" r \
+                                              "\\i, %%" r "\\i"
 
 // NOLINTBEGIN(portability-no-assembler): a compiler would not keep a loop whose results nobody reads
 BARE_LOOP(fma_256, "ymm", TWELVE, "vfmadd231ps %%ymm12, %%ymm13, %%ymm\\i")
@@ -95,7 +100,8 @@ double multiply_ceiling(const sy_machine *machine, sy_dtype dtype, const char *d
   const sy_task loop = bare_loop(ukernel);
   if (loop) {
     sy_pool_run(machine->pool, loop, data, tasks);
-    return 2 * (double)(tasks * ROUNDS * (lanes == SY_MOST_LANES ? 24 : 12) * lanes * ukernel->kr);
+    const int64_t steps = strcmp(ukernel->name, "vpmaddubsw") == 0 ? 4 : 1;
+    return 2 * (double)(tasks * ROUNDS * steps * (lanes == SY_MOST_LANES ? 24 : 12) * lanes * ukernel->kr);
   }
   sy_pool_run(machine->pool, run_tile, &(tile_job){ukernel, data}, tasks);
   return 2 * (double)(tasks * TILE_ROWS * ukernel->nr * TILE_STEPS * ukernel->kr);

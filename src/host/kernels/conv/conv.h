@@ -1,15 +1,15 @@
 // The methods of convolution, and what they share. conv.c lists them.
 #pragma once
 
-#include "host/kernels/gemm/destination.h"
 #include "host/kernels/gemm/driver.h"
+#include "host/kernels/gemm/output.h"
 #include "host/kernels/vector/conv_routines.h"
 
 enum { SY_Z, SY_Y, SY_X }; // the spatial dimensions
 
 typedef struct sy_conv_operands {
   const char *in, *weight, *bias;
-  sy_destination out;
+  sy_product_output out;
 } sy_conv_operands;
 
 static inline sy_conv_operands sy_conv_operands_of(const sy_conv *conv, const sy_product_operands *given) {
@@ -60,5 +60,5 @@ void sy_stage_pixels(const sy_routines *routines, const sy_conv *conv, const cha
                      sy_pixel_grid to);
 void sy_stage_bias(const sy_routines *routines, const sy_conv *conv, const char *bias, sy_interval channels, float *to);
 int64_t sy_output_offset(const sy_conv *conv, const sy_pixels *box);
-void sy_deliver_pixels(const sy_routines *routines, const sy_conv *conv, const sy_destination *out,
+void sy_deliver_pixels(const sy_routines *routines, const sy_conv *conv, const sy_product_output *out,
                        const sy_pixels *box, sy_pixel_grid from, int worker);

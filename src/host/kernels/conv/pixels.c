@@ -39,7 +39,7 @@ int64_t sy_output_offset(const sy_conv *conv, const sy_pixels *box) {
          box->rows.start * strides[2 + SY_Y] + box->columns.start * strides[2 + SY_X];
 }
 
-void sy_deliver_pixels(const sy_routines *routines, const sy_conv *conv, const sy_destination *out,
+void sy_deliver_pixels(const sy_routines *routines, const sy_conv *conv, const sy_product_output *out,
                        const sy_pixels *box, sy_pixel_grid from, int worker) {
   const int64_t *strides = conv->out_strides;
   sy_accumulators row = {from.data,   box->columns.count,          box->channels.count,

@@ -9,6 +9,7 @@ enum {
   AMPLE_ROWS = 512,     // with this many rows in a task, packing b costs little
   SHARING_ROWS = 128,   // with this many, reading panels that were packed for all tasks costs little
   FETCHING_STRIPS = 48, // the last strips of a block, which prefetch the next block of b
+  MEASURING_ROWS = 48,  // with fewer rows in a task, a micro-kernel's measure_b costs more than it saves
   SHARED_PANEL_BYTES = 16 << 20,
   LONGEST_STEPS = 1024 // keeps a strip of a within the L1 cache
 };
@@ -66,6 +67,7 @@ static void reserve_scratch(sy_driver *d) {
   d->strip_at = sy_reserve(used, d->mr * sy_row_pitch(d->guarded ? d->kc : steps) * SY_STEP_BYTES);
   d->c_at = sy_reserve(used, rows * d->c_stride * SY_FLOAT_BYTES);
   d->offsets_at = sy_reserve(used, d->unsigned_a ? d->c_stride * SY_FLOAT_BYTES : 0);
+  d->limits_at = sy_reserve(used, d->ukernel->measure_b ? steps / 4 * SY_FLOAT_BYTES : 0);
   d->spare_at = sy_reserve(used, d->spare_bytes);
   int64_t shared = d->shares_panels ? floats_before(d, d->batches, 0) * SY_STEP_BYTES : 0;
   if (d->guarded) shared = sy_guarded_reserve(d, columns);
@@ -188,6 +190,11 @@ static void run_pass(const sy_driver *d, const sy_gemm_pass *p, const sy_gemm_pa
                     .add = p->k.start > 0,
                     .b_offset = d->b_offset};
   if (d->unsigned_a) multiply_offsets(d, p, tiles, scratch);
+  if (d->ukernel->measure_b && p->m.count >= MEASURING_ROWS) {
+    tiles.steps = sy_ukernel_steps(d->ukernel, p->k.count);
+    d->ukernel->measure_b(&tiles, (float *)(scratch + d->limits_at));
+    tiles.b_limits = (const float *)(scratch + d->limits_at);
+  }
 
   for (int64_t first = 0; first < p->m.count; first += band_rows) {
     const sy_interval rows = sy_interval_part(p->m, first, band_rows);

@@ -70,7 +70,7 @@ struct sy_driver {
   bool large;         // the product is worth threads and prefetching
   bool shares_panels; // all of b is packed first, after the workers' scratch
   int64_t mr, kc, m_parts, n_parts, c_stride;
-  int64_t panels_at, strip_at, c_at, offsets_at, spare_at, worker_bytes; // within each worker's scratch
+  int64_t panels_at, strip_at, c_at, offsets_at, limits_at, spare_at, worker_bytes; // within each worker's scratch
   sy_guarded_layout layout;
 
   // Set by the client for each run, in a copy of the plan.

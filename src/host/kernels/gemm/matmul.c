@@ -7,8 +7,8 @@
 //   f64, i32, i64                               plain loops (plain.c)
 #include "base/map.h"
 #include "host/kernels/gemm/column_cache.h"
-#include "host/kernels/gemm/destination.h"
 #include "host/kernels/gemm/guarded.h"
+#include "host/kernels/gemm/output.h"
 #include "host/kernels/gemm/plain.h"
 
 enum {
@@ -69,7 +69,7 @@ static void finish(const sy_driver *driver, int64_t batch, sy_interval m, sy_int
   const int64_t down = job->transposed ? 1 : gemm->c.row_stride, across = job->transposed ? gemm->c.row_stride : 1;
   const int64_t offset = sy_batch_offset(gemm, &gemm->c, batch) + m.start * down + n.start * across;
   const sy_dtype dtype = gemm->c.dtype == SY_I32 ? SY_F32 : gemm->c.dtype; // f32 is moved bit for bit
-  sy_deliver(routines, &(sy_destination){job->operands.epilogue, job->operands.out, dtype},
+  sy_deliver(routines, &(sy_product_output){job->operands.epilogue, job->operands.out, dtype},
              &(sy_accumulators){c, m.count, n.count, driver->c_stride, offset, down}, across, worker);
 }
 
@@ -98,25 +98,22 @@ static sy_block gguf_source(const sy_driver *driver, int64_t batch, sy_interval 
   return (sy_block){data, SY_U8, n.count, (end - first) * bytes, stride, 1};
 }
 
-static int64_t decoded_pitch(sy_dtype dtype, int64_t depth) {
-  return sy_row_pitch(depth * sy_dtype_bytes(dtype) / SY_FLOAT_BYTES) * SY_FLOAT_BYTES;
+static sy_gguf_part gguf_part(const sy_driver *driver, sy_interval k, sy_interval n) {
+  const sy_block columns = gguf_source(driver, 0, (sy_interval){0, driver->k}, n);
+  return (sy_gguf_part){columns.data, matmul_of(driver)->gemm.b_encoding, n.count, columns.row_stride, k};
 }
 
-static sy_block decoded(const matmul *job, sy_dtype dtype, sy_interval k, sy_interval n, char *to) {
-  const sy_block from = gguf_source(&job->driver, 0, (sy_interval){0, job->gemm.k}, n);
-  const sy_block columns = {to, dtype, n.count, k.count, decoded_pitch(dtype, k.count), sy_dtype_bytes(dtype)};
-  job->driver.ukernel->routines->decode_gguf(&columns, job->gemm.b_encoding, from.data, from.row_stride, k.start);
-  return sy_block_transposed(columns);
-}
-
+// Weights are rounded to bf16 only for the micro-kernels that gain by it: that on pairs, and the one on 16-bit
+// integers, for which most such values are whole.
 static void pack_gguf(const sy_driver *driver, const sy_ukernel *ukernel, int64_t batch, sy_interval k, sy_interval n,
                       float *panels, float *spare) {
-  (void)batch;
-  const matmul *job = matmul_of(driver);
-  for (int64_t done = 0; done < n.count; done += ukernel->nr) {
-    const sy_interval columns = sy_interval_part(n, done, ukernel->nr);
-    const sy_block part = decoded(job, job->gemm.b.dtype, k, columns, (char *)spare + SY_PACK_SPARE_BYTES);
-    sy_pack_panels(ukernel, panels + done * sy_ukernel_steps(ukernel, k.count), &part, spare);
+  (void)batch, (void)spare;
+  const bool pairs = ukernel->kr == 2, round = pairs || (driver->guarded && matmul_of(driver)->gemm.b.dtype == SY_BF16);
+  const int64_t steps = sy_ukernel_steps(ukernel, k.count);
+  for (int64_t done = 0; done < n.count; done += ukernel->nr, panels += steps * ukernel->nr) {
+    const sy_gguf_part part = gguf_part(driver, k, sy_interval_part(n, done, ukernel->nr));
+    ukernel->routines->pack_gguf(panels, &part, round, pairs);
+    if (ukernel->interleave) ukernel->interleave(panels, steps, part.columns);
   }
 }
 
@@ -172,8 +169,12 @@ static void add_gemv(const matmul *job, int64_t batch, sy_interval k, sy_interva
   }
   for (int64_t column = 0; column < n.count; column += GEMV_DECODED_COLUMNS) {
     for (int64_t done = 0; done < k.count; done += GEMV_DECODED_DEPTH) {
-      const sy_block b = decoded(job, SY_F32, sy_interval_part(k, done, GEMV_DECODED_DEPTH),
-                                 sy_interval_part(n, column, GEMV_DECODED_COLUMNS), columns_memory(job, worker));
+      const sy_gguf_part part = gguf_part(d, sy_interval_part(k, done, GEMV_DECODED_DEPTH),
+                                          sy_interval_part(n, column, GEMV_DECODED_COLUMNS));
+      const int64_t stride = sy_row_pitch(GEMV_DECODED_DEPTH);
+      const sy_block b = {columns_memory(job, worker), SY_F32, part.k.count, part.columns, SY_FLOAT_BYTES,
+                          stride * SY_FLOAT_BYTES};
+      routines->decode_gguf((float *)b.data, stride, &part);
       routines->gemv(c + column, d->c_stride, a + done, pitch, d->m, &b);
     }
   }
@@ -265,8 +266,7 @@ static int64_t reserve_columns(matmul *job) {
   const sy_gemm *gemm = &job->gemm;
   const int64_t bytes = sy_dtype_bytes(gemm->b.dtype), nr = job->driver.ukernel->nr;
   if (gemm->b_encoding == SY_ENCODING_PLAIN) return 0;
-  if (is_gguf(gemm) && job->gemv) return GEMV_DECODED_COLUMNS * decoded_pitch(SY_F32, GEMV_DECODED_DEPTH);
-  if (is_gguf(gemm)) return nr * decoded_pitch(gemm->b.dtype, sy_min64(gemm->k, 2 * SY_MOST_STEPS));
+  if (is_gguf(gemm)) return job->gemv ? GEMV_DECODED_COLUMNS * sy_row_pitch(GEMV_DECODED_DEPTH) * SY_FLOAT_BYTES : 0;
   job->cache.b = (sy_block){NULL, gemm->b.dtype, gemm->k, gemm->n, bytes, gemm->k * bytes};
   job->cache.width = job->gemv ? GEMV_UNIT : nr;
   job->cache.slots = job->gemv ? 1 : sy_ceil_div(sy_min64(gemm->n, CACHED_COLUMNS), nr);
@@ -307,7 +307,7 @@ static void plan_floats(matmul *job, const sy_machine *machine) {
   const int64_t b_across = job->transposed ? gemm->a.row_stride : gemm->b.column_stride;
   d->ukernel = sy_float_ukernel(kernels, gemm->precision, gemm->a.dtype, gemm->k, a_step);
   d->guarded = guarded ? sy_guarded_ukernel(kernels, d) : NULL;
-  d->stages_pairs = gemm->b.dtype == SY_BF16 && gemm->k % 2 == 0 && b_step == 1;
+  d->stages_pairs = gemm->b.dtype == SY_BF16 && gemm->k % 2 == 0 && b_step == 1 && !is_gguf(gemm);
   d->finish_strips = job->transposed ? SY_MOST_LANES : 4;
   job->gemv = d->m > 0 && d->n > 0 && d->m <= GEMV_ROWS && (b_step == 1 || b_across == 1);
   d->spare_bytes = SY_PACK_SPARE_BYTES + reserve_columns(job);
@@ -328,7 +328,7 @@ static void plan_bytes(matmul *job, const sy_machine *machine) {
   orient(job, a_streams == b_streams ? gemm->n > gemm->m : b_streams);
   const sy_dtype a_dtype = job->transposed ? gemm->b.dtype : gemm->a.dtype;
   const sy_dtype b_dtype = job->transposed ? gemm->a.dtype : gemm->b.dtype;
-  d->ukernel = machine->kernels->ukernels[SY_GEMM_INT8];
+  d->ukernel = sy_int8_ukernel(machine->kernels, d->n);
   d->unsigned_a = a_dtype == SY_U8;
   d->b_offset = sy_packed_offset(d->ukernel, b_dtype);
   d->finish_strips = job->transposed ? SY_MOST_LANES : 4;

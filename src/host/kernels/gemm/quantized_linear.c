@@ -3,8 +3,8 @@
 // It computes the transposed product, y' = w x'. The weight is then the driver's a, and streams through the
 // micro-kernel as it lies, so no packed copy of it is ever made. The activations are the driver's b. Before the driver
 // runs, each of their rows is rotated and quantised in the cache, and packed straight into the shared panels.
-#include "host/kernels/gemm/destination.h"
 #include "host/kernels/gemm/driver.h"
+#include "host/kernels/gemm/output.h"
 
 enum {
   TASK_ROWS = SY_MOST_LANES, // of the activations, which one task packs
@@ -66,7 +66,7 @@ static void finish(const sy_driver *driver, int64_t batch, sy_interval features,
   routines->dequantize(&(sy_dequantizing){c, features.count, rows.count, driver->c_stride,
                                           job->operands.scales + features.start, input_scales(job) + rows.start, bias});
   const int64_t offset = rows.start * linear->out_stride + features.start;
-  sy_deliver(routines, &(sy_destination){job->operands.epilogue, job->operands.out, linear->out_dtype},
+  sy_deliver(routines, &(sy_product_output){job->operands.epilogue, job->operands.out, linear->out_dtype},
              &(sy_accumulators){c, features.count, rows.count, driver->c_stride, offset, 1}, linear->out_stride,
              worker);
 }
@@ -84,7 +84,7 @@ static void run(const sy_product_plan *plan, sy_pool *pool, const sy_product_ope
 const sy_product_plan *sy_quantized_linear_prepare(sy_arena *arena, const sy_machine *machine,
                                                    const sy_quantized_linear *linear) {
   static const sy_driver_client client = {.a = weight, .finish = finish};
-  const sy_ukernel *ukernel = machine->kernels->ukernels[SY_GEMM_INT8];
+  const sy_ukernel *ukernel = sy_int8_ukernel(machine->kernels, linear->m);
   linear_job job = {.driver = {.plan = {.line = linear->n, .run = run},
                                .client = &client,
                                .ukernel = ukernel,

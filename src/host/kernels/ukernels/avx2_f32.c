@@ -5,6 +5,6 @@ enum { MR = 6 };
 
 INLINE vf v_step(vf a, vf b, vf accumulator) { return v_fma(a, b, accumulator); }
 
-#include "host/kernels/ukernels/tile.h"
+#include "host/kernels/ukernels/loops/tile.h"
 
 const sy_ukernel sy_avx2_f32 = {"vfmadd231ps", F32_FORMAT, .cost = 1, .needs = SY_CPU_AVX2, .multiply = multiply};

@@ -12,7 +12,7 @@ INLINE vf v_step(vf a, vf b, vf accumulator) {
 }
 
 #define INT16_STEPS
-#include "host/kernels/ukernels/tile.h"
+#include "host/kernels/ukernels/loops/tile.h"
 
 const sy_ukernel sy_avx2_int16 = {
     "vpmaddwd", INT16_FORMAT, .cost = 0.65F, .needs = SY_CPU_AVX2, .slow_on = SY_CPU_EARLY_ZEN, .multiply = multiply};

@@ -1,26 +1,17 @@
-// The 8-bit micro-kernel for AVX2. Its tile leaves registers for the products and for a vector of ones.
+// The 8-bit micro-kernel for AVX2.
 #include "host/kernels/simd/avx2.h"
 
-enum { MR = 4 };
+enum { MR = 6 };
 
-// Given intrinsics, GCC makes the products first and spills the accumulators.
-INLINE vf v_step(vf a, vf b, vf accumulator) {
-  vf products;
-  // NOLINTNEXTLINE(portability-no-assembler)
-  __asm__("vpmaddubsw %2, %3, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-          : "+x"(accumulator), "=&x"(products)
-          : "x"(a), "x"(b), "x"(_mm256_set1_epi16(1)));
-  return accumulator;
-}
+typedef int16_t vs __attribute__((vector_size(LANES * 4)));
 
-INLINE uint32_t v_large_pairs(vf x) {
-  const __m256i totals = _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), (__m256i)x));
-  const __m256i excess = _mm256_subs_epu16(totals, _mm256_set1_epi16(128));
-  return (uint32_t)_mm256_movemask_ps((vf)((vi)excess > 0));
-}
+INLINE vs v_byte_products(vf u, vf s) { return (vs)_mm256_maddubs_epi16((__m256i)u, (__m256i)s); }
 
-#define INT8_STEPS
-#include "host/kernels/ukernels/saturating.h"
+INLINE vf v_abs_bytes(vf x) { return (vf)_mm256_abs_epi8((__m256i)x); }
+INLINE vs v_max_words(vs a, vs b) { return (vs)_mm256_max_epi16((__m256i)a, (__m256i)b); }
+INLINE uint32_t v_any_words(vs x) { return ~(uint32_t)_mm256_movemask_ps((vf)((vi)x == 0)) & 0xff; }
 
-const sy_ukernel sy_avx2_int8 = {"vpmaddubsw", INT8_FORMAT(SY_U8), .cost = 0.5F, .needs = SY_CPU_AVX2,
-                                 .multiply = multiply_exactly};
+#include "host/kernels/ukernels/loops/saturating.h"
+
+const sy_ukernel sy_avx2_int8 = {"vpmaddubsw",         INT8_FORMAT(SY_U8),     .cost = 0.45F,
+                                 .needs = SY_CPU_AVX2, .measure_b = measure_b, .multiply = multiply};

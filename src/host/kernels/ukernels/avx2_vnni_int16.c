@@ -11,7 +11,7 @@ INLINE vf v_step(vf a, vf b, vf accumulator) {
 }
 
 #define INT16_STEPS
-#include "host/kernels/ukernels/tile.h"
+#include "host/kernels/ukernels/loops/tile.h"
 
 const sy_ukernel sy_avx2_vnni_int16 = {"vpdpwssd", INT16_FORMAT, .cost = 0.6F, .needs = SY_CPU_AVX_VNNI,
                                        .multiply = multiply};

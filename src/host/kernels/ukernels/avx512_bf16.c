@@ -6,7 +6,7 @@ enum { MR = 6 };
 
 INLINE vf v_step(vf a, vf b, vf accumulator) { return _mm512_dpbf16_ps(accumulator, (__m512bh)b, (__m512bh)a); }
 
-#include "host/kernels/ukernels/tile.h"
+#include "host/kernels/ukernels/loops/tile.h"
 
 const sy_ukernel sy_avx512_bf16 = {
     "vdpbf16ps",         BF16_FORMAT, .cost = 0.47F, .needs = SY_CPU_AVX512_BF16, .slow_on = SY_CPU_INTEL,

@@ -11,7 +11,7 @@ INLINE vf v_step(vf a, vf b, vf accumulator) {
 }
 
 #define INT8_STEPS
-#include "host/kernels/ukernels/tile.h"
+#include "host/kernels/ukernels/loops/tile.h"
 
 const sy_ukernel sy_avx512_vnni_int8 = {"vpdpbusd", INT8_FORMAT(SY_U8), .cost = 0.25F, .needs = SY_CPU_AVX512_VNNI,
                                         .multiply = multiply};

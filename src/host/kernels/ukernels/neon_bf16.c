@@ -13,7 +13,7 @@ INLINE vf v_matrix_step(vf a, vf b, vf accumulator) {
 }
 
 #define MATRIX_STEPS
-#include "host/kernels/ukernels/tile.h"
+#include "host/kernels/ukernels/loops/tile.h"
 
 const sy_ukernel sy_neon_bf16 = {
     "bfmmla", BF16_FORMAT, .cost = 0.3F, .needs = SY_CPU_NEON_BF16, .interleave = interleave, .multiply = multiply};

@@ -8,7 +8,7 @@ INLINE vf v_step(vf a, vf b, vf accumulator) {
 }
 
 #define INT8_STEPS
-#include "host/kernels/ukernels/tile.h"
+#include "host/kernels/ukernels/loops/tile.h"
 
 const sy_ukernel sy_neon_dot_int8 = {"sdot", INT8_FORMAT(SY_I8), .cost = 0.25F, .needs = SY_CPU_NEON_DOT,
                                      .multiply = multiply};

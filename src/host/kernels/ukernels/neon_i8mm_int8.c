@@ -13,7 +13,7 @@ INLINE vf v_matrix_step(vf a, vf b, vf accumulator) {
 
 #define INT8_STEPS
 #define MATRIX_STEPS
-#include "host/kernels/ukernels/tile.h"
+#include "host/kernels/ukernels/loops/tile.h"
 
 const sy_ukernel sy_neon_i8mm_int8 = {"smmla",
                                       INT8_FORMAT(SY_I8),

@@ -72,6 +72,12 @@ void sy_pack_b_int8(const sy_ukernel *ukernel, float *panel, const sy_block *b, 
   ukernel->routines->pack_bytes(panel, ukernel->nr, 1, b, b->dtype != ukernel->b_dtype);
 }
 
+void sy_pack_columns_int8(const sy_ukernel *ukernel, float *panel, const sy_block *b, float *spare) {
+  (void)spare;
+  const int64_t pitch = sy_round_up(sy_ukernel_steps(ukernel, b->rows), ukernel->routines->lanes);
+  ukernel->routines->pack_bytes(panel, 1, pitch, b, b->dtype != ukernel->b_dtype);
+}
+
 void sy_pack_panels(const sy_ukernel *ukernel, float *panels, const sy_block *b, float *spare) {
   const int64_t nr = ukernel->nr, steps = sy_ukernel_steps(ukernel, b->rows);
   for (int64_t column = 0; column < b->columns; column += nr, panels += steps * nr) {

@@ -118,6 +118,11 @@ sy_error *sy_kernels_select(const char *cap, const sy_kernels **out) {
 
 const char *sy_kernels_name(const sy_kernels *kernels) { return kernels->name; }
 
+const sy_ukernel *sy_int8_ukernel(const sy_kernels *kernels, int64_t n) {
+  const sy_ukernel *wide = kernels->ukernels[SY_GEMM_INT8];
+  return n * wide->routines->lanes <= wide->nr ? wide->narrow : wide;
+}
+
 const sy_ukernel *sy_float_ukernel(const sy_kernels *kernels, sy_precision precision, sy_dtype dtype, int64_t k,
                                    int64_t k_stride) {
   const bool pairs = precision == SY_PRECISION_DEFAULT && dtype == SY_BF16 && k % 2 == 0 && k_stride == 1;

@@ -43,6 +43,7 @@ typedef struct sy_tiles {
   sy_prefetch prefetch[2];
   const float *a_scales, *b_scales; // int16 only: [rows][blocks] and [panels][blocks][nr]
   int32_t b_offset;                 // int8 only: what to add to each packed value of b to get its true value
+  const float *b_limits;            // int8 only: what measure_b found, or NULL
 } sy_tiles;
 
 // What a micro-kernel's speed depends on: the processor's instructions, and who made it.
@@ -83,7 +84,12 @@ struct sy_ukernel {
   void (*pack_b)(const sy_ukernel *ukernel, float *panel, const sy_block *b, float *spare);
   // Rearranges a packed panel in place for an instruction that takes two steps at once. Most have NULL.
   void (*interleave)(float *panel, int64_t steps, int64_t columns);
+  // Some 8-bit micro-kernels are faster with limits on a that suit tiles->b, which take a float for every four steps.
+  void (*measure_b)(const sy_tiles *tiles, float *limits);
   void (*multiply)(const sy_tiles *tiles);
+
+  // For int8, its variant for a b of at most nr / lanes columns, which are packed one after another.
+  const sy_ukernel *narrow;
 };
 
 static inline int64_t sy_ukernel_steps(const sy_ukernel *ukernel, int64_t k) {
@@ -105,6 +111,10 @@ void sy_pack_a_int8(const sy_ukernel *ukernel, sy_tiles *tiles, const sy_block *
 void sy_pack_b_f32(const sy_ukernel *ukernel, float *panel, const sy_block *b, float *spare);
 void sy_pack_b_bf16(const sy_ukernel *ukernel, float *panel, const sy_block *b, float *spare);
 void sy_pack_b_int8(const sy_ukernel *ukernel, float *panel, const sy_block *b, float *spare);
+void sy_pack_columns_int8(const sy_ukernel *ukernel, float *panel, const sy_block *b, float *spare);
+
+// The micro-kernel for 8-bit operands, where b has n columns.
+const sy_ukernel *sy_int8_ukernel(const sy_kernels *kernels, int64_t n);
 
 // The micro-kernel that multiplies these floats without rounding them. That for bf16 needs DEFAULT precision, since it
 // flushes denormals, and an even k along which a is contiguous.

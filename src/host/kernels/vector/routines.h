@@ -35,6 +35,14 @@ enum { SY_GGUF_GROUP = 32 };
 static inline int64_t sy_gguf_block_values(sy_encoding encoding) { return encoding == SY_ENCODING_Q8_0 ? 32 : 256; }
 static inline int64_t sy_gguf_block_bytes(sy_encoding encoding) { return encoding == SY_ENCODING_Q8_0 ? 34 : 144; }
 
+// A part of a matrix whose columns are runs of GGUF's blocks. Its start and length along k are whole groups.
+typedef struct sy_gguf_part {
+  const char *data; // the start of its first column, at k = 0
+  sy_encoding encoding;
+  int64_t columns, column_stride; // the stride counts bytes
+  sy_interval k;
+} sy_gguf_part;
+
 typedef struct sy_routines {
   int lanes, panel_width; // the second is the nr of the micro-kernels that go with these routines
 
@@ -69,9 +77,10 @@ typedef struct sy_routines {
   // room for the row in multiples of SY_MOST_LANES elements.
   float (*quantize_int8)(int8_t *to, const sy_block *row, int64_t rotation, float *spare);
   void (*dequantize)(const sy_dequantizing *block);
-  // Decodes GGUF rows that start from_stride bytes apart into the contiguous rows of `to`, from value `first` of each
-  // on. That and the length are multiples of SY_GGUF_GROUP.
-  void (*decode_gguf)(const sy_block *to, sy_encoding encoding, const char *from, int64_t from_stride, int64_t first);
+  // Decodes each column of b into a row of f32.
+  void (*decode_gguf)(float *to, int64_t to_stride, const sy_gguf_part *b);
+  // Decodes b into a panel, of f32 or of pairs of bf16. With `round`, which pairs need, the values are rounded to bf16.
+  void (*pack_gguf)(float *panel, const sy_gguf_part *b, bool round, bool pairs);
 
   // The loops of the guarded product on 16-bit integers; see int16.h and gemm/guarded.c.
   void (*quantize_rows)(const sy_int16_rows *rows);

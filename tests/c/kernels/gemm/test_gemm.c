@@ -123,8 +123,17 @@ static void wide_types(void) {
   }
 }
 
-// The values are uniform over the whole type, or only its two ends.
-static void check_bytes(sy_gemm g, bool transpose_a, bool transpose_b, layout how, bool extreme) {
+typedef enum byte_values { UNIFORM, EXTREME, BELL, BELL_WITH_RUNS } byte_values;
+
+// A value from 0 to 255. The runs give pairs of products that do not saturate, but whose sums overflow 16 bits.
+static int64_t random_byte(byte_values values, int64_t k, bool right) {
+  if (values == UNIFORM) return random_between(0, 255);
+  if (values == EXTREME) return 255 * random_between(0, 1);
+  if (values == BELL_WITH_RUNS && k % 32 < 2 && k < 256) return right ? (k % 32 ? 255 : 0) : k % 32 ? 190 : 66;
+  return random_between(0, 64) + random_between(0, 64) + random_between(0, 64) + random_between(0, 63);
+}
+
+static void check_bytes(sy_gemm g, bool transpose_a, bool transpose_b, layout how, byte_values values) {
   g.a.dtype = random_between(0, 2) ? SY_I8 : SY_U8;
   g.b.dtype = random_between(0, 2) ? SY_I8 : SY_U8;
   g.has_bias = false;
@@ -133,7 +142,7 @@ static void check_bytes(sy_gemm g, bool transpose_a, bool transpose_b, layout ho
   for (int side = 0; side < 2; side++) {
     const array *x = factors[side];
     for (int64_t i = 0; i < x->count; i++) {
-      const int64_t step = extreme ? 255 * random_between(0, 1) : random_between(0, 255);
+      const int64_t step = random_byte(values, side ? i / g.n % g.k : i % g.k, side);
       sy_store_double(x->dtype, (double)(step - (x->dtype == SY_I8 ? 128 : 0)), array_at(x, i));
     }
   }
@@ -142,17 +151,23 @@ static void check_bytes(sy_gemm g, bool transpose_a, bool transpose_b, layout ho
 
 static void bytes_multiply_exactly(void) {
   for (int i = 0; i < 400; i++) {
-    sy_gemm g = shape(SY_I32, random_between(0, 20), random_between(0, 70), random_between(0, i % 4 ? 40 : 300));
+    sy_gemm g =
+        shape(SY_I32, random_between(0, 20), random_between(0, i % 5 ? 70 : 4), random_between(0, i % 4 ? 40 : 300));
     g.batches[0] = random_between(i % 50 != 0, 2);
     check_bytes(g, random_between(0, 2) == 0, random_between(0, 1), (layout)random_between(DENSE, REPEATING),
-                i % 3 == 0);
+                (byte_values)(i % 3));
   }
   static const int64_t shapes[][3] = {{31, 270, 2700}, {2100, 20, 40}, {9, 17, 11001},
                                       {130, 150, 46},  {1, 600, 300},  {300, 1, 5120}};
   for (int i = 0; i < SY_COUNT(shapes); i++) {
     const sy_gemm g = shape(SY_I32, shapes[i][0], shapes[i][1], shapes[i][2]);
-    check_bytes(g, false, true, DENSE, i % 2);
-    check_bytes(g, i % 3 == 0, false, PADDED, false);
+    check_bytes(g, false, true, DENSE, (byte_values)(i % 3));
+    check_bytes(g, i % 3 == 0, false, PADDED, UNIFORM);
+  }
+  for (int i = 0; i < 24; i++) {
+    const sy_gemm g =
+        shape(SY_I32, random_between(48, 60), random_between(5, i % 4 ? 40 : 140), random_between(1020, 1300));
+    check_bytes(g, false, false, DENSE, i % 2 ? BELL : BELL_WITH_RUNS);
   }
 }
 

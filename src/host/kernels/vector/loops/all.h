@@ -81,6 +81,7 @@ const sy_routines ROUTINES = {
     .quantize_int8 = quantize_int8,
     .dequantize = dequantize,
     .decode_gguf = decode_gguf,
+    .pack_gguf = pack_gguf,
     .quantize_rows = quantize_rows,
     .quantize_panel = quantize_panel,
     .fold_profile = fold_profile,

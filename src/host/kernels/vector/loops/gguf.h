@@ -1,4 +1,4 @@
-// Decoding GGUF's quantised weights. Each value is worked out in f32 and rounded once, to the type that is asked for.
+// Decoding GGUF's quantised weights. Each value is worked out in f32.
 //
 //   Q8_0   a scale in f16, and 32 signed bytes; a value is scale * byte
 //   Q4_K   d and dmin in f16; 12 bytes that hold a scale and a minimum of 6 bits for each of eight groups; and four
@@ -7,10 +7,11 @@
 //          d * scale * nibble - dmin * minimum
 #pragma once
 
-#include "host/kernels/simd/common.h"
-#include "host/kernels/vector/routines.h"
+#include "host/kernels/vector/loops/int8.h"
 
 enum { GROUP_VECTORS = SY_GGUF_GROUP / LANES, Q4_K_GROUPS = 8, ROWS_AHEAD = 4 };
+
+// Into rows, with the lanes along k
 
 INLINE vf v_splat_f16(const char *from) {
   uint16_t bits;
@@ -22,7 +23,7 @@ INLINE void fetch_rows_ahead(const char *at, int64_t stride) {
   __builtin_prefetch((const void *)((uintptr_t)at + (uintptr_t)(ROWS_AHEAD * stride)), 0, 2);
 }
 
-INLINE void decode_q8_0(sy_dtype dtype, char *to, const char *row, int64_t stride, int64_t first, int64_t count) {
+INLINE void decode_q8_0(float *to, const char *row, int64_t stride, int64_t first, int64_t count) {
   const int64_t bytes = sy_gguf_block_bytes(SY_ENCODING_Q8_0);
   const char *from = row + first / SY_GGUF_GROUP * bytes;
   for (int64_t i = 0; i < count; i += SY_GGUF_GROUP, from += bytes) {
@@ -30,7 +31,7 @@ INLINE void decode_q8_0(sy_dtype dtype, char *to, const char *row, int64_t strid
     fetch_rows_ahead(from, stride);
     UNROLL for (int j = 0; j < GROUP_VECTORS; j++) {
       const vi codes = (vi)(v_load_bits(1, from + 2 + j * LANES, LANES) << 24);
-      v_write(dtype, to, i + j * LANES, LANES, __builtin_convertvector(codes, vf) * scale);
+      v_store(to + i + j * LANES, __builtin_convertvector(codes, vf) * scale);
     }
   }
 }
@@ -51,7 +52,7 @@ INLINE void q4_k_factors(const char *from, float scales[SY_MOST_LANES], float mi
   }
 }
 
-INLINE void decode_q4_k(sy_dtype dtype, char *to, const char *row, int64_t stride, int64_t first, int64_t count) {
+INLINE void decode_q4_k(float *to, const char *row, int64_t stride, int64_t first, int64_t count) {
   float scales[SY_MOST_LANES], minima[SY_MOST_LANES];
   for (int64_t i = 0; i < count;) {
     const uint64_t start = (uint64_t)(first + i) / SY_GGUF_GROUP;
@@ -63,20 +64,131 @@ INLINE void decode_q4_k(sy_dtype dtype, char *to, const char *row, int64_t strid
       fetch_rows_ahead(run, stride);
       UNROLL for (int j = 0; j < GROUP_VECTORS; j++) {
         const vi codes = (vi)(v_load_bits(1, run + j * LANES, LANES) >> (group % 2 * 4) & 15);
-        v_write(dtype, to, i + j * LANES, LANES, v_fma(__builtin_convertvector(codes, vf), scale, minimum));
+        v_store(to + i + j * LANES, v_fma(__builtin_convertvector(codes, vf), scale, minimum));
       }
     }
   }
 }
 
-static void decode_gguf(const sy_block *to, sy_encoding encoding, const char *from, int64_t from_stride,
-                        int64_t first) {
-  for (int64_t row = 0; row < to->rows; row++, from += from_stride) {
-    char *line = (char *)to->data + row * to->row_stride;
-    if (encoding == SY_ENCODING_Q8_0) {
-      FOR_DTYPE(to->dtype, decode_q8_0, line, from, from_stride, first, to->columns);
+static void decode_gguf(float *to, int64_t to_stride, const sy_gguf_part *b) {
+  for (int64_t column = 0; column < b->columns; column++, to += to_stride) {
+    const char *from = b->data + column * b->column_stride;
+    if (b->encoding == SY_ENCODING_Q8_0) {
+      decode_q8_0(to, from, b->column_stride, b->k.start, b->k.count);
     } else {
-      FOR_DTYPE(to->dtype, decode_q4_k, line, from, from_stride, first, to->columns);
+      decode_q4_k(to, from, b->column_stride, b->k.start, b->k.count);
     }
+  }
+}
+
+// Into a panel, with the lanes along the columns. The raw bytes are transposed first, as 32-bit words, which takes a
+// fraction of the shuffles that the decoded values would.
+
+// The words that hold `bytes` bytes of up to LANES columns.
+INLINE void transpose_words(vu *words, const sy_gguf_part *b, int64_t column, int64_t offset, int64_t bytes) {
+  const sy_block raw = {b->data + column * b->column_stride + offset, SY_U8, bytes,
+                        sy_min64(LANES, b->columns - column),         1,     b->column_stride};
+  pack_bytes((float *)words, LANES, 1, &raw, false);
+}
+
+// Rounds to the 8 significant bits of bf16, by Veltkamp's splitting.
+INLINE vf v_round_to_bf16(vf x) {
+  const vf factor = v_splat(0x1p16F);
+  return v_fma(-x, factor, v_fma(x, factor, x));
+}
+
+// Writes values i and i + 1 of a group.
+INLINE void store_two(bool round, bool pairs, float *group, int i, vf first, vf second) {
+  if (round) first = v_round_to_bf16(first), second = v_round_to_bf16(second);
+  if (pairs) {
+    v_store(group + i / 2 * PANEL_WIDTH, (vf)((vu)first >> 16 | ((vu)second & 0xffff0000U)));
+  } else {
+    v_store(group + i * PANEL_WIDTH, first);
+    v_store(group + (i + 1) * PANEL_WIDTH, second);
+  }
+}
+
+// Byte `index` of the words, signed and times 2^24.
+INLINE vf v_top_byte(const vu *words, int index) {
+  const vu word = words[index / 4] << (24 - index % 4 * 8);
+  return __builtin_convertvector((vi)(index % 4 ? word & 0xff000000U : word), vf);
+}
+
+// A block is eight and a half words, so every other one starts at byte 2 of a word.
+INLINE void pack_q8_0_block(bool round, bool pairs, float *to, const vu *words, int start) {
+  const vf scale = v_from_f16(words[0] >> 8 * start & 0xffff) * 0x1p-24F;
+  UNROLL for (int i = 0; i < SY_GGUF_GROUP; i += 2) store_two(
+      round, pairs, to, i, v_top_byte(words, start + 2 + i) * scale, v_top_byte(words, start + 3 + i) * scale);
+}
+
+INLINE void pack_q8_0(bool round, bool pairs, float *to, const sy_gguf_part *b, int64_t column) {
+  enum { BLOCKS = 14, BYTES = 34 }; // blocks that are transposed together
+  const int64_t floats = (SY_GGUF_GROUP >> pairs) * PANEL_WIDTH, count = b->k.count / SY_GGUF_GROUP;
+  vu words[BLOCKS * BYTES / 4];
+  for (int64_t first = 0; first < count; first += BLOCKS) {
+    const int64_t blocks = sy_min64(BLOCKS, count - first);
+    transpose_words(words, b, column, (b->k.start / SY_GGUF_GROUP + first) * BYTES, blocks * BYTES);
+    for (int64_t i = 0; i < blocks; i++, to += floats) {
+      if (i % 2) {
+        pack_q8_0_block(round, pairs, to, words + i * BYTES / 4, 2);
+      } else {
+        pack_q8_0_block(round, pairs, to, words + i * BYTES / 4, 0);
+      }
+    }
+  }
+}
+
+// A group's scale (which = 0) or minimum (which = 1) times its factor, from the four words of a block's header.
+INLINE vf v_q4_k_factor(const vu *header, uint32_t group, int which) {
+  const vu low = header[1 + which], high = (header[3] >> 4 * which & 0x0f0f0f0f) | (low >> 2 & 0x30303030);
+  const vu code = (group < 4 ? low : high) >> (group % 4 * 8) & 0x3f;
+  return __builtin_convertvector((vi)code, vf) * v_from_f16(header[0] >> 16 * which & 0xffff);
+}
+
+// A nibble is converted where it lies in its word, and the scale makes up for its place.
+INLINE vf v_q4_k_value(vu word, int byte, vf scale, vf minimum) {
+  return v_fma(__builtin_convertvector((vi)(word & 15U << 8 * byte), vf), scale * (1.0F / (float)(1 << 8 * byte)),
+               -minimum);
+}
+
+INLINE void pack_q4_k(bool round, bool pairs, float *to, const sy_gguf_part *b, int64_t column) {
+  enum { HEADER_WORDS = 4, RUN_WORDS = SY_GGUF_GROUP / 4, BYTES = 144 };
+  const int64_t end = (b->k.start + b->k.count) / SY_GGUF_GROUP;
+  vu words[BYTES / 4];
+  for (int64_t at = b->k.start / SY_GGUF_GROUP; at < end;) {
+    const int64_t block = at / Q4_K_GROUPS, groups = sy_min64(Q4_K_GROUPS, end - block * Q4_K_GROUPS);
+    const int64_t skipped = at % Q4_K_GROUPS / 2 * RUN_WORDS, runs = sy_ceil_div(groups, 2);
+    transpose_words(words, b, column, block * BYTES, 4 * HEADER_WORDS);
+    transpose_words(words + HEADER_WORDS + skipped, b, column, block * BYTES + 4 * (HEADER_WORDS + skipped),
+                    4 * (runs * RUN_WORDS - skipped));
+    for (uint32_t group = at % Q4_K_GROUPS; group < groups;
+         group++, at++, to += (SY_GGUF_GROUP >> pairs) * PANEL_WIDTH) {
+      const vf scale = v_q4_k_factor(words, group, 0), minimum = v_q4_k_factor(words, group, 1);
+      UNROLL for (int i = 0; i < SY_GGUF_GROUP; i += 2) {
+        const vu word = words[HEADER_WORDS + group / 2 * RUN_WORDS + i / 4] >> (group % 2 * 4);
+        store_two(round, pairs, to, i, v_q4_k_value(word, i % 4, scale, minimum),
+                  v_q4_k_value(word, i % 4 + 1, scale, minimum));
+      }
+    }
+  }
+}
+
+INLINE void pack_gguf_as(bool round, bool pairs, float *panel, const sy_gguf_part *b) {
+  for (int64_t column = 0; column < b->columns; column += LANES) {
+    if (b->encoding == SY_ENCODING_Q8_0) {
+      pack_q8_0(round, pairs, panel + column, b, column);
+    } else {
+      pack_q4_k(round, pairs, panel + column, b, column);
+    }
+  }
+}
+
+static void pack_gguf(float *panel, const sy_gguf_part *b, bool round, bool pairs) {
+  if (pairs) {
+    pack_gguf_as(true, true, panel, b);
+  } else if (round) {
+    pack_gguf_as(true, false, panel, b);
+  } else {
+    pack_gguf_as(false, false, panel, b);
   }
 }

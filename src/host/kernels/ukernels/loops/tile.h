@@ -1,4 +1,4 @@
-// The body of every micro-kernel, written once over the vector layer. A file that includes it first defines:
+// The body of a micro-kernel, written once over the vector layer. A file that includes it first defines:
 //
 //   MR                          the rows of its tile; the columns are the layer's PANEL_WIDTH
 //   v_step(a, b, accumulator)   adds one step along k, lane by lane
@@ -7,63 +7,13 @@
 // It may also define MATRIX_STEPS and v_matrix_step, as explained at two_steps.
 #pragma once
 
-#include "host/kernels/simd/common.h"
-#include "host/kernels/ukernels/ukernel.h"
-
-// The fields of an sy_ukernel that follow from the above.
-#define TILE_SHAPE .routines = &ROUTINES, .mr = MR, .nr = PANEL_WIDTH, .kc_steps = KC_STEPS
-#define F32_FORMAT SY_GEMM_F32, SY_F32, TILE_SHAPE, .kr = 1, .pack_a = sy_pack_a_f32, .pack_b = sy_pack_b_f32
-#define BF16_FORMAT SY_GEMM_BF16, SY_BF16, TILE_SHAPE, .kr = 2, .pack_a = sy_pack_a_bf16, .pack_b = sy_pack_b_bf16
-#define INT16_FORMAT SY_GEMM_INT16, SY_I16, TILE_SHAPE, .kr = 2
-#define INT8_FORMAT(b_dtype) \
-  SY_GEMM_INT8, b_dtype, TILE_SHAPE, .kr = 4, .pack_a = sy_pack_a_int8, .pack_b = sy_pack_b_int8
-
-// How far the fetching of sy_tiles.prefetch has got.
-typedef struct fetcher {
-  uintptr_t at, end; // within a run
-  const sy_prefetch *current, *last;
-  int64_t run, interval; // `interval` is the number of steps between two fetches
-  int64_t owed;          // the steps that have passed since the last fetch
-} fetcher;
-
-INLINE fetcher fetcher_for(const sy_tiles *t) {
-  const int64_t lines = t->prefetch[0].runs * t->prefetch[0].lines + t->prefetch[1].runs * t->prefetch[1].lines;
-  const int64_t steps = sy_ceil_div(t->rows, MR) * sy_ceil_div(t->columns, PANEL_WIDTH) * t->steps;
-  return (fetcher){
-      .current = t->prefetch, .last = t->prefetch + 1, .interval = lines ? sy_max64(2, steps / lines) : t->steps};
-}
-
-INLINE void fetch_line(fetcher *f) {
-  if (__builtin_expect(f->at == f->end, 0)) {
-    for (; f->run == f->current->runs; f->current++, f->run = 0) {
-      if (f->current == f->last) return;
-    }
-    f->at = (uintptr_t)f->current->start + (uintptr_t)(f->run++ * f->current->stride);
-    f->end = f->at + (uintptr_t)f->current->lines * SY_CACHE_LINE;
-  }
-  __builtin_prefetch((const void *)f->at, 0, 2);
-  f->at += SY_CACHE_LINE;
-}
-
-INLINE void fetch_for_steps(fetcher *f, int64_t steps) {
-  for (f->owed += steps; f->owed >= f->interval; f->owed -= f->interval) fetch_line(f);
-}
-
-INLINE void fetch_tile(int rows, int vectors, const float *c, int64_t c_stride) {
-  UNROLL for (int i = 0; i < rows; i++) {
-    UNROLL for (int j = 0; j < vectors * LANES; j += SY_CACHE_LINE / SY_FLOAT_BYTES)
-        __builtin_prefetch(c + i * c_stride + j, 1);
-  }
-}
+#include "host/kernels/ukernels/loops/common.h"
+#if defined(INT8_STEPS)
+#include "host/kernels/ukernels/loops/dots.h"
+#endif
 
 INLINE void clear(int vectors, vf accumulators[MR][PANEL_VECTORS]) {
   UNROLL for (int i = 0; i < MR; i++) { UNROLL for (int j = 0; j < vectors; j++) accumulators[i][j] = v_splat(0); }
-}
-
-INLINE vf v_broadcast(const void *from) {
-  uint32_t bits;
-  memcpy(&bits, from, sizeof bits);
-  return (vf)((vu){0} + bits);
 }
 
 INLINE void one_step(int rows, int vectors, vf accumulators[MR][PANEL_VECTORS], const char *a, int64_t a_stride,
@@ -214,27 +164,11 @@ INLINE void tile(int rows, int vectors, const sy_tiles *t, fetcher *f, const str
 }
 #endif
 
-#if defined(INT8_STEPS)
-INLINE vf v_add_words(vf a, vf b) { return (vf)((vu)a + (vu)b); }
-
-INLINE void find_offsets(int rows, const sy_tiles *t, strip *s) {
-  const vf ones = (vf)((vu){0} + 0x01010101);
-  const char *a = t->a + s->row * t->a_stride;
-  vf totals[MR] = {0};
-  EACH_VECTOR(t->steps, {
-    UNROLL for (int r = 0; r < rows; r++) totals[r] =
-        v_step(v_read(SY_F32, a + r * t->a_stride, i, n), ones, totals[r]);
-  });
-  UNROLL for (int r = 0; r < rows; r++) s->offsets[r] =
-      ((vu)v_across(v_add_words, totals[r]))[0] * (uint32_t)t->b_offset;
-}
-#endif
-
 // A strip of a stays in the L1 cache while the panels of b pass by.
 INLINE void row_of_tiles(int rows, const sy_tiles *t, fetcher *f, int64_t row) {
   strip s = {.row = row};
 #if defined(INT8_STEPS)
-  if (t->b_offset) find_offsets(rows, t, &s);
+  if (t->b_offset) find_offsets(rows, t, row, s.offsets);
 #endif
   for (int64_t column = 0; column < t->columns; column += PANEL_WIDTH) {
     const int64_t left = t->columns - column;

@@ -1,4 +1,4 @@
-#include "host/kernels/gemm/destination.h"
+#include "host/kernels/gemm/output.h"
 
 // An epilogue needs lines that are contiguous in the output. Here those are the block's columns, so it is transposed.
 static void hand_over_columns(const sy_routines *routines, const sy_epilogue *epilogue, const sy_accumulators *block,
@@ -19,8 +19,8 @@ static void hand_over_columns(const sy_routines *routines, const sy_epilogue *ep
   }
 }
 
-void sy_deliver(const sy_routines *routines, const sy_destination *to, const sy_accumulators *block, int64_t out_step,
-                int worker) {
+void sy_deliver(const sy_routines *routines, const sy_product_output *to, const sy_accumulators *block,
+                int64_t out_step, int worker) {
   const sy_epilogue *epilogue = to->epilogue;
   if (!epilogue) {
     const int64_t bytes = sy_dtype_bytes(to->dtype);

@@ -5,9 +5,9 @@
 
 #include "host/linalg/householder.h"
 
-// Rotations are logged, and applied to the vectors about this many sweeps at a time, one strip of columns after
+// Rotations are logged, and applied to the vectors LOGGED_SWEEPS at a time, one strip of columns after
 // another.
-enum { LOGGED_SWEEPS = 32, THREADED_ROTATIONS = 1 << 19, MOST_SWEEPS_PER_VALUE = 40 };
+enum { LOGGED_SWEEPS = 32, BLOCK_ROWS = 128, THREADED_ROTATIONS = 1 << 19, MOST_SWEEPS_PER_VALUE = 40 };
 
 // A matrix is scaled if its largest element is further than this power of two from 1. After that, the square of a
 // number does not overflow, and a number below TINY is negligible.
@@ -15,8 +15,8 @@ enum { LARGEST_EXPONENT = 100 };
 static const double TINY = 1e-140;
 
 int64_t sy_spectral_workspace(int64_t shorter, int64_t longer) {
-  // Two square matrices, two logs of three doubles for each rotation, and some rows.
-  return (2 * shorter + 6 * LOGGED_SWEEPS + 8) * sy_dense_stride(shorter) + 4 * sy_dense_stride(longer) +
+  // Two square matrices, two logs of two doubles for each rotation, and some rows.
+  return (2 * shorter + 4 * LOGGED_SWEEPS + 8) * sy_dense_stride(shorter) + 4 * sy_dense_stride(longer) +
          sy_reflectors_workspace(shorter, longer);
 }
 
@@ -47,26 +47,32 @@ typedef struct rotation_log {
   sy_workspace w;
   sy_dense vectors;
   sy_givens *rotations;
-  sweep *sweeps;
+  sweep sweeps[LOGGED_SWEEPS];
   int64_t nrotations, nsweeps;
 } rotation_log;
 
 // The rotations act on the first n rows and columns of the vectors.
 static rotation_log open_log(sy_workspace *w, sy_dense vectors, int64_t n) {
   vectors.rows = vectors.columns = n;
-  const int64_t capacity = sy_round_up(LOGGED_SWEEPS * n, SY_DENSE_PADDING);
-  const rotation_log log = {*w, vectors, (sy_givens *)w->free, .sweeps = (sweep *)(w->free + 2 * capacity)};
-  w->free += 3 * capacity;
+  const rotation_log log = {*w, vectors, .rotations = (sy_givens *)w->free};
+  w->free += n * 2 * LOGGED_SWEEPS;
   return log;
 }
 
+// Goes down the strip in blocks of rows, which stay in the L1 cache for all the sweeps. A sweep must stay a row behind
+// the one before it, so each one's part of a block starts a row higher.
 static void rotate_strip(const void *context, int64_t strip, int worker) {
   (void)worker;
   const rotation_log *log = context;
-  const sy_givens *next = log->rotations;
-  for (const sweep *s = log->sweeps; s < log->sweeps + log->nsweeps; next += s++->count) {
-    log->w.loops->rotate(sy_dense_row(log->vectors, s->first) + strip * SY_ROTATED_COLUMNS, log->vectors.stride,
-                         s->count, next);
+  for (int64_t block = 0; block < log->vectors.rows + log->nsweeps; block += BLOCK_ROWS) {
+    const sy_givens *rotations = log->rotations;
+    for (int64_t i = 0; i < log->nsweeps; rotations += log->sweeps[i++].count) {
+      const sweep s = log->sweeps[i];
+      const int64_t first = sy_max64(s.first, block - i), end = sy_min64(s.first + s.count, block + BLOCK_ROWS - i);
+      if (first >= end) continue;
+      log->w.loops->rotate(sy_dense_row(log->vectors, first) + strip * SY_ROTATED_COLUMNS, log->vectors.stride,
+                           end - first, rotations + first - s.first);
+    }
   }
 }
 
@@ -78,7 +84,7 @@ static void flush(rotation_log *log) {
 
 // Returns room for the rotations of a sweep over rows `first` to `last`, indexed from 0.
 static sy_givens *log_sweep(rotation_log *log, int64_t first, int64_t last) {
-  if (log->nrotations + last - first > LOGGED_SWEEPS * log->vectors.rows) flush(log);
+  if (log->nsweeps == LOGGED_SWEEPS) flush(log);
   log->sweeps[log->nsweeps++] = (sweep){(int32_t)first, (int32_t)(last - first)};
   log->nrotations += last - first;
   return log->rotations + log->nrotations - (last - first);

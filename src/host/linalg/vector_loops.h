@@ -105,7 +105,9 @@ static void rotate(double *x, int64_t stride, int64_t count, const sy_givens *ro
     UNROLLED for (int64_t j = 0; j < VECTORS; j++) {
       const vector next = AT(x + stride + j * LANES);
       AT(x + j * LANES) = r.cosine * carried[j] + r.sine * next;
-      carried[j] = -r.sine * carried[j] + r.cosine * next;
+      // The compiler fuses the first of two products into the sum, and only this one waits for the previous row.
+      const vector dependent = r.sine * carried[j];
+      carried[j] = r.cosine * next - dependent;
     }
   }
   UNROLLED for (int64_t j = 0; j < VECTORS; j++) AT(x + j * LANES) = carried[j];

@@ -97,6 +97,39 @@ static bool takes_floats(const sy_node *node) {
   return node->nargs > 0 && sy_is_kernel_dtype(node->type.dtype);
 }
 
+// Whether the node is a linear layer whose input, result and bias are floats that the kernels take. Its weight is a
+// matrix with one row for each output, and it has `count` operands before the bias.
+static bool is_linear(const sy_node *node, int count) {
+  if (node->nresults != 1 || node->nargs != count + sy_has_flag(node, "bias")) return false;
+  const sy_type *x = &node->args[0]->type, *w = &node->args[1]->type;
+  if (x->rank != 2 || w->rank != 2 || sy_type_count(x) == 0 || sy_type_count(w) == 0) return false;
+  const sy_node *bias = node->nargs > count ? node->args[count] : NULL;
+  return sy_is_kernel_dtype(x->dtype) && has_type(node, x->dtype, SY_INTS(x->dims[0], w->dims[0])) &&
+         (!bias || (sy_is_kernel_dtype(bias->type.dtype) && has_dims(bias, SY_INTS(w->dims[0]))));
+}
+
+static bool takes_scaled_weight(const sy_node *node) { return is_linear(node, 3); }
+static bool takes_blocks(const sy_node *node) { return is_linear(node, 2); }
+
+static bool matches_int8_linear(const sy_node *node) {
+  enum { MOST_FEATURES = 1 << 17 };
+  const int64_t outputs = node->type.dims[1], features = node->args[0]->type.dims[1];
+  int64_t group = 1;
+  while (group < MOST_FEATURES && (double)group < sy_node_setting(node, "group", 0)) group *= 4;
+  return (double)group == sy_node_setting(node, "group", 0) && features % group == 0 && features <= MOST_FEATURES &&
+         has_type(node->args[1], SY_I8, SY_INTS(outputs, features)) &&
+         has_type(node->args[2], SY_F32, SY_INTS(outputs));
+}
+
+static bool matches_gguf_linear(const sy_node *node) {
+  const sy_gguf_block block = sy_gguf_block_of(sy_node_setting(node, "format", 0));
+  const int64_t features = node->args[0]->type.dims[1];
+  const double precision = sy_node_setting(node, "precision", 0);
+  return block.values && features % block.values == 0 && precision >= SY_PRECISION_DEFAULT &&
+         precision <= SY_PRECISION_HIGHEST &&
+         has_type(node->args[1], SY_U8, SY_INTS(node->type.dims[1], features / block.values * block.bytes));
+}
+
 // Whether the first operand is a batch of matrices that can be factored.
 static bool takes_matrices(const sy_node *node) {
   const sy_type *a = node->nargs ? &node->args[0]->type : NULL;
@@ -171,6 +204,8 @@ static const struct signature {
     {SY_COMPOSITE_ATTENTION, takes_floats, matches_attention, SY_KERNEL_ATTENTION},
     {SY_COMPOSITE_PLAIN_ATTENTION, takes_floats, matches_plain_attention, SY_KERNEL_ATTENTION},
     {SY_COMPOSITE_ATTENTION_BACKWARD, takes_floats, matches_attention_backward, SY_KERNEL_ATTENTION_BACKWARD},
+    {SY_COMPOSITE_INT8_LINEAR, takes_scaled_weight, matches_int8_linear, SY_KERNEL_INT8_LINEAR},
+    {SY_COMPOSITE_GGUF_LINEAR, takes_blocks, matches_gguf_linear, SY_KERNEL_GGUF_LINEAR},
     {SY_COMPOSITE_LU, takes_matrices, matches_lu, SY_KERNEL_LU},
     {SY_COMPOSITE_QR, takes_matrices, matches_qr, SY_KERNEL_QR},
     {SY_COMPOSITE_HOUSEHOLDER_PRODUCT, takes_matrices, matches_householder_product, SY_KERNEL_HOUSEHOLDER_PRODUCT},

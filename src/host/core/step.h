@@ -64,6 +64,7 @@ typedef struct sy_draft_step {
   bool alone;                 // it runs without the pool
   const struct sy_nest *loop; // if it is a pointwise loop with one store
   const struct sy_epilogue_hook *hook; // if its kernel can hand its output to an epilogue
+  const sy_product_plan *product;      // if it is a product whose right factor is its operand SY_PRODUCT_RIGHT
   const char *name;                    // in a profile
   bool tabled;                         // operand 0 has room for the table of its operands, so they may be any number
   sy_next_plan_fn next_plan;           // in place of `run`

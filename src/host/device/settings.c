@@ -11,7 +11,7 @@
 
 #include "base/size.h"
 
-enum { MOST_THREADS = 1024, MOST_CHIPS = 256 };
+enum { MOST_THREADS = 1024, MOST_CHIPS = 256, PACKED_MEMORY = 128 << 20 };
 
 static const char *variable(const char *name) {
   const char *text = getenv(name);
@@ -73,9 +73,14 @@ static sy_error *read_chip(sy_settings *out) {
 }
 
 sy_error *sy_settings_read(sy_settings *out) {
-  *out = (sy_settings){.threads = default_threads(), .chips = 1};
+  *out = (sy_settings){.threads = default_threads(), .chips = 1, .packed_memory = PACKED_MEMORY};
   SY_TRY(read_count("SYSTOLIC_THREADS", MOST_THREADS, &out->threads));
   SY_TRY(read_count("SYSTOLIC_CHIPS", MOST_CHIPS, &out->chips));
+  const char *packed = variable("SYSTOLIC_PACKED_MEMORY");
+  if (packed && !sy_read_size(packed, &out->packed_memory)) {
+    return sy_errorf(SY_INVALID, "SYSTOLIC_PACKED_MEMORY=%s: expected a number of bytes, or one like 500M or 2G",
+                     packed);
+  }
   SY_TRY(read_chip(out));
   read_cpu_name(out->cpu_name, sizeof out->cpu_name);
   return sy_error_context(sy_kernels_select(variable("SYSTOLIC_ISA"), &out->kernels), "SYSTOLIC_ISA");

@@ -9,8 +9,9 @@
 typedef struct sy_settings {
   const sy_kernels *kernels;
   int threads, chips;
-  const sy_chip *chip; // the one that is rehearsed, or NULL
-  int64_t chip_memory; // of each of its devices
+  const sy_chip *chip;   // the one that is rehearsed, or NULL
+  int64_t chip_memory;   // of each of its devices
+  int64_t packed_memory; // the budget for packed weights, in bytes
   char cpu_name[128];
 } sy_settings;
 

@@ -4,8 +4,18 @@
 
 #include "host/exec/routine.h"
 
-// The operands of a product's step. The first two are written.
-enum { SY_PRODUCT_OUT, SY_PRODUCT_SCRATCH, SY_PRODUCT_LEFT, SY_PRODUCT_RIGHT, SY_PRODUCT_BIAS, SY_PRODUCT_OPERANDS };
+// The operands of a product's step. The first two are written. Only a quantised weight has scales, and the packed form
+// of the right factor is there only if the launch has one.
+enum {
+  SY_PRODUCT_OUT,
+  SY_PRODUCT_SCRATCH,
+  SY_PRODUCT_LEFT,
+  SY_PRODUCT_RIGHT,
+  SY_PRODUCT_BIAS,
+  SY_PRODUCT_SCALES,
+  SY_PRODUCT_PACKED,
+  SY_PRODUCT_OPERANDS
+};
 
 // Runs a product. Its output goes to the epilogue, or to SY_PRODUCT_OUT if the epilogue is NULL.
 typedef void (*sy_into_fn)(const sy_machine *machine, const void *params, const sy_epilogue *epilogue,

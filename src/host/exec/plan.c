@@ -29,7 +29,8 @@ static void run_tabled(const sy_plan_step *call, const sy_machine *machine, char
     sy_plan_run(inner, machine, table);
 }
 
-void sy_plan_run_step(const sy_plan *plan, int step, const sy_machine *machine, char *const *slots) {
+void sy_plan_run_step(const sy_plan *plan, int step, const sy_machine *machine, char *const *slots,
+                      char *const *packed) {
   const sy_plan_step *call = &plan->steps[step];
   if (call->tabled) {
     run_tabled(call, machine, slots);
@@ -37,12 +38,25 @@ void sy_plan_run_step(const sy_plan *plan, int step, const sy_machine *machine, 
   }
   const sy_machine alone = {machine->kernels, NULL};
   char *operands[SY_MAX_STEP_OPERANDS];
-  for (int i = 0; i < call->noperands; i++) operands[i] = resolve(&call->operands[i], slots);
+  for (int i = 0; i < call->noperands; i++) {
+    const sy_place *place = &call->operands[i];
+    operands[i] = place->slot != SY_PLACE_PACKED ? resolve(place, slots) : packed ? packed[place->offset] : NULL;
+  }
   call->run(call->alone ? &alone : machine, call->params, operands);
 }
 
 void sy_plan_run(const sy_plan *plan, const sy_machine *machine, char *const *slots) {
-  for (int i = 0; i < plan->nsteps; i++) sy_plan_run_step(plan, i, machine, slots);
+  for (int i = 0; i < plan->nsteps; i++) sy_plan_run_step(plan, i, machine, slots, NULL);
+}
+
+void sy_plan_pack(const sy_plan *plan, const sy_machine *machine, char *const *slots, char *const *to) {
+  for (int i = 0; i < plan->npackings; i++) {
+    const sy_packing *packing = &plan->packings[i];
+    if (!to[i]) continue;
+    const sy_product_operands operands = {.right = slots[packing->param] + packing->offset,
+                                          .scratch = slots[plan->nparams + plan->nresults]};
+    sy_product_pack(packing->product, machine->pool, &operands, to[i]);
+  }
 }
 
 const char *sy_plan_step_name(const sy_plan *plan, int step) { return plan->steps[step].name; }

@@ -18,9 +18,10 @@ struct sy_plan;
 // step is over. `stage` counts the calls within one run of the step, from 0.
 typedef const struct sy_plan *(*sy_next_plan_fn)(const void *params, char **table, int64_t stage);
 
-enum { SY_PLACE_FIXED = -1, SY_PLACE_DYNAMIC = -2 };
+enum { SY_PLACE_FIXED = -1, SY_PLACE_DYNAMIC = -2, SY_PLACE_PACKED = -3 };
 
-// An address that is resolved when the step runs. `slot` is the index of a slot, or SY_PLACE_FIXED or SY_PLACE_DYNAMIC.
+// An address that is resolved when the step runs. `slot` is the index of a slot, or one of the kinds above.
+// SY_PLACE_PACKED is the packed weight whose number is `offset`.
 typedef struct sy_place {
   int slot;
   union {
@@ -48,6 +49,14 @@ typedef struct sy_plan_step {
   sy_next_plan_fn next_plan; // control flow has this in place of `run`
 } sy_plan_step;
 
+// A product whose right factor lies in an argument, and takes long enough to pack that the packed form is worth
+// keeping.
+typedef struct sy_packing {
+  const sy_product_plan *product;
+  int param;
+  int64_t offset;
+} sy_packing;
+
 typedef struct sy_plan {
   int nparams, nresults;
   sy_type *params, *results;
@@ -59,7 +68,8 @@ typedef struct sy_plan {
   bool per_core;      // it uses partition ids outside a manual computation, so each core runs all of it
   bool may_stall;     // it has collectives under control flow, which its devices might not all reach
   bool calls_back;    // it must run on the machine of an sy_caller
-  int nsteps;
+  int nsteps, npackings;
+  const sy_packing *packings;
   const sy_plan_step *steps;
   struct sy_plan *next_part; // the list of the small plans that dequantise its weights, which it owns
   const char *text;          // the program of such a small plan, by which equal ones are found
@@ -79,7 +89,11 @@ void sy_plan_destroy(sy_plan *plan);
 // overlap, except that a result may be the argument that `reuses` names. The machine is the one compiled for. A program
 // of several devices takes an sy_peers after the slab.
 void sy_plan_run(const sy_plan *plan, const sy_machine *machine, char *const *slots); // each step in turn
-void sy_plan_run_step(const sy_plan *plan, int step, const sy_machine *machine, char *const *slots);
+// `packed` is NULL, or has for each of the plan's packings the packed form or NULL.
+void sy_plan_run_step(const sy_plan *plan, int step, const sy_machine *machine, char *const *slots,
+                      char *const *packed);
+// Makes each packed form for which `to` has room and not NULL. It works in the slab, so it comes before the steps.
+void sy_plan_pack(const sy_plan *plan, const sy_machine *machine, char *const *slots, char *const *to);
 const char *sy_plan_step_name(const sy_plan *plan, int step); // borrowed from plan
 
 // Returns the table of addresses of a tabled step. At stage 0 it also fills the table in.

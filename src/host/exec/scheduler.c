@@ -49,7 +49,7 @@ static void take_step(device_state *m, const sy_machine *machine) {
   }
   const sy_plan_step *call = &at->plan->steps[at->step];
   if (!call->next_plan) {
-    sy_plan_run_step(at->plan, at->step++, machine, at->slots);
+    sy_plan_run_step(at->plan, at->step++, machine, at->slots, NULL);
     return;
   }
   char **table = sy_plan_step_table(call, at->slots, at->stage);

@@ -6,6 +6,7 @@
 // any order and prefers channels last, and a group norm keeps either. So a convolution that feeds a transformer block
 // needs no transposing copy.
 #include "base/map.h"
+#include "host/core/signatures.h"
 #include "host/lower/dequantize.h"
 #include "host/lower/lower.h"
 #include "host/lower/ops.h"
@@ -25,7 +26,9 @@ static void add_consumer(sy_fact *fact, uint64_t consumer) {
 }
 
 static bool is_costly(const sy_compiler *c, const sy_node *node) {
-  if (sy_ops[node->op].traits & SY_CONTRACTS) return true;
+  const sy_fused_kernel kernel = node->op == SY_OP_COMPOSITE ? sy_kernel_of(node) : SY_NO_KERNEL;
+  if (sy_ops[node->op].traits & SY_CONTRACTS || kernel == SY_KERNEL_INT8_LINEAR || kernel == SY_KERNEL_GGUF_LINEAR)
+    return true;
   bool pointwise = sy_is_pointwise(node);
   if (pointwise && (node->op == SY_OP_COMPOSITE || sy_op_cost(node->op, node->type.dtype) > 1)) return true;
   // The operand of a broadcast is stored if it is costly, so a broadcast is cheap.

@@ -228,6 +228,8 @@ void sy_lower_composite(sy_compiler *c, const sy_node *node) {
   case SY_KERNEL_GROUP_NORM: lower_group_norm(c, node); break;
   case SY_KERNEL_ATTENTION: lower_attention(c, node); break;
   case SY_KERNEL_ATTENTION_BACKWARD: lower_attention_backward(c, node); break;
+  case SY_KERNEL_INT8_LINEAR: sy_lower_int8_linear(c, node); break;
+  case SY_KERNEL_GGUF_LINEAR: sy_lower_gguf_linear(c, node); break;
   case SY_KERNEL_RANDOM_KEY: lower_random_key(c, node); break;
   case SY_KERNEL_LU: sy_lower_factorization(c, node, SY_LINALG_LU); break;
   case SY_KERNEL_QR: sy_lower_factorization(c, node, SY_LINALG_QR); break;

@@ -118,17 +118,13 @@ static sy_expr *convolve_by_kernel(sy_compiler *c, const sy_node *node, sy_finis
 
   double products =
       (double)sy_type_count(&node->type) * (double)sy_type_count(&weight->type) / (double)conv->out_channels;
-  const sy_product_plan *plan = sy_conv_prepare(&c->arena, c->machine, conv);
-  if (!plan) sy_compiler_fail(c, sy_out_of_memory());
-  sy_draft_step *step =
-      sy_emit(c, sy_run_product, plan, plan->bytes, SY_PRODUCT_LEFT, SY_PRODUCT_OPERANDS, 0.04 * products);
+  sy_draft_step *step = sy_emit_product(c, sy_conv_prepare(&c->arena, c->machine, conv), 0.04 * products);
   step->operands[SY_PRODUCT_OUT] = out.at;
-  step->operands[SY_PRODUCT_SCRATCH] = sy_step_scratch(c, plan->scratch_bytes);
   step->operands[SY_PRODUCT_LEFT] = in;
   step->operands[SY_PRODUCT_RIGHT] = filters.at;
   step->operands[SY_PRODUCT_BIAS] = bias_at;
   if (sy_is_kernel_dtype(conv->dtype))
-    sy_offer_epilogue(c, step, (sy_epilogue_hook){sy_run_product_into, conv->out_dtype, plan->line});
+    sy_offer_epilogue(c, step, (sy_epilogue_hook){sy_run_product_into, conv->out_dtype, step->product->line});
   sy_expr *result = sy_expr_load(c, &out);
   return flexible ? result : sy_expr_as(c, result, node->type.dtype);
 }

@@ -19,6 +19,8 @@ void sy_lower_pair(sy_compiler *c, const sy_node *node); // complex
 void sy_lower_fft(sy_compiler *c, const sy_node *node);
 void sy_lower_triangular(sy_compiler *c, const sy_node *node);                             // cholesky, triangular_solve
 void sy_lower_factorization(sy_compiler *c, const sy_node *node, sy_linalg_method method); // a composite
+void sy_lower_int8_linear(sy_compiler *c, const sy_node *node);
+void sy_lower_gguf_linear(sy_compiler *c, const sy_node *node);
 void sy_lower_composite(sy_compiler *c, const sy_node *node);
 void sy_lower_control(sy_compiler *c, const sy_node *node);  // while, case; some of the results may be empty
 void sy_lower_manual(sy_compiler *c, const sy_node *node);   // likewise
@@ -42,6 +44,8 @@ sy_expr *sy_lower_collective(sy_compiler *c, const sy_node *node);
 // The helpers follow. This one multiplies two lazy values.
 sy_expr *sy_matmul(sy_compiler *c, sy_value *a, sy_value *b, sy_dtype result, sy_precision precision,
                    sy_finish finish); // [batch, m, k] by [batch, k, n]
+// Emits the step of a product, with its scratch. The caller fills in the other operands. A NULL plan is out of memory.
+sy_draft_step *sy_emit_product(sy_compiler *c, const sy_product_plan *plan, double nanoseconds);
 // The type that a kernel reads both factors in, for a result of the given type.
 sy_dtype sy_factor_dtype(const sy_value *a, const sy_value *b, sy_dtype result);
 

@@ -130,6 +130,7 @@ static bool fuse(sy_compiler *c, sy_draft_step *loop, int port) {
                           SY_PRODUCT_LEFT,
                           operands,
                           .alone = product->alone,
+                          .product = product->product,
                           .name = sy_step_name(c, "%s + pointwise", product->name),
                           .next = loop->next};
   product->run = NULL;

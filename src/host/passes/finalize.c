@@ -15,15 +15,26 @@ static sy_place place_of(sy_compiler *c, const sy_address *at) {
   return place;
 }
 
+// Whether the step would gain by a kept packed form of its right factor, which must be an argument that is not donated.
+static bool can_keep_packed(const sy_compiler *c, const sy_draft_step *step) {
+  if (!step->product || !step->product->packed_bytes || c->plan != c->owner || c->owner->calls_back) return false;
+  const sy_address *right = &step->operands[SY_PRODUCT_RIGHT];
+  const sy_allocation *in = right->allocation;
+  return !right->shifts && !in->constant && in->slot < c->plan->nparams && c->plan->donations[in->slot] < 0;
+}
+
 void sy_finalize_plan(sy_compiler *c) {
-  int64_t noperands = 0;
+  int64_t noperands = 0, npackings = 0;
   for (const sy_draft_step *step = c->steps; step; step = step->next) {
     c->plan->nsteps++;
     noperands += step->noperands;
+    npackings += can_keep_packed(c, step);
   }
   sy_plan_step *call = SY_KEEP(c, sy_plan_step, c->plan->nsteps);
   sy_place *places = SY_KEEP(c, sy_place, noperands);
+  sy_packing *packings = SY_KEEP(c, sy_packing, npackings);
   c->plan->steps = call;
+  c->plan->packings = packings;
   for (const sy_draft_step *step = c->steps; step; step = step->next) {
     *call++ = (sy_plan_step){.run = step->run,
                              .params = sy_keep(c, step->params, step->params_bytes),
@@ -33,6 +44,13 @@ void sy_finalize_plan(sy_compiler *c) {
                              .tabled = step->tabled,
                              .name = sy_keep(c, step->name, strlen(step->name) + 1),
                              .next_plan = step->next_plan};
-    for (int i = 0; i < step->noperands; i++) *places++ = place_of(c, &step->operands[i]);
+    for (int i = 0; i < step->noperands; i++) places[i] = place_of(c, &step->operands[i]);
+    if (can_keep_packed(c, step)) {
+      const sy_place right = places[SY_PRODUCT_RIGHT];
+      places[SY_PRODUCT_PACKED] = (sy_place){SY_PLACE_PACKED, .offset = c->plan->npackings};
+      packings[c->plan->npackings++] =
+          (sy_packing){sy_keep(c, step->product, step->product->bytes), right.slot, right.offset};
+    }
+    places += step->noperands;
   }
 }

@@ -1,9 +1,7 @@
 // Replaces each composite that has no kernel by its decomposition, and a manual computation by its body if each core
-// already runs on arrays of its own. It also drops sharding constraints, and turns products of bytes into products of
-// floats.
+// already runs on arrays of its own. It also drops sharding constraints.
 #include "host/core/signatures.h"
 #include "host/core/traits.h"
-#include "host/passes/byte_dot.h"
 #include "host/passes/passes.h"
 #include "ir/core/build.h"
 #include "ir/core/composites.h"
@@ -20,7 +18,6 @@ typedef struct inliner {
 static bool must_inline(const sy_compiler *c, const sy_node *node) {
   if (node->op == SY_OP_MANUAL) return c->cores > 1 || sy_module_placement(node->func->module)->cores <= 1;
   if (sy_has_side_effect(node)) return false;
-  if (node->op == SY_OP_DOT) return sy_is_byte_dot(node);
   return node->op == SY_OP_SHARDING || (node->op == SY_OP_COMPOSITE && !sy_is_pointwise(node) && !sy_has_kernel(node));
 }
 
@@ -62,10 +59,6 @@ static sy_node **copy_body(inliner *in, const sy_func *func, sy_node *const *arg
 
 static sy_node **expand(inliner *in, const sy_node *node, sy_node **operands, int depth) {
   if (node->op == SY_OP_SHARDING) return operands;
-  if (node->op == SY_OP_DOT) {
-    operands[0] = sy_expand_byte_dot(node, operands);
-    return operands;
-  }
   if (node->op == SY_OP_COMPOSITE && !sy_is_decomposable(node)) {
     sy_compiler_fail(in->c, sy_errorf(SY_INVALID, "%s does not take or give these types", node->name));
   }

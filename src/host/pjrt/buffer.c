@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "host/pjrt/packed.h"
 #include "host/pjrt/rehearsal.h"
 #include "host/pjrt/zero_copy.h"
 
@@ -16,8 +17,7 @@ PJRT_Buffer *sy_host_buffer_new(PJRT_Device *device, const sy_type *type, int64_
 
 bool sy_host_buffer_allocate(PJRT_Buffer *buffer) {
   PJRT_Device *device = buffer->device;
-  sy_stream *stream = sy_stream_of(device);
-  buffer->extent = sy_heap_allocate(&stream->heap, buffer->bytes, sy_stream_completed(stream));
+  buffer->extent = sy_client_allocate(device->client, buffer->bytes);
   if (!buffer->extent) return false;
   device->in_use += buffer->footprint;
   device->peak_in_use = sy_max64(device->peak_in_use, device->in_use);
@@ -27,6 +27,7 @@ bool sy_host_buffer_allocate(PJRT_Buffer *buffer) {
 }
 
 void sy_host_buffer_vacate(PJRT_Buffer *buffer) {
+  sy_forget_packed_weights(buffer);
   if (!buffer->extent) return;
   sy_stream *stream = sy_stream_of(buffer->device);
   if (sy_is_zero_copy(buffer->extent)) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "host/pjrt/link.h"
+#include "host/pjrt/packed.h"
 
 static void open_device(PJRT_Client *client, int id) {
   const sy_settings *settings = &client->settings;
@@ -87,6 +88,7 @@ void sy_host_trim(PJRT_Client *client) {
     return;
   }
   sy_stream_wait(stream, stream->submitted);
+  sy_release_packed_weights(client);
   sy_heap_trim(&stream->heap, sy_stream_completed(stream));
   sy_stream_leave(stream);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "host/pjrt/packed.h"
 #include "host/pjrt/rehearsal.h"
 #include "host/pjrt/spmd.h"
 #include "host/pjrt/zero_copy.h"
@@ -28,16 +29,17 @@ typedef struct queued_launch {
   char *slots[];
 } queued_launch;
 
+// The plan's own slots are followed by its packed weights, and then by those of them that this launch has to make.
+static int count_slots(const sy_plan *plan) { return plan->nparams + plan->nresults + 1 + 2 * plan->npackings; }
+
 static void run(const sy_plan *plan, const sy_machine *machine, char *const *slots,
                 const sy_pjrt_kernel_observer *observer) {
-  if (!observer) {
-    sy_plan_run(plan, machine, slots);
-    return;
-  }
+  char *const *packed = slots + plan->nparams + plan->nresults + 1;
+  sy_plan_pack(plan, machine, slots, packed + plan->npackings);
   for (int i = 0; i < plan->nsteps; i++) {
-    int64_t start = sy_now();
-    sy_plan_run_step(plan, i, machine, slots);
-    observer->ran(observer->user, sy_plan_step_name(plan, i), start, sy_now());
+    const int64_t start = observer ? sy_now() : 0;
+    sy_plan_run_step(plan, i, machine, slots, packed);
+    if (observer) observer->ran(observer->user, sy_plan_step_name(plan, i), start, sy_now());
   }
 }
 
@@ -104,7 +106,7 @@ static sy_error *allocate(launch *l) {
     if (!donor_of(l, i) && !sy_host_buffer_allocate(l->results[i])) return abandon(l, i + 1, true);
   }
   if (plan->slab_bytes == 0) return NULL;
-  l->slab = sy_heap_allocate(&l->stream->heap, plan->slab_bytes, sy_stream_completed(l->stream));
+  l->slab = sy_client_allocate(l->device->client, plan->slab_bytes);
   return l->slab ? NULL : abandon(l, l->nresults, true);
 }
 
@@ -123,8 +125,10 @@ static void bind(const launch *l, uint64_t number, char **slots) {
     result->job = result->extent->fence = number;
     *slots++ = result->extent->data;
   }
-  *slots = l->slab ? l->slab->data : NULL;
+  *slots++ = l->slab ? l->slab->data : NULL;
   if (l->slab) l->slab->fence = number;
+  if (l->plan->npackings)
+    sy_find_packed_weights(l->device->client, l->plan, l->arguments, number, slots, slots + l->plan->npackings);
 }
 
 static sy_error *start(launch *l, const PJRT_LoadedExecutable_Execute_Args *args) {
@@ -133,7 +137,7 @@ static sy_error *start(launch *l, const PJRT_LoadedExecutable_Execute_Args *args
   SY_TRY(check_arguments(l));
   if (l->executable->donates) SY_TRY(mark_donations(l, options));
   SY_TRY(sy_rehearse_launch(l->device, l->plan, l->arguments));
-  int nslots = l->nparams + l->nresults + 1;
+  int nslots = count_slots(l->plan);
   bool calls_back = l->plan->calls_back;
   bool at_once =
       !calls_back && l->plan->nanoseconds < INLINE_NANOSECONDS && nslots <= INLINE_SLOTS && sy_stream_idle(stream);

@@ -30,10 +30,18 @@ struct PJRT_Device {
 // and has room for `size` bytes. The function empties it if it succeeds, and otherwise may say why it did not.
 typedef void (*sy_callback_fn)(int64_t id, char *const *operands, char *const *results, char *error, size_t size);
 
+// The packed forms of weights that a client keeps, in the order of their last use. See packed.h.
+typedef struct sy_packed_weights {
+  struct sy_packed_weight *oldest, *newest;
+  int64_t bytes;
+  uint64_t paused_until; // no more are made before this launch, because memory was scarce
+} sy_packed_weights;
+
 struct PJRT_Client {
   sy_settings settings;
   sy_stream stream;
-  uint64_t launches;
+  uint64_t launches; // grows with each launch that donates or may keep packed weights
+  sy_packed_weights packed;
   bool copies_uploads;     // it uses no host memory in place, even where the caller allows that
   sy_callback_fn callback; // NULL unless the client was created with one
   struct sy_link *links;   // the latest first
@@ -53,7 +61,8 @@ struct PJRT_Buffer {
   uint64_t job;           // the one that fills it
   uint64_t launch;        // the last that took it as an argument, and whether that one is to consume it
   bool donated;
-  int64_t bytes, footprint; // the second is what it counts for on its device
+  int64_t bytes, footprint;        // the second is what it counts for on its device
+  struct sy_packed_weight *packed; // the ways in which launches have packed it
   sy_type type;
 };
 

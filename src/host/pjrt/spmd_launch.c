@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "host/exec/scheduler.h"
+#include "host/pjrt/packed.h"
 #include "host/pjrt/rehearsal.h"
 #include "host/pjrt/spmd.h"
 
@@ -151,7 +152,7 @@ static sy_error *allocate(const job *j, sy_stream *stream, PJRT_Buffer **const *
     return sy_host_exhausted(stream, "a replica's result", sy_type_bytes(&part));
   }
   int64_t bytes = sy_min64(lay_out(j, 0, NULL), INT64_MAX / 2 / j->replicas) * j->replicas;
-  *room = sy_heap_allocate(&stream->heap, bytes, sy_stream_completed(stream));
+  *room = sy_client_allocate(j->spmd->devices[0]->client, bytes);
   if (*room) return NULL;
   abandon(nresults, lists, count);
   return sy_host_exhausted(stream, "the replicas' scratch", bytes);

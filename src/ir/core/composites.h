@@ -42,6 +42,22 @@
 // bias, where the product of integers is exact. A row of x that is not finite gives a row of y that is not.
 #define SY_COMPOSITE_INT8_LINEAR "systolic.int8_linear"
 
+// (x[M, K], w[N, B], bias[N]?) -> y[M, N] of x's type; {format, bias, precision}. Each row of w is u8, and holds K
+// values in GGUF's blocks of that format. y = x w' + bias, where the values may be rounded to x's type.
+#define SY_COMPOSITE_GGUF_LINEAR "systolic.gguf_linear"
+
+enum { SY_GGUF_Q8_0 = 8, SY_GGUF_Q4_K = 12 }; // as GGUF numbers its types
+
+typedef struct sy_gguf_block {
+  int64_t values, bytes; // 0 for any other format
+} sy_gguf_block;
+
+static inline sy_gguf_block sy_gguf_block_of(double format) {
+  return format == SY_GGUF_Q8_0   ? (sy_gguf_block){32, 34}
+         : format == SY_GGUF_Q4_K ? (sy_gguf_block){256, 144}
+                                  : (sy_gguf_block){0};
+}
+
 // The factorisations of a batch of f32 or f64 matrices a[..., M, N], as LAPACK defines them, with K = min(M, N).
 // lu: (a) -> lu, pivots[..., K], permutation[..., M]; the last two are i32 and count from 0.
 // qr: (a) -> r with the reflectors under it, taus[..., K].

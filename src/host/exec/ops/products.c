@@ -6,6 +6,8 @@ static sy_product_operands named(const sy_epilogue *epilogue, char *const *opera
                                .left = operands[SY_PRODUCT_LEFT],
                                .right = operands[SY_PRODUCT_RIGHT],
                                .bias = operands[SY_PRODUCT_BIAS],
+                               .scales = (const float *)operands[SY_PRODUCT_SCALES],
+                               .packed = operands[SY_PRODUCT_PACKED],
                                .scratch = operands[SY_PRODUCT_SCRATCH]};
 }
 

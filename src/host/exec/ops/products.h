@@ -1,4 +1,4 @@
-// The steps of matmuls and convolutions. Their operands are the SY_PRODUCT ones.
+// The steps of matmuls, convolutions and quantised linear layers. Their operands are the SY_PRODUCT ones.
 #pragma once
 
 #include "host/exec/epilogue.h"

@@ -125,6 +125,7 @@ static void bad_settings_are_named(void) {
   static const char *const settings[][3] = {{"SYSTOLIC_THREADS", "0", "2"},
                                             {"SYSTOLIC_THREADS", "2x", "2"},
                                             {"SYSTOLIC_CHIPS", "-1", "2"},
+                                            {"SYSTOLIC_PACKED_MEMORY", "lots", ""},
                                             {"SYSTOLIC_ISA", "mmx", ""}};
   for (int i = 0; i < SY_COUNT(settings); i++) {
     setenv(settings[i][0], settings[i][1], 1);

@@ -129,11 +129,11 @@ def test_a_single_file_checkpoint(saved, tmp_path, suffix):
     assert_same(paint(load(file, config=str(config))), expect(pipe))
 
 
-def test_what_a_checkpoint_lacks_comes_from_its_pipeline(saved, tmp_path):
+def test_what_a_checkpoint_lacks_comes_from_the_pipeline_beside_it(saved, tmp_path):
     pipe = build("flux")
-    quantised.write(tmp_path / "flux.gguf", pipe.transformer)
-    config = without(saved("flux"), tmp_path / "config", "transformer")
-    assert_same(paint(load(tmp_path / "flux.gguf", config=str(config))), expect(pipe))
+    file = without(saved("flux"), tmp_path / "model", "transformer") / "flux.gguf"
+    quantised.write(file, pipe.transformer)
+    assert_same(paint(load(file)), expect(pipe))
 
 
 def test_a_checkpoint_that_lacks_a_tensor_is_refused(saved, tmp_path):

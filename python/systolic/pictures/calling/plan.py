@@ -160,5 +160,6 @@ def make(model: Model, options: ModelOptions, loras: Loras, request: Request) ->
 
     # In a batch, a picture would share the noise of its encoded image, or a cache's decisions, with the others.
     is_alone = request.images or request.control_image or step_cache or not batch_argument(pipeline, 1)
-    batches = [(seed,) for seed in request.seeds] if is_alone else [tuple(request.seeds)]
+    seeds = tuple(request.seeds)
+    batches = [seeds[i : i + 1] for i in range(len(seeds))] if is_alone else [seeds]
     return Plan(pipeline, settings, scheduler, step_cache, loras.choose(request.loras), batches, recorded, notes)

@@ -6,6 +6,7 @@ decoding a few random latents, so previews need no table for each model.
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from systolic.pictures.calling.schedulers import is_flow
@@ -23,12 +24,13 @@ def denoised(scheduler: Any, output: Tensor, timestep: Any, sample: Tensor) -> T
     """Returns the clean latents that the denoiser's output implies, for the first picture, on the CPU."""
     output, sample = (each[:1].cpu().float() for each in (output[:, : sample.shape[1]], sample))
     config, time = scheduler.config, float(timestep.flatten()[0] if hasattr(timestep, "flatten") else timestep)
+    last = int(config.num_train_timesteps)
     if is_flow(type(scheduler).__name__, config):
-        return sample - time / config.num_train_timesteps * output
+        return sample - time / last * output
     if not hasattr(scheduler, "alphas_cumprod"):
         return sample
-    alpha = float(scheduler.alphas_cumprod[min(int(time), config.num_train_timesteps - 1)])
-    signal, noise = max(alpha, 1e-8) ** 0.5, (1 - alpha) ** 0.5
+    alpha = float(scheduler.alphas_cumprod[min(int(time), last - 1)])
+    signal, noise = math.sqrt(max(alpha, 1e-8)), math.sqrt(1 - alpha)
     if scheduler.init_noise_sigma != 1:  # These schedulers keep the signal at full strength, and add noise to it.
         sample = sample * signal
     if config.get("prediction_type") == "v_prediction":
@@ -47,7 +49,7 @@ def _for_decoder(vae: Any, latents: Tensor) -> Tensor:
     else:
         mean = torch.tensor(getattr(config, "latents_mean", None) or getattr(config, "shift_factor", None) or 0.0)
         deviation = torch.tensor(getattr(config, "latents_std", None) or 1.0) / getattr(config, "scaling_factor", 1.0)
-    return latents * deviation.view(-1, 1, 1) + mean.view(-1, 1, 1)
+    return torch.addcmul(mean.view(-1, 1, 1), latents, deviation.view(-1, 1, 1))
 
 
 def _fit(pipe: Any, channels: int) -> Tensor:
@@ -62,7 +64,7 @@ def _fit(pipe: Any, channels: int) -> Tensor:
         latents = latents.unsqueeze(2)
     pixels = vae.decode(latents.to(pipe._execution_device, vae.dtype), return_dict=False)[0].cpu().float()
     colours = functional.adaptive_avg_pool2d(pixels.nan_to_num().flatten(1, -3)[:, :3], _PROBES)
-    return torch.linalg.lstsq(_with_ones(probes[0].flatten(1).T), colours[0].flatten(1).T, driver="gelsd").solution
+    return _with_ones(probes[0].flatten(1).T).pinverse() @ colours[0].flatten(1).T
 
 
 def _with_ones(latents: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ def _tokenizers(pipe: Any) -> list[Any]:
 
 def _excess(pipe: Any, text: str) -> int:
     """Returns the number of tokens by which the text is too long for the encoder that has most room for it."""
-    parameters = parameters_of(type(pipe))
+    parameters = parameters_of(pipe.__class__)
 
     def over(tokenizer: Any) -> int:
         count, room = len(tokenizer(text, verbose=False).input_ids), tokenizer.model_max_length

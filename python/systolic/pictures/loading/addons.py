@@ -105,6 +105,7 @@ class IpAdapter:
             source, subfolder = self._encoder
             self._add_encoder(pipe, source.fetch_model(subfolder), dtype, device)
         try:
-            pipe.load_ip_adapter(str(path.parent), subfolder="", weight_name=path.name)
+            # Diffusers reads the file that it is given, in the format that it takes from the ending of `weight_name`.
+            pipe.load_ip_adapter(str(path), subfolder="", weight_name=path.name.lower())
         except Exception as error:
             raise UserError(f"{self._name} is not an IP-Adapter for this model: {describe(error)}") from error

@@ -4,7 +4,7 @@ import functools
 import inspect
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,9 @@ class Model:
         self.checkpoint = Checkpoint(path) if path.is_file() else None
         if config and not self.checkpoint:
             raise UserError(f"--config goes with a single-file checkpoint, and {name} is not a file")
-        self.source = Source(config or (self.checkpoint.usual_config() if self.checkpoint else name))
+        if self.checkpoint and not config:
+            config = str(path.parent) if (path.parent / INDEX).exists() else self.checkpoint.usual_config()
+        self.source = Source(config or name)
         self.index = self._read_index()
         self.parts = {
             part: entry
@@ -86,6 +88,12 @@ class Model:
             # The oldest pipelines keep the files of all their parts together.
             self._configs[part, filename] = self.source.read(f"{part}/{filename}") or self.source.read(filename) or {}
         return self._configs.get((part, filename), {})
+
+    def fetch(self, variant: str | None, without: Sequence[str]) -> Path:
+        """Returns a folder that holds the pipeline. Of the parts in `without`, it may hold only the configuration."""
+        for part in without:
+            self.config(part)  # Reading it downloads it, which Diffusers does not do for a part that is left out.
+        return self.source.fetch(variant, without)
 
     def set_config(self, part: str, config: dict[str, Any]) -> None:
         """Records the configuration of a part that is added or replaced."""

@@ -216,6 +216,7 @@ def test_another_vae(saved, painters, tmp_path):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_streaming_gives_the_model_that_diffusers_loads(tmp_path, monkeypatch, dtype):
     monkeypatch.setattr(streaming, "_MOST_MAPPED", 5000)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     original = build("wan").transformer  # It keeps some of its layers in f32.
     original.save_pretrained(tmp_path, max_shard_size="100KB", variant="big")
     streamed = streaming.load(type(original), tmp_path, "big", dtype, "tpu")

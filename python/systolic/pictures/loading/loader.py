@@ -149,7 +149,7 @@ class Loader:
         # Diffusers gives a single-file checkpoint no safety checker, and would not download one for it.
         given: dict[str, Any] = {"safety_checker": None} if checkpoint and "safety_checker" in left else {}
         own = [part for part in left if part not in (*held, *given)]
-        folder = model.source.fetch(variant, [part for part in weighted if part not in own])
+        folder = model.fetch(variant, [part for part in weighted if part not in own])
         self._check_weights(folder, own)
 
         shards = sharding.options(folder, model.parts) if self._options.shards > 1 else {}

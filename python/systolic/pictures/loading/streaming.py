@@ -7,11 +7,13 @@ three times if the dtype changes. Here a file is mapped again after every few te
 import contextlib
 import json
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 DIFFUSERS_STEM = "diffusion_pytorch_model"
 _MOST_MAPPED = 64 << 20  # bytes
+_MOST_THREADS = 4
 
 
 @contextlib.contextmanager
@@ -66,6 +68,7 @@ def batches(file: Path, names: Sequence[str]) -> Iterator[dict[str, Any]]:
 def load(kind: Any, folder: Path, variant: str | None, dtype: Any, device: str) -> Any:
     """Returns the model, or None if it needs `from_pretrained`, as when its tensors must be renamed or are missing."""
     import diffusers
+    import torch
     from diffusers.models.model_loading_utils import load_model_dict_into_meta
 
     files = files_in(folder, variant, DIFFUSERS_STEM)
@@ -80,7 +83,8 @@ def load(kind: Any, folder: Path, variant: str | None, dtype: Any, device: str) 
     if {name for each in names.values() for name in each} != model.state_dict().keys():
         return None
     options = {"dtype": dtype, "device_map": {"": device}, "keep_in_fp32_modules": model._keep_in_fp32_modules}
-    for file in files:
-        for batch in batches(file, names[file]):
-            load_model_dict_into_meta(model, batch, **options)
+    # Most of the time goes to page faults and copies, which run side by side. A batch that waits takes no memory.
+    with ThreadPoolExecutor(min(_MOST_THREADS, torch.get_num_threads())) as pool:
+        waiting = (batch for file in files for batch in batches(file, names[file]))
+        list(pool.map(lambda batch: load_model_dict_into_meta(model, batch, **options), waiting))
     return model.eval().to(device)

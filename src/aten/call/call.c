@@ -111,7 +111,7 @@ static sy_error *run(sy_context *context, const sy_call *call, packed_views *pac
     return sy_record(context, sy_capture_recording(call->capture), call, out);
   }
   if (at_once) return run_at_once(context, call, packed, out);
-  if (sy_ends_run(&context->pending, call)) SY_TRY(sy_flush(context));
+  if (sy_ends_run(context, call)) SY_TRY(sy_flush(context));
   SY_TRY(pack_small_views(context, call, packed));
   return sy_record(context, &context->pending, call, out);
 }

@@ -27,9 +27,9 @@ typedef struct sy_collective {
 // Finds the caller's mistakes, so that a rank can refuse a call before the others hear of it.
 sy_error *sy_collective_check(const sy_group *group, const sy_collective *collective, const sy_tensor *in,
                               const sy_tensor *out);
-// Launches a collective that has passed sy_collective_check. The program is the same on every rank, except for how it
-// reads and writes the tensors. It splits and joins their elements in row-major order, so the shape of `out` does not
-// matter, only its number of elements.
+// Launches a collective that has passed sy_collective_check. Its program is the same on every rank, provided that their
+// inputs have the same sizes and type. It splits and joins the elements in row-major order, so the shape of `out` does
+// not matter, only its number of elements.
 sy_error *sy_aten_collective(sy_context *context, const sy_group *group, const sy_collective *collective,
                              const sy_tensor *in, const sy_tensor *out);
 

@@ -5,13 +5,12 @@
 #include "aten/record/deferred.h"
 #include "aten/tensor/cell.h"
 #include "ir/recipes/nodes.h"
-#include "runtime/client/compile.h"
 
 enum { LONG_LIST = 2 * SY_MAX_JOINED }; // a list up to this length runs as one program
 
 bool sy_joins_in_groups(const sy_context *context, const sy_call *call) {
   if (call->op->lower != sy_lower_cat && call->op->lower != sy_lower_stack) return false;
-  return call->args[0].count > LONG_LIST && !call->capture && sy_device_target(context->device)->groups_long_joins;
+  return call->args[0].count > LONG_LIST && !call->capture && context->planned_for->groups_long_joins;
 }
 
 // The arguments of a group's program.

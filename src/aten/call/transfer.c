@@ -7,10 +7,6 @@
 #include "aten/tensor/view.h"
 #include "ir/recipes/nodes.h"
 
-static sy_arg tensor_arg(const sy_tensor *tensor, bool written) {
-  return (sy_arg){.kind = SY_ARG_TENSOR, .written = written, .tensor = *tensor};
-}
-
 static void lower_pack(sy_lowering *l, const sy_arg *a) {
   sy_list order = sy_storage_order(&a[0].tensor);
   sy_yield(l, sy_flatten(sy_permute(sy_read(l, &a[0]), SY_VIEW(order))));
@@ -18,7 +14,7 @@ static void lower_pack(sy_lowering *l, const sy_arg *a) {
 
 sy_error *sy_pack_view(sy_context *context, const sy_tensor *tensor, sy_cell **out) {
   sy_list sizes = sy_distinct_sizes(tensor);
-  sy_arg arg = tensor_arg(tensor, false);
+  sy_arg arg = sy_tensor_arg(tensor, false);
   arg.tensor.sizes = sizes.v;
   sy_results results;
   SY_TRY(sy_run_internal(context, "pack_view", lower_pack, 1, &arg, &results));
@@ -60,6 +56,12 @@ static sy_error *as_real(const sy_tensor *tensor, real_tensor *out) {
 
 static void lower_unpack(sy_lowering *l, const sy_arg *a) { sy_write_arg(l, &a[0], sy_read(l, &a[1])); }
 
+sy_error *sy_write_view(sy_context *context, const sy_tensor *to, const sy_tensor *from) {
+  sy_arg args[] = {sy_tensor_arg(to, true), sy_tensor_arg(from, false)};
+  sy_results none;
+  return sy_run_internal(context, "unpack_view", lower_unpack, 2, args, &none);
+}
+
 // Moves uploaded elements into their tensor. The caller releases the buffer that is left in `staged`, if any.
 static sy_error *place(sy_context *context, const real_tensor *real, sy_cell *staged) {
   if (!real->tensor.cell->lost) SY_TRY(sy_flush_cell(context, real->tensor.cell)); // a lost cell can be filled anew
@@ -71,9 +73,7 @@ static sy_error *place(sy_context *context, const real_tensor *real, sy_cell *st
   int64_t strides[SY_MAX_RANK];
   sy_packed_strides(&real->tensor, strides);
   sy_tensor source = {staged, real->tensor.sizes, strides, 0, real->tensor.rank, real->tensor.dtype};
-  sy_arg args[] = {tensor_arg(&real->tensor, true), tensor_arg(&source, false)};
-  sy_results none;
-  return sy_run_internal(context, "unpack_view", lower_unpack, 2, args, &none);
+  return sy_write_view(context, &real->tensor, &source);
 }
 
 sy_error *sy_aten_upload(sy_context *context, const sy_tensor *tensor, const void *packed) {
@@ -131,7 +131,7 @@ static sy_error *resize(sy_context *context, sy_cell *cell, int64_t bytes, sy_ce
   if (!cell->buffer || bytes == 0) return sy_cell_create(bytes, out);
   sy_dtype dtype = bytes % sy_dtype_bytes(cell->buffer->type.dtype) ? SY_U8 : cell->buffer->type.dtype;
   int64_t length = cell->bytes / sy_dtype_bytes(dtype), stride = 1;
-  sy_arg args[] = {tensor_arg(&(sy_tensor){cell, &length, &stride, 0, 1, dtype}, false),
+  sy_arg args[] = {sy_tensor_arg(&(sy_tensor){cell, &length, &stride, 0, 1, dtype}, false),
                    {.kind = SY_ARG_INT, .integer = bytes / sy_dtype_bytes(dtype)}};
   sy_results results;
   SY_TRY(sy_run_internal(context, "resize_storage", lower_resize, 2, args, &results));
@@ -148,6 +148,14 @@ sy_error *sy_aten_resized(sy_context *context, sy_cell *cell, int64_t bytes, sy_
 
 static void lower_copy(sy_lowering *l, const sy_arg *a) { sy_yield(l, sy_read(l, &a[0])); }
 
+sy_error *sy_copy_view(sy_context *context, const sy_tensor *tensor, sy_cell **out) {
+  sy_arg arg = sy_tensor_arg(tensor, false);
+  sy_results results;
+  SY_TRY(sy_run_internal(context, "copy_view", lower_copy, 1, &arg, &results));
+  *out = results.items[0].cell;
+  return NULL;
+}
+
 static sy_error *snapshot(sy_context *context, const sy_tensor *tensor, sy_cell **out) {
   SY_TRY(sy_flush_cell(context, tensor->cell));
   if (sy_is_dense(tensor)) {
@@ -155,11 +163,7 @@ static sy_error *snapshot(sy_context *context, const sy_tensor *tensor, sy_cell 
     if (tensor->cell->buffer) (*out)->buffer = sy_buffer_share(tensor->cell->buffer);
     return NULL;
   }
-  sy_arg arg = tensor_arg(tensor, false);
-  sy_results results;
-  SY_TRY(sy_run_internal(context, "copy_view", lower_copy, 1, &arg, &results));
-  *out = results.items[0].cell;
-  return NULL;
+  return sy_copy_view(context, tensor, out);
 }
 
 sy_error *sy_aten_snapshot(sy_context *context, const sy_tensor *tensor, sy_cell **out) {

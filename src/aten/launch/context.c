@@ -1,13 +1,15 @@
 #include "aten/launch/context.h"
 
 #include "aten/program/state.h"
-#include "runtime/client/footprint.h"
+#include "runtime/client/compile.h"
 
 sy_error *sy_context_create(sy_device *device, sy_context **out) {
   sy_context *context = calloc(1, sizeof *context);
   if (!context) return sy_out_of_memory();
   context->device = device;
-  context->cache_bound = sy_device_cache_bound(device);
+  const sy_target *chip = sy_device_dump_target(device);
+  context->planned_for = chip ? chip : sy_device_target(device);
+  context->cache_bound = sy_device_target(device)->cache_bytes;
   pthread_mutex_init(&context->lock, NULL);
   *out = context;
   return NULL;
@@ -75,10 +77,32 @@ static void count_compile(sy_context *context, const char *name) {
 
 static int64_t new_programs(void) { return sy_counter_value(SY_COUNT_COMPILES) + sy_counter_value(SY_COUNT_DISK_HITS); }
 
-sy_error *sy_compile(sy_context *context, sy_lowering *l, const char *name, sy_recipe **out) {
+static sy_error *compile_lowered(const sy_context *context, const sy_compile_job *job, const sy_lowering *l) {
+  sy_program_source source = {.module = l->module, .label = job->name, .eager = job->eager};
+  const sy_target *chip = sy_device_dump_target(context->device);
+  if (!chip) return sy_program_compile(context->device, &source, &l->recipe->program);
+  sy_lowering for_chip;
+  SY_TRY(job->lower(job->user, chip, &for_chip));
+  source.dumped = for_chip.module;
+  sy_error *error = sy_lowering_finish(&for_chip);
+  if (!error) error = sy_program_compile(context->device, &source, &l->recipe->program);
+  sy_recipe_release(sy_lowering_close(&for_chip));
+  return error;
+}
+
+sy_error *sy_compile(sy_context *context, const sy_compile_job *job, sy_recipe **out) {
   int64_t before = new_programs();
-  SY_TRY(sy_lowering_close(l, context->device, name, out));
-  if (new_programs() != before) count_compile(context, name);
+  sy_lowering l;
+  SY_TRY(job->lower(job->user, sy_device_target(context->device), &l));
+  sy_error *error = sy_lowering_finish(&l);
+  if (!error && l.recipe->noutputs) error = compile_lowered(context, job, &l);
+  sy_recipe *recipe = sy_lowering_close(&l);
+  if (error) {
+    sy_recipe_release(recipe);
+    return error;
+  }
+  if (new_programs() != before) count_compile(context, job->name);
+  *out = recipe;
   return NULL;
 }
 

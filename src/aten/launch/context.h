@@ -24,6 +24,8 @@ typedef struct sy_compile_count {
 
 struct sy_context {
   sy_device *device;
+  // Decides which calls share a program. It is the chip that SYSTOLIC_DUMP_FOR names, or else the device's target.
+  const sy_target *planned_for;
   pthread_mutex_t lock;
   sy_cache recipes;
   int64_t cache_bound;  // in bytes
@@ -38,8 +40,17 @@ struct sy_context {
 // Takes the lock for a call that may launch. It first waits until the device has room, since no wait may hold the lock.
 sy_error *sy_context_enter(sy_context *context);
 
-// Compiles a lowering for the context's device. A new program is counted under `name`, which must outlive the context.
-sy_error *sy_compile(sy_context *context, sy_lowering *l, const char *name, sy_recipe **out);
+// What a program is made from.
+typedef struct sy_compile_job {
+  const char *name; // a new program is counted under this name, which must outlive the context
+  bool eager;       // the program is a single call
+  // Opens the lowering for this target and lowers the calls. It may be called twice, and fails only if it cannot open.
+  sy_error *(*lower)(const void *user, const sy_target *target, sy_lowering *l);
+  const void *user;
+} sy_compile_job;
+
+// Lowers and compiles a program for the context's device.
+sy_error *sy_compile(sy_context *context, const sy_compile_job *job, sy_recipe **out);
 
 // Puts a recipe into the cache under a key, in place of any other, and evicts old ones. It takes the recipe, also on
 // failure. The caller may go on using the recipe until it caches another.

@@ -4,6 +4,7 @@
 #include "aten/program/state.h"
 #include "aten/tensor/cell.h"
 #include "aten/tensor/view.h"
+#include "runtime/client/compile.h"
 
 // The most words that an argument takes, apart from its list or text.
 enum { ARG_WORDS = 3 * SY_MAX_RANK + 8 };
@@ -140,24 +141,44 @@ static sy_error *keep_call(sy_recipe *recipe, const sy_call *call) {
   return whole ? NULL : sy_out_of_memory();
 }
 
+typedef struct lowered_call {
+  const sy_lower_request *request;
+  const int64_t *offsets;
+  bool signature; // only the results' sizes are wanted, so the cells' contents do not matter
+} lowered_call;
+
+static sy_error *lower_call(const void *user, const sy_target *target, sy_lowering *l) {
+  const lowered_call *c = user;
+  const sy_call *call = c->request->call;
+  SY_TRY(sy_lowering_open(l, target, call->nargs + SY_MAX_RETURNS, call->nargs + 1, c->offsets));
+  for (int i = 0; !c->signature && i < call->nargs; i++) {
+    const sy_cell *cell = call->args[i].tensor.cell;
+    if (cell && cell->buffer) l->bases[i].stored = &cell->buffer->type;
+  }
+  sy_lower_call(l, c->request, 0, call->nargs);
+  return NULL;
+}
+
+static sy_error *create_signature(const sy_context *context, const lowered_call *c, sy_recipe **out) {
+  sy_lowering l;
+  SY_TRY(lower_call(c, sy_device_target(context->device), &l));
+  l.recipe->serial = (int64_t)context->calls;
+  sy_error *error = sy_lowering_finish(&l);
+  if (!error) error = keep_call(l.recipe, c->request->call);
+  sy_recipe *recipe = sy_lowering_close(&l);
+  if (error) sy_recipe_release(recipe);
+  if (!error) *out = recipe;
+  return error;
+}
+
 static sy_error *create(sy_context *context, const sy_lower_request *request, sy_lookup lookup, sy_recipe **out) {
-  const sy_call *call = request->call;
   int64_t *offsets = context->offsets.items;
-  for (int i = 0; lookup == SY_FIND_MOVABLE && i < call->nargs; i++) {
+  for (int i = 0; lookup == SY_FIND_MOVABLE && i < request->call->nargs; i++) {
     if (offsets[i] != SY_NO_OFFSET) offsets[i] = SY_OFFSET_VARIES;
   }
-  sy_lowering l;
-  SY_TRY(sy_lowering_open(&l, call->nargs + SY_MAX_RETURNS, call->nargs + 1, offsets));
-  for (int i = 0; lookup != SY_FIND_SIGNATURE && i < call->nargs; i++) {
-    const sy_cell *cell = call->args[i].tensor.cell;
-    if (cell && cell->buffer) l.bases[i].stored = &cell->buffer->type;
-  }
-  sy_lower_call(&l, request, 0, call->nargs);
-  if (lookup != SY_FIND_SIGNATURE) return sy_compile(context, &l, call->name, out);
-  l.recipe->serial = (int64_t)context->calls;
-  sy_error *error = keep_call(l.recipe, call);
-  if (error) sy_module_fail(l.module, error);
-  return sy_lowering_close(&l, NULL, NULL, out);
+  lowered_call c = {request, offsets, lookup == SY_FIND_SIGNATURE};
+  if (c.signature) return create_signature(context, &c, out);
+  return sy_compile(context, &(sy_compile_job){request->call->name, true, lower_call, &c}, out);
 }
 
 sy_error *sy_find_recipe(sy_context *context, const sy_lower_request *request, sy_lookup lookup, sy_recipe **out) {

@@ -83,18 +83,18 @@ static void return_cells(sy_lowering *l) {
   }
 }
 
-static sy_error *compile(sy_lowering *l, sy_device *device, const char *label) {
+sy_error *sy_lowering_finish(sy_lowering *l) {
   sy_recipe *recipe = l->recipe;
   return_cells(l);
   SY_TRY(sy_module_check(l->module));
   if (recipe->resize) recipe->noutputs = 0;
-  if (!device || recipe->noutputs == 0) return NULL;
+  if (recipe->noutputs == 0) return NULL;
   sy_func_return(sy_main(l), recipe->noutputs, l->values);
   for (int i = 0; i < recipe->noutputs; i++) {
     sy_node *parameter = recipe->outputs[i].message ? NULL : l->bases[recipe->outputs[i].slot].parameter;
     if (parameter && sy_type_equal(&parameter->type, &l->values[i]->type)) sy_func_donate(parameter, i);
   }
-  return sy_program_create(device, l->module, label, &recipe->program);
+  return sy_module_check(l->module);
 }
 
 static sy_error *allocate(sy_lowering *l, int nplaces, const int64_t *offsets) {
@@ -106,8 +106,8 @@ static sy_error *allocate(sy_lowering *l, int nplaces, const int64_t *offsets) {
   return recipe->offsets && recipe->results && l->bases ? NULL : sy_out_of_memory();
 }
 
-sy_error *sy_lowering_open(sy_lowering *l, int nslots, int nplaces, const int64_t *offsets) {
-  *l = (sy_lowering){.nslots = nslots};
+sy_error *sy_lowering_open(sy_lowering *l, const sy_target *target, int nslots, int nplaces, const int64_t *offsets) {
+  *l = (sy_lowering){.target = target, .nslots = nslots};
   SY_TRY(sy_module_create(&l->module));
   l->recipe = calloc(1, sizeof *l->recipe);
   sy_error *error = l->recipe ? allocate(l, nplaces, offsets) : sy_out_of_memory();
@@ -118,10 +118,7 @@ sy_error *sy_lowering_open(sy_lowering *l, int nslots, int nplaces, const int64_
   return error;
 }
 
-sy_error *sy_lowering_close(sy_lowering *l, sy_device *device, const char *label, sy_recipe **out) {
-  sy_error *error = compile(l, device, label);
+sy_recipe *sy_lowering_close(sy_lowering *l) {
   sy_module_destroy(l->module);
-  if (error) sy_recipe_release(l->recipe);
-  if (!error) *out = l->recipe;
-  return error;
+  return l->recipe;
 }

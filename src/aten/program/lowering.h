@@ -11,8 +11,12 @@
 #include "aten/tensor/layout.h"
 #include "ir/core/build.h"
 #include "ir/recipes/list.h"
+#include "runtime/target/target.h"
 
 const sy_aten_op *sy_current_op(const sy_lowering *l);
+// The plugin or chip that the program is for. Under SYSTOLIC_DUMP_FOR each program is lowered twice, once for each
+// target. The sizes, strides and types of a call's results must not depend on it.
+const sy_target *sy_lowering_target(const sy_lowering *l);
 sy_func *sy_main(const sy_lowering *l);
 sy_dtype sy_default_float(const sy_lowering *l);
 sy_precision sy_precision_for(const sy_lowering *l, sy_dtype operands);

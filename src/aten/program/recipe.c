@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "aten/program/number.h"
-#include "runtime/client/footprint.h"
+#include "runtime/client/compile.h"
 
 uint64_t sy_input_bits(const sy_recipe_input *input, const sy_scalar *number) {
   if (input->source != SY_FROM_DIGIT) return sy_number_bits(number, input->source == SY_FROM_IMAGINARY, input->dtype);

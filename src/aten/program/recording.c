@@ -15,8 +15,9 @@ sy_error *sy_recording_hold(sy_recording *recording, sy_cell *cell) {
   return NULL;
 }
 
-sy_error *sy_recording_open(const sy_recording *recording, const int64_t *offsets, sy_lowering *l) {
-  SY_TRY(sy_lowering_open(l, recording->nslots, recording->nplaces, offsets));
+sy_error *sy_recording_open(const sy_recording *recording, const sy_target *target, const int64_t *offsets,
+                            sy_lowering *l) {
+  SY_TRY(sy_lowering_open(l, target, recording->nslots, recording->nplaces, offsets));
   l->fused = true;
   for (int slot = 0; slot < recording->nslots; slot++) {
     sy_cell *cell = sy_cells(recording)[slot];

@@ -4,6 +4,7 @@
 
 #include "aten/program/growable.h"
 #include "aten/program/recipe.h"
+#include "runtime/target/target.h"
 
 typedef struct sy_recorded_call {
   sy_recipe *signature;
@@ -27,7 +28,8 @@ static inline sy_cell **sy_cells(const sy_recording *recording) { return (sy_cel
 // Gives the cell a slot, if it has none. A cell is in one recording at most.
 sy_error *sy_recording_hold(sy_recording *recording, sy_cell *cell);
 // Opens a lowering with a base for each slot, which the caller may adjust before sy_recording_lower.
-sy_error *sy_recording_open(const sy_recording *recording, const int64_t *offsets, sy_lowering *l);
+sy_error *sy_recording_open(const sy_recording *recording, const sy_target *target, const int64_t *offsets,
+                            sy_lowering *l);
 // Returns a recorded call with its cells and numbers filled in. Calls with one signature share the memory, so the
 // result is valid only until this function is called again.
 const sy_call *sy_restore_call(const sy_recording *recording, const sy_recorded_call *step);

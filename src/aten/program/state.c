@@ -9,6 +9,8 @@ enum { MESSAGE_BYTES = 1024 };
 
 const sy_aten_op *sy_current_op(const sy_lowering *l) { return l->request->call->op; }
 
+const sy_target *sy_lowering_target(const sy_lowering *l) { return l->target; }
+
 sy_func *sy_main(const sy_lowering *l) { return sy_module_main(l->module); }
 
 sy_dtype sy_default_float(const sy_lowering *l) { return l->request->call->default_float; }

@@ -20,6 +20,7 @@ typedef struct sy_yielded {
 struct sy_lowering {
   sy_recipe *recipe; // its inputs and outputs grow as the lowering goes
   int input_room, output_room;
+  const sy_target *target;
   sy_module *module;
   int nslots;
   sy_base *bases;
@@ -35,11 +36,13 @@ struct sy_lowering {
 };
 
 // `offsets` has `nplaces` entries, which are copied. After success, sy_lowering_close must follow.
-sy_error *sy_lowering_open(sy_lowering *l, int nslots, int nplaces, const int64_t *offsets);
+sy_error *sy_lowering_open(sy_lowering *l, const sy_target *target, int nslots, int nplaces, const int64_t *offsets);
 // Each defined result takes a slot of its own, from `first_result` on.
 void sy_lower_call(sy_lowering *l, const sy_lower_request *request, int first_place, int first_result);
-// Compiles for `device`, unless that is NULL.
-sy_error *sy_lowering_close(sy_lowering *l, sy_device *device, const char *label, sy_recipe **out);
+// Completes the module: the written cells become its results, and take over the buffers of their old contents. If the
+// recipe has no outputs afterwards, there is nothing to compile.
+sy_error *sy_lowering_finish(sy_lowering *l);
+sy_recipe *sy_lowering_close(sy_lowering *l); // frees the module, and gives the caller the recipe
 
 // Returns the parameter that `input` feeds, and adds it on first use.
 sy_node *sy_add_input(sy_lowering *l, const sy_recipe_input *input, const sy_type *type);

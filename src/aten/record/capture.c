@@ -169,22 +169,23 @@ static sy_error *prepare_feed(sy_capture *capture) {
   return NULL;
 }
 
-static sy_error *compile(sy_capture *capture) {
-  sy_lowering l;
-  SY_TRY(sy_recording_open(&capture->recording, capture->recording.offsets.items, &l));
-  l.literal = true;
-  for (int slot = 0; slot < capture->nstand_ins; slot++) l.bases[slot].stored = capture->stored[slot];
-  for (int slot = capture->nstand_ins; slot < capture->nslots; slot++) l.bases[slot].dropped = true;
-  for (int i = 0; i < capture->nresults; i++) l.bases[capture->results[i].slot].dropped = false;
-  sy_recording_lower(&capture->recording, &l);
-  return sy_compile(capture->context, &l, "graph", &capture->recipe);
+static sy_error *lower_graph(const void *user, const sy_target *target, sy_lowering *l) {
+  const sy_capture *capture = user;
+  SY_TRY(sy_recording_open(&capture->recording, target, capture->recording.offsets.items, l));
+  l->literal = true;
+  for (int slot = 0; slot < capture->nstand_ins; slot++) l->bases[slot].stored = capture->stored[slot];
+  for (int slot = capture->nstand_ins; slot < capture->nslots; slot++) l->bases[slot].dropped = true;
+  for (int i = 0; i < capture->nresults; i++) l->bases[capture->results[i].slot].dropped = false;
+  sy_recording_lower(&capture->recording, l);
+  return NULL;
 }
 
 sy_error *sy_capture_finish(sy_capture *capture, int count, sy_cell *const *returned) {
   pthread_mutex_lock(&capture->context->lock);
   sy_error *error = note_results(capture, count, returned);
   if (!error) error = prepare_feed(capture);
-  if (!error) error = compile(capture);
+  if (!error)
+    error = sy_compile(capture->context, &(sy_compile_job){"graph", false, lower_graph, capture}, &capture->recipe);
   sy_recording_destroy(&capture->recording);
   pthread_mutex_unlock(&capture->context->lock);
   return error;

@@ -4,9 +4,6 @@
 #include "aten/program/state.h"
 #include "aten/tensor/cell.h"
 
-// A run of deferred calls ends at these limits; see sy_ends_run.
-enum { LONG_RUN = 64, LONGEST_RUN = 256, MOST_INPUT_BYTES = 256 << 20 };
-
 static bool reads_table_entry(const sy_call *call) {
   for (int i = 0; i < call->ninputs; i++) {
     const sy_tensor *tensor = &call->args[i].tensor;
@@ -19,14 +16,16 @@ static bool reads_table_entry(const sy_call *call) {
 }
 
 // Where a run ends depends on its calls and never on when it began, so that each iteration of a loop is cut in the same
-// places and finds its programs in the cache. A run holds one product together with the ops after it, because those can
-// be fused into the product. Reading one entry of a table, such as a timestep, starts a new run, because a new stage of
-// a loop usually begins that way.
-bool sy_ends_run(const sy_recording *pending, const sy_call *next) {
+// places and finds its programs in the cache. The target sets the limits. Reading one entry of a table, such as a
+// timestep, also starts a new run, because a new stage of a loop usually begins that way.
+bool sy_ends_run(const sy_context *context, const sy_call *next) {
+  const sy_recording *pending = &context->pending;
+  const sy_run_limits *limits = &context->planned_for->runs;
   if (next->timing != SY_DEFER || pending->nsteps == 0) return false;
-  if (pending->nsteps >= LONG_RUN && next->name == sy_recorded_calls(pending)->signature->call.name) return true;
-  return (next->op->contracts && pending->contracts) || reads_table_entry(next) || pending->nsteps >= LONGEST_RUN ||
-         pending->input_bytes > MOST_INPUT_BYTES;
+  if (pending->nsteps >= limits->long_run && next->name == sy_recorded_calls(pending)->signature->call.name)
+    return true;
+  return (limits->one_product && next->op->contracts && pending->contracts) || reads_table_entry(next) ||
+         pending->nsteps >= limits->longest_run || pending->input_bytes > limits->input_bytes;
 }
 
 // The key has a word for each slot that says whether its cell is a result, then the types of the cells' buffers, and
@@ -46,6 +45,18 @@ static sy_error *build_key(sy_context *context, size_t *bytes) {
   return NULL;
 }
 
+// The context has the run's key and offsets.
+static sy_error *lower_run(const void *user, const sy_target *target, sy_lowering *l) {
+  const sy_context *context = user;
+  const sy_recording *pending = &context->pending;
+  SY_TRY(sy_recording_open(pending, target, context->offsets.items, l));
+  // Another thread may drop a tensor at any time, so the key decides which cells are results.
+  const int64_t *wanted = (const int64_t *)context->key.items + 2;
+  for (int slot = 0; slot < pending->nslots; slot++) l->bases[slot].dropped = !wanted[slot];
+  sy_recording_lower(pending, l);
+  return NULL;
+}
+
 static sy_error *find_program(sy_context *context, sy_recipe **out) {
   const sy_recording *pending = &context->pending;
   size_t bytes = 0;
@@ -57,14 +68,7 @@ static sy_error *find_program(sy_context *context, sy_recipe **out) {
     if ((*out)->program) sy_counter_bump(SY_COUNT_CACHE_HITS);
     return NULL;
   }
-  sy_lowering l;
-  SY_TRY(sy_recording_open(pending, offsets, &l));
-  const int64_t *wanted =
-      (const int64_t *)context->key.items +
-      2; // Another thread may drop a tensor at any time, so the key decides which cells are results.
-  for (int slot = 0; slot < pending->nslots; slot++) l.bases[slot].dropped = !wanted[slot];
-  sy_recording_lower(pending, &l);
-  SY_TRY(sy_compile(context, &l, "deferred", out));
+  SY_TRY(sy_compile(context, &(sy_compile_job){"deferred", false, lower_run, context}, out));
   return sy_context_keep(context, context->key.items, bytes, *out);
 }
 

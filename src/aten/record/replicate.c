@@ -27,6 +27,27 @@ static void place(sy_lowering *l, const sy_replicated_call *call) {
   }
 }
 
+typedef struct recorded_function {
+  const sy_recording *recording;
+  const sy_replicated_call *call;
+} recorded_function;
+
+static sy_error *lower_function(const void *user, const sy_target *target, sy_lowering *l) {
+  const sy_recording *recording = ((const recorded_function *)user)->recording;
+  const sy_replicated_call *call = ((const recorded_function *)user)->call;
+  SY_TRY(sy_recording_open(recording, target, recording->offsets.items, l));
+  l->literal = true;
+  for (int slot = 0; slot < recording->nslots; slot++) l->bases[slot].dropped = true;
+  for (int i = 0; i < call->nresults; i++) l->bases[call->returned[i]->recorded_slot].dropped = false;
+  for (int i = 0; i < call->ninputs; i++) {
+    const sy_buffer *buffer = call->inputs[i].cell->buffer;
+    l->bases[i].stored = buffer ? &buffer->type : NULL;
+  }
+  sy_recording_lower(recording, l);
+  place(l, call);
+  return NULL;
+}
+
 static sy_error *compile(sy_context *context, sy_recording *recording, const sy_replicated_call *call,
                          sy_recipe **out) {
   for (int i = 0; i < call->nresults; i++) SY_TRY(sy_recording_hold(recording, call->returned[i]));
@@ -35,18 +56,8 @@ static sy_error *compile(sy_context *context, sy_recording *recording, const sy_
     if (!cell->buffer || !cell->stale) continue;
     return sy_errorf(SY_INVALID, "a replicated function must not change a tensor that it is not given");
   }
-  sy_lowering l;
-  SY_TRY(sy_recording_open(recording, recording->offsets.items, &l));
-  l.literal = true;
-  for (int slot = 0; slot < recording->nslots; slot++) l.bases[slot].dropped = true;
-  for (int i = 0; i < call->nresults; i++) l.bases[call->returned[i]->recorded_slot].dropped = false;
-  for (int i = 0; i < call->ninputs; i++) {
-    const sy_buffer *buffer = call->inputs[i].cell->buffer;
-    l.bases[i].stored = buffer ? &buffer->type : NULL;
-  }
-  sy_recording_lower(recording, &l);
-  place(&l, call);
-  SY_TRY(sy_compile(context, &l, "replicate", out));
+  recorded_function function = {recording, call};
+  SY_TRY(sy_compile(context, &(sy_compile_job){"replicate", false, lower_function, &function}, out));
   int64_t key[] = {-1, (int64_t)(uintptr_t)(*out)->program}; // no other key starts with -1
   return sy_context_keep(context, key, sizeof key, *out);
 }

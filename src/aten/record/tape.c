@@ -80,7 +80,7 @@ static sy_error *play(const sy_tape *tape, const sy_playback *playback) {
     const sy_recorded_call *step = &sy_recorded_calls(tape->recording)[i];
     if (i == 0 && !playback->capture) {
       sy_call first = {.op = step->signature->call.op, .name = step->signature->call.name, .timing = playback->timing};
-      if (sy_ends_run(into, &first)) SY_TRY(sy_flush(context));
+      if (sy_ends_run(context, &first)) SY_TRY(sy_flush(context));
     }
     sy_call call = *sy_restore_call(tape->recording, step);
     call.seed = playback->seed;

@@ -6,12 +6,7 @@ void sy_write_placement(sy_writer *w, const sy_placement *placement) {
   sy_write_int(w, placement->cores);
   sy_write(w, " : i32, mhlo.num_replicas = ");
   sy_write_int(w, placement->replicas);
-  sy_write(w, " : i32, systolic.devices = [");
-  for (int i = 0; i < placement->replicas * placement->cores; i++) {
-    sy_write_comma(w, i);
-    sy_write_int(w, placement->devices[i]);
-  }
-  sy_write(w, "], systolic.label = \"");
+  sy_write(w, " : i32, systolic.label = \"");
   sy_write(w, placement->label);
   sy_write(w, "\"}");
 }

@@ -16,3 +16,7 @@ typedef struct sy_program_source {
 
 // As sy_program_create, which is this with only a module and a label.
 sy_error *sy_program_compile(sy_device *device, const sy_program_source *source, sy_program **out);
+
+// The host memory that a program takes, for the caches that hold it. This is an estimate, since a plugin reports the
+// size of its code but not what else it keeps.
+int64_t sy_program_bytes(const sy_program *program);

@@ -1,4 +1,4 @@
-// Compiles programs. Live programs with equal text share one executable.
+// Compiles programs. Live programs with equal text and devices share one executable.
 #include "runtime/client/program.h"
 
 #include <stdio.h>
@@ -151,6 +151,15 @@ static void measure(sy_program *program) {
   program->scratch_bytes = sy_max64(stats.temp_size_in_bytes, 0);
 }
 
+// The host plugin keeps its plan in blocks that double in size. XLA keeps its own form of the program, and a loader for
+// the code; its CPU plugin was measured at 150 KiB a program, and 20 to 150 bytes for each byte of text.
+int64_t sy_program_bytes(const sy_program *program) {
+  int64_t text = (int64_t)program->length, code = program->code_bytes;
+  int64_t own = (int64_t)(sizeof *program + (size_t)(program->nparams + program->nresults) * sizeof *program->values);
+  bool on_host = program->device->client->target.kind == SY_TARGET_HOST;
+  return own + text + (on_host ? (4 << 10) + 2 * code : (160 << 10) + 64 * text + code);
+}
+
 // ---- The life of a program
 
 // A model's graph has small results and a long run, so what it reads counts too. Otherwise a caller could queue minutes
@@ -182,12 +191,14 @@ static void destroy(sy_program *program) {
     sy_program_release(program->replicas->values[i].converter);
   free(program->replicas);
   free(program->text);
+  free(program->device_ids);
   free(program);
 }
 
 // The text for XLA's CPU plugin may declare an array of bf16 or fp8 as integers, so the types are compared too.
 static bool same_program(const sy_program *a, const sy_program *b) {
-  bool same = a->length == b->length && memcmp(a->text, b->text, a->length) == 0;
+  bool same = a->length == b->length && memcmp(a->text, b->text, a->length) == 0 && a->ndevices == b->ndevices;
+  for (int i = 0; same && i < a->ndevices; i++) same = a->device_ids[i] == b->device_ids[i];
   for (int i = 0; same && i < a->nparams + a->nresults; i++) same = a->values[i].type.dtype == b->values[i].type.dtype;
   return same;
 }
@@ -206,10 +217,22 @@ static sy_program *share(sy_program *program) {
   return live;
 }
 
+static sy_error *identify(sy_program *program, const sy_placement *placement) {
+  program->hash = sy_hash(program->text, program->length, 0);
+  if (!placement->devices) return NULL;
+  program->ndevices = placement->replicas * placement->cores;
+  size_t bytes = (size_t)program->ndevices * sizeof *program->device_ids;
+  program->device_ids = malloc(bytes);
+  if (!program->device_ids) return sy_out_of_memory();
+  memcpy(program->device_ids, placement->devices, bytes);
+  program->hash = sy_hash(program->device_ids, bytes, program->hash);
+  return NULL;
+}
+
 // No lock is held while compiling, so another thread may get there first.
 static sy_error *find_or_compile(sy_program *program, const sy_program_source *source, sy_program **live) {
   SY_TRY(sy_print_for(&program->device->client->target, source->module, &program->text, &program->length));
-  program->hash = sy_hash(program->text, program->length, 0);
+  SY_TRY(identify(program, sy_module_placement(source->module)));
   *live = share(program);
   if (*live) return NULL;
   SY_TRY(dump(program, source));

@@ -32,7 +32,9 @@ struct sy_program {
   char label[64];        // given by the first caller that asked for this text
   char *text;
   size_t length;
-  uint64_t hash;
+  int ndevices;
+  int64_t *device_ids;               // of its placement, which the text does not have
+  uint64_t hash;                     // of both
   int64_t new_bytes;                 // of the results, less what is donated to them
   int64_t weight;                    // what a launch counts for in the queue
   int64_t code_bytes, scratch_bytes; // as the plugin reports them; scratch only where the runtime checks for room

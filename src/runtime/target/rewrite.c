@@ -4,12 +4,14 @@
 #include "ir/core/placement.h"
 #include "ir/print/print.h"
 #include "runtime/target/accuracy.h"
+#include "runtime/target/cuda.h"
 #include "runtime/target/tpu.h"
 #include "runtime/target/xla_cpu/in_place.h"
 
 static void rewrite(sy_target_kind kind, const sy_func *func, sy_func *into) {
   void (*last_pass)(const sy_func *, sy_func *) = NULL;
   if (kind == SY_TARGET_TPU) last_pass = sy_rewrite_for_tpu;
+  if (kind == SY_TARGET_CUDA) last_pass = sy_rewrite_for_cuda;
   if (kind == SY_TARGET_XLA_CPU && !sy_module_placement(func->module)->devices) last_pass = sy_update_in_place;
   sy_func *accurate = last_pass ? sy_func_create(into->module) : into;
   sy_keep_accuracy(kind, func, accurate);

@@ -229,11 +229,11 @@ class ProcessGroup final : public c10d::Backend {
 
   static sy_collective plain(sy_collective_kind kind) { return {kind, SY_SUM, 0, 0, nullptr}; }
 
-  // The device ids of all ranks, or none if the plugin has no links of its own.
+  // The ids of all the ranks' chips, or none if the plugin has no use for them.
   std::vector<int64_t> device_ids() const {
     std::vector<int64_t> ids;
-    if (sy_device_needs_transport(session().device)) return ids;
-    store_->set(c10::str("device/", rank_), std::to_string(sy_device_id(session().device)));
+    if (!sy_device_needs_chip_ids(session().device)) return ids;
+    store_->set(c10::str("device/", rank_), std::to_string(sy_chip_id(session().device)));
     for (int r = 0; r < size_; r++) ids.push_back(std::stoll(store_->get_to_str(c10::str("device/", r))));
     return ids;
   }

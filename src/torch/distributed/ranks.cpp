@@ -13,9 +13,9 @@ Ranks::Ranks(c10::intrusive_ptr<c10d::Backend> gloo, std::chrono::milliseconds t
   TORCH_CHECK_VALUE(device_ids.empty() || std::ssize(device_ids) == carrier.size, "expected a device for each rank");
   check(sy_comm_create(device, &carrier, timeout.count(), &comm_));
   sy_error *error = nullptr;
-  if (device_ids.empty()) {
+  if (sy_device_needs_transport(device)) {
     const sy_transport transport = sy_comm_transport(comm_);
-    error = sy_group_link(device, &transport, &group_);
+    error = sy_group_link(device, &transport, device_ids.empty() ? nullptr : device_ids.data(), &group_);
   } else {
     error = sy_group_create(device, carrier.rank, carrier.size, device_ids.data(), &group_);
   }

@@ -12,7 +12,7 @@ namespace systolic {
 
 class Ranks {
  public:
-  // With no device ids the plugin has no links of its own, and is lent the connections.
+  // A plugin that has no links of its own uses the connections of `gloo`, and `device_ids` may then be empty.
   Ranks(c10::intrusive_ptr<c10d::Backend> gloo, std::chrono::milliseconds timeout,
         const std::vector<int64_t> &device_ids);
   Ranks(const Ranks &) = delete;

@@ -1,4 +1,7 @@
-"""Runs PyTorch's OpInfo database on the device against the CPU. It fails if an op is wrong, crashes or hangs."""
+"""Runs PyTorch's OpInfo database on the device against the CPU.
+
+It fails if an op is wrong, crashes or hangs, or if the lint finds fault with a program that a TPU would be sent for it.
+"""
 
 import argparse
 import dataclasses
@@ -11,7 +14,7 @@ from pathlib import Path
 
 import torch
 
-from conformance import calls, report, workers
+from conformance import calls, for_tpu, report, workers
 from conformance.trial import Trial, Verdict
 
 
@@ -44,7 +47,7 @@ def _sweep(options):
     with (options.json or Path(os.devnull)).open("w") as log:
         for outcome in workers.sweep(
             names[:: options.every],
-            lambda name: Trial(name, most, options.extended).run(),
+            lambda name: for_tpu.with_lint(Trial(name, most, options.extended)),
             options.jobs,
             options.timeout,
         ):
@@ -52,21 +55,25 @@ def _sweep(options):
             for found in outcome.findings:
                 if found.verdict > Verdict.FALLBACK:
                     print(f"{outcome.name}: {found.verdict.name}: {found.reason} ({found.detail})", flush=True)
+            for fault in outcome.lint:
+                print(f"{outcome.name}: ON A TPU: {fault}", flush=True)
             yield outcome
 
 
 def main():
     options = _parse()
-    os.environ["SYSTOLIC_THREADS"] = "1"
+    os.environ.update(SYSTOLIC_THREADS="1", SYSTOLIC_DUMP_FOR=for_tpu.CHIP)
     with tempfile.TemporaryDirectory(prefix="systolic-conformance-") as cache:
         os.environ["SYSTOLIC_CACHE"] = cache
         outcomes = list(_sweep(options))
     print("", *report.totals(outcomes), sep="\n")
+    faults = sum(len(outcome.lint) for outcome in outcomes)
+    print(f"\nThe lint has {faults} findings in {sum(each.programs for each in outcomes):,} programs for a TPU.")
     if options.page:
         samples = f"up to {options.samples} samples" if options.samples else "every sample"
         setting = f"PyTorch {torch.__version__}, the `{torch.tpu.info()['plugin']}` plugin, {samples} of each op."
         report.rewrite(options.page, outcomes, setting)
-    return any(found.verdict >= Verdict.WRONG for outcome in outcomes for found in outcome.findings)
+    return faults > 0 or any(found.verdict >= Verdict.WRONG for outcome in outcomes for found in outcome.findings)
 
 
 if __name__ == "__main__":

@@ -40,6 +40,8 @@ class Outcome:
     calls: dict = dataclasses.field(default_factory=dict)  # how many, by check
     seconds: float = 0  # of CPU time
     findings: list = dataclasses.field(default_factory=list)
+    programs: int = 0  # that were linted for a TPU
+    lint: list = dataclasses.field(default_factory=list)
 
 
 def _first_sentence(error):

@@ -1,6 +1,7 @@
 """Dumps the programs of small pipelines, in a process that has compiled nothing yet: `emit.py FOLDER RUN...`.
 
 A run is a pipeline's name and a dtype, as in flux:bfloat16. With :eager after it, nothing is compiled as a graph.
+A name that starts with "block-" stands for one block of that model at its real size; see blocks.py.
 """
 
 import multiprocessing
@@ -13,10 +14,11 @@ from pathlib import Path
 RANKS = 8
 
 
-def emit(folder, *runs):
+def emit(folder, *runs, chip="v6e"):
     paths = [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")]
     environment = {
         "SYSTOLIC_PLUGIN": "host",
+        "SYSTOLIC_DUMP_FOR": chip,
         "OMP_NUM_THREADS": "1",
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
     }
@@ -65,6 +67,7 @@ def main(folder, *runs):
     import torch
 
     from systolic.selftest import small
+    from tpu import blocks
 
     os.environ["SYSTOLIC_DUMP"] = folder
     for name, dtype, *eager in (run.split(":") for run in runs):
@@ -72,6 +75,9 @@ def main(folder, *runs):
             _shard_flux2(getattr(torch, dtype))
             continue
         torch.compiler.reset()
+        if name.startswith("block-"):
+            blocks.run(name.removeprefix("block-"), getattr(torch, dtype))
+            continue
         pipe = small.build(name, getattr(torch, dtype)).to("tpu")
         _paint_eagerly_and_compiled(name, pipe, [] if eager else small.models(pipe))
 

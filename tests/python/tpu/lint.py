@@ -1,5 +1,9 @@
-"""Finds what a TPU refuses or runs very slowly in dumped programs: `python lint.py FOLDER`."""
+"""Finds what a TPU refuses or runs very slowly in dumped programs: `python lint.py FOLDER`.
 
+The programs should have been dumped for a TPU, with SYSTOLIC_DUMP_FOR.
+"""
+
+import functools
 import math
 import re
 import sys
@@ -28,7 +32,32 @@ def _sizes(types):
     return [[int(size) for size in re.findall(r"(\d+)x", each)] for each in re.findall(r"tensor<((?:\d+x)*)", types)]
 
 
+@functools.cache
+def _context():
+    from jax._src.interpreters import mlir
+
+    return mlir.make_ir_context()
+
+
+def verify(text):
+    """Raises unless jaxlib's parser and verifier accept the program."""
+    from jaxlib.mlir import ir
+
+    ir.Module.parse(text, _context()).operation.verify()
+
+
+def refusals(text):
+    """What libtpu is known or likely to refuse, whoever asked for it."""
+    if re.search(r'"stablehlo\.dot_general".*i64>$', text, re.MULTILINE):
+        yield "a product of 64-bit integers, which a TPU refuses"
+    if re.search(r'"stablehlo\.bitcast_convert"\S* : \(tensor<\S*f64>\)', text):
+        yield "the bits of an f64, which a TPU does not have"
+    if re.search(r'"stablehlo\.(all_reduce|reduce_scatter)".*\n.*\n.*"stablehlo\.(?!add).*64>$', text, re.MULTILINE):
+        yield "a 64-bit reduction between chips that is no sum"
+
+
 def findings(text, callers_kinds=frozenset()):
+    yield from refusals(text)
     for kind in sorted(wide_kinds(text) - declared_kinds(text) - callers_kinds):
         yield f"a 64-bit {kind} that no argument or result has"
     regular = set()
@@ -42,8 +71,8 @@ def findings(text, callers_kinds=frozenset()):
             yield f"a constant of {math.prod(_sizes(rest)[-1])} elements, which should be an argument"
         if op == "gather" and operands[1] in regular:
             yield "a gather at fixed, regular positions, where a slice would do"
-        if op == "dot_general" and rest.endswith("i64>"):
-            yield "a product of 64-bit integers, which a TPU refuses"
+        if op == "bitcast_convert" and "64>" not in rest and _sizes(rest)[0] != _sizes(rest)[1]:
+            yield "a change of width through a last dimension of 2 or 4, which a TPU pads to 128"
         (regular.add if op in REGULAR and regular.issuperset(operands) else regular.discard)(name)
 
 

@@ -11,6 +11,8 @@ def test_the_pipelines_are_clean(tmp_path):
     programs = emit(tmp_path, "flux:bfloat16:eager", "sd3:bfloat16:eager", "flux2:bfloat16:eager")
     assert len(programs) > 300
     assert lint.check(tmp_path) == []
+    for path in programs:
+        lint.verify(path.read_text())
 
 
 def test_a_folder_without_programs_is_not_clean(tmp_path):
@@ -74,6 +76,8 @@ def constant(value):
         ([constant('"0x0000803F00"')], "a constant of 1024 elements"),
         ([constant("[[1.0, 2.0]]")], "a constant of 1024 elements"),
         ([constant("1.0")], None),
+        (['%a2 = "stablehlo.bitcast_convert"(%a0) : (tensor<9xf32>) -> tensor<9x4xui8>'], "a change of width"),
+        (['%a2 = "stablehlo.bitcast_convert"(%a0) : (tensor<9xf32>) -> tensor<9xi32>'], None),
     ],
 )
 def test_each_rule_fires(lines, words):
@@ -84,6 +88,20 @@ def test_each_rule_fires(lines, words):
 def test_a_product_of_wide_integers_is_refused():
     dot = '%a2 = "stablehlo.dot_general"(%a1, %a1) {} : (tensor<3x1xi64>, tensor<3x1xi64>) -> tensor<i64>'
     assert "a product of 64-bit integers" in "".join(lint.findings(program(dot), {"integer"}))
+
+
+def test_the_bits_of_an_f64_and_a_wide_maximum_between_chips_are_refused():
+    assert list(lint.refusals('%a2 = "stablehlo.bitcast_convert"(%a0) : (tensor<9xf64>) -> tensor<9xi64>'))
+    for op in ("maximum", "add"):
+        region = f'^bb0(%b0: tensor<i64>, %b1: tensor<i64>):\n%b2 = "stablehlo.{op}"(%b0, %b1) : (t, t) -> tensor<i64>'
+        assert len(list(lint.refusals('%a2 = "stablehlo.all_reduce"(%a0) ({\n' + region))) == (op != "add")
+
+
+def test_the_verifier_refuses_a_wrong_program():
+    wrong = '%a3 = "stablehlo.negate"(%a2) : (tensor<3x1xi32>) -> tensor<4xi32>'
+    lint.verify(IOTA)
+    with pytest.raises(Exception, match="compatible types"):
+        lint.verify(f"{IOTA}\n{wrong}")
 
 
 def test_a_graph_may_be_wide_only_where_its_eager_ops_are(tmp_path):

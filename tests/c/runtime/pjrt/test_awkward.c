@@ -83,7 +83,7 @@ static void everything_works_on_old_and_new_plugins(void) {
     prepare(cases[i][0], cases[i][1]);
     client = open_client(AWKWARD_PLUGIN);
     sy_device *device = sy_client_device(client, 1);
-    CHECK(sy_device_id(device) == 83 && strcmp(property(device, "api_version"), cases[i][2]) == 0);
+    CHECK(sy_chip_id(device) == 83 && strcmp(property(device, "api_version"), cases[i][2]) == 0);
     transposes(device, 3, 5);
     transposes(device, 300, 70);
     hears_of_a_late_flag(device);

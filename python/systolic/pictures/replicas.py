@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import multiprocessing
 import os
 import signal
@@ -61,21 +62,24 @@ def _environment(index: int, count: int) -> dict[str, str]:
 
 
 class Replica:
-    """A `Painter` in another process. One thread at a time may use it, but any may close it."""
+    """A `Painter` in another process. One thread at a time may use it, but any may cancel or close it."""
 
     def __init__(self, options: ModelOptions, environment: dict[str, str]) -> None:
         self._options, self._environment = options, environment
         self._lock, self._closed = threading.Lock(), False
+        self._cancel_file = io.FileIO(os.memfd_create("cancel"), "r+")
+        self.set_cancelled(False)
         self._spawn()
 
     def _spawn(self) -> None:
         self._connection, theirs = multiprocessing.Pipe()
+        descriptors = [theirs.fileno(), self._cancel_file.fileno()]
         with theirs:
             self._process = subprocess.Popen(
-                [*_WORKER, str(theirs.fileno())],
+                [*_WORKER, *map(str, descriptors)],
                 stdin=subprocess.PIPE,
                 env=self._environment,
-                pass_fds=[theirs.fileno()],
+                pass_fds=descriptors,
             )
         self._send(self._options)
 
@@ -118,12 +122,12 @@ class Replica:
                 raise
             return image
 
-        self._send(request)
+        self._send((request, on_step is not None))
         while not isinstance(message := self._receive(), Result):
             number, total = message
             try:
-                if on_step:
-                    on_step(Step(number, total, preview))
+                assert on_step
+                on_step(Step(number, total, preview))
             except Exception:
                 if not failed_preview:  # That has ended the worker's call already.
                     self._send(Reply.CANCEL)
@@ -132,6 +136,10 @@ class Replica:
                 raise
             self._send(Reply.CONTINUE)
         return message
+
+    def set_cancelled(self, cancelled: bool) -> None:
+        """While this is set, `paint` raises Cancelled at the end of a step."""
+        os.pwrite(self._cancel_file.fileno(), bytes([cancelled]), 0)
 
     @property
     def alive(self) -> bool:
@@ -152,6 +160,7 @@ class Replica:
         with self._lock:
             self._closed = True
             self._end()
+            self._cancel_file.close()
 
 
 class Replicas:

@@ -1,7 +1,8 @@
-"""The process of one replica, which `replicas` starts with the descriptor of its connection as the only argument.
+"""The process of one replica. Its arguments are two descriptors: its connection, and a file of one byte that cancels.
 
 The parent sends the model's options, and then one request at a time. Each is answered with a result or an exception.
-Before that the worker sends `(number, total)` after each step, and waits for a `Reply`.
+If the parent asked for the steps, the worker also sends `(number, total)` after each, and waits for a `Reply`. That
+exchange wakes two processes, so a request can be cancelled without it, by the byte that the worker reads at each step.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from typing import NoReturn
 from systolic.errors import UserError, describe
 from systolic.pictures.errors import Cancelled
 from systolic.pictures.painter import Painter
-from systolic.pictures.request import Request, Result, Step
+from systolic.pictures.request import Result, Step
 
 
 class Reply(enum.Enum):
@@ -57,11 +58,18 @@ def _recover(error: Exception) -> None:
         torch.accelerator.empty_cache()
 
 
-def _answer(connection: Connection, painter: Painter, request: Request) -> Result | Exception:
+def _answer(connection: Connection, cancel_file: int, painter: Painter) -> Result | Exception:
+    """Waits for the next request, and gives what became of it."""
     import torch
+
+    request, sends_steps = connection.recv()
 
     def on_step(step: Step) -> None:
         torch.accelerator.synchronize()  # Otherwise many steps could be queued on the device, beyond a cancel's reach.
+        if os.pread(cancel_file, 1, 0)[0]:
+            raise Cancelled
+        if not sends_steps:
+            return
         connection.send((step.number, step.total))
         while (reply := connection.recv()) is Reply.PREVIEW:
             connection.send(step.preview())
@@ -96,4 +104,4 @@ def main() -> None:
             return
         connection.send(painter.notes)
         while True:
-            connection.send(_answer(connection, painter, connection.recv()))
+            connection.send(_answer(connection, int(sys.argv[2]), painter))

@@ -67,7 +67,7 @@ class Answer:
         self.request, self._model = request, model
         self._prefix = "image_edit" if isinstance(fields, Edit) else "image_generation"
         self._format, self._quality = fields.output_format, fields.output_compression
-        self._streams, self._progress = fields.stream or fields.progress, fields.progress
+        self.streams, self._progress = fields.stream or fields.progress, fields.progress
         self._partial_images, self._partial_index = fields.partial_images, 0
         self._next_preview = 0.0
         self._arrival = time.monotonic()
@@ -78,12 +78,9 @@ class Answer:
         self._loop.call_soon_threadsafe(self._events.put_nowait, event)
 
     def on_wait(self, position: int) -> None:
-        if self._streams:
-            self._post(_Update("queued" if self._progress else None, {"position": position}))
+        self._post(_Update("queued" if self._progress else None, {"position": position}))
 
     def on_step(self, step: Step) -> None:
-        if not self._streams:
-            return
         where = {"step": step.number, "steps": step.total}
         if self._progress:
             self._post(_Update("progress", where | self._progress_preview(step)))
@@ -118,7 +115,7 @@ class Answer:
         event = await self._events.get()
         if isinstance(event, ApiError):
             return event.response()
-        if self._streams:
+        if self.streams:
             headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
             return StreamingResponse(self._stream(event), headers=headers, media_type="text/event-stream")
         assert isinstance(event, Result)

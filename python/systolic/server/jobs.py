@@ -21,6 +21,7 @@ class Job(Protocol):
     """A request and whoever waits for it. The queue calls these methods from any thread, and `on_end` last and once."""
 
     request: Request
+    streams: bool  # Only a job that streams is told of its place and its steps.
 
     def on_wait(self, position: int) -> None: ...
     def on_step(self, step: Step) -> None: ...
@@ -43,7 +44,7 @@ class JobQueue:
         self._capacity = capacity
         self._changed = threading.Condition()
         self._waiting: deque[Job] = deque()
-        self._running: dict[Job, threading.Event] = {}  # The event is set to cancel the job.
+        self._running: dict[Job, Replica] = {}
         self._ready = set(replicas)
         self._closed = False
         self._threads = [threading.Thread(target=self._feed, args=[each], daemon=True) for each in self._ready]
@@ -59,7 +60,7 @@ class JobQueue:
             if len(jobs) > self._capacity + len(self._threads) or pixels > limits.QUEUED_PIXELS:
                 raise ApiError(429, "the queue is full; try again soon", code="queue_full")
             self._waiting.append(job)
-            if len(jobs) > len(self._ready):
+            if job.streams and len(jobs) > len(self._ready):
                 job.on_wait(len(self._waiting))
             self._changed.notify_all()
 
@@ -67,7 +68,7 @@ class JobQueue:
         """Drops a job that waits, and stops one that runs at the end of its step. One that has ended is left alone."""
         with self._changed:
             if job in self._running:
-                self._running[job].set()
+                self._running[job].set_cancelled(True)
             elif job in self._waiting:
                 self._waiting.remove(job)
                 job.on_end(Cancelled())
@@ -101,7 +102,8 @@ class JobQueue:
 
     def _tell_positions(self) -> None:
         for position, job in enumerate(self._waiting, 1):
-            job.on_wait(position)
+            if job.streams:
+                job.on_wait(position)
 
     def _feed(self, replica: Replica) -> None:
         while not self._closed:
@@ -133,16 +135,11 @@ class JobQueue:
             if not self._waiting or not replica.alive:
                 return
             job = self._waiting.popleft()
-            cancelled = self._running[job] = threading.Event()
+            self._running[job] = replica
+            replica.set_cancelled(False)
             self._tell_positions()
-
-        def on_step(step: Step) -> None:
-            if cancelled.is_set():
-                raise Cancelled
-            job.on_step(step)
-
         try:
-            outcome: Result | Exception = replica.paint(job.request, on_step)
+            outcome: Result | Exception = replica.paint(job.request, job.on_step if job.streams else None)
         except Exception as error:
             outcome = error.with_traceback(None)  # Its frames would keep the uploads until the next collection.
         with self._changed:

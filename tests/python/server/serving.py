@@ -16,6 +16,7 @@ import openai
 import PIL.Image
 
 from systolic.cli.arguments import model_options
+from systolic.pictures.errors import Cancelled
 from systolic.pictures.request import Request
 from systolic.server import service
 from systolic.server.app import create_app
@@ -74,12 +75,18 @@ class LocalReplica:
         self.held = False
         self.advance()
 
+    def set_cancelled(self, cancelled):
+        self.cancelled = cancelled
+
     def paint(self, request, on_step):
         def step(each):
             self.steps += 1
             if self.held:
                 self._permits.get(timeout=PATIENCE)
-            on_step(each)
+            if self.cancelled:
+                raise Cancelled
+            if on_step:
+                on_step(each)
             if self.failure and each.number == 2:
                 failure, self.failure = self.failure, None
                 raise failure

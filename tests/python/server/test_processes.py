@@ -51,15 +51,15 @@ def test_running_out_of_memory_and_a_killed_replica_fail_one_request_each(argume
         wait_until(lambda: not replica.is_running() or replica.status() == psutil.STATUS_ZOMBIE)
 
 
-def test_two_replicas_finish_their_pictures_at_a_sigterm(arguments):
+def test_two_replicas_finish_their_pictures_at_a_sigterm(arguments, capfd):
     with serving(*arguments, "--chips=2") as (server, process):
         replicas = psutil.Process(process.pid).children()
-        server.generate(stream=True, steps=900).close()
+        with contextlib.closing(server.start("/v1/images/generations", {"prompt": PROMPT, "steps": 900})):
+            wait_until(lambda: server.health()["running"])
         wait_until(lambda: server.health() == {"status": "ok", "replicas": 2, "running": 0, "waiting": 0})
+        assert "the client left" in capfd.readouterr().err
 
-        running = []
-        for _ in replicas:
-            running.append(server.generate(stream=True, steps=200))
+        running = [server.generate(stream=True, steps=200) for _ in replicas]
         waiting = server.generate(stream=True)
         os.killpg(process.pid, signal.SIGTERM)  # A service manager signals the replicas too.
         with pytest.raises(openai.APIError, match="stopping"):

@@ -57,16 +57,14 @@ def test_a_request_is_told_its_place(own_server, replica):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_client_that_leaves_cancels_its_job_within_a_step(own_server, replica, monkeypatch, stream):
+def test_a_client_that_leaves_cancels_its_job_within_a_step(own_server, replica, stream):
     expected = own_server.generate().data[0].b64_json
-    cancel, cancelled = own_server.jobs.cancel, []
-    monkeypatch.setattr(own_server.jobs, "cancel", lambda job: (cancel(job), cancelled.append(job.request.prompt)))
     replica.held, replica.steps = True, 0
     connection = enqueue(own_server, "left", steps=100, stream=stream, lora="ink")
     replica.advance()
     wait_until(lambda: replica.steps == 2)
     connection.close()
-    wait_until(lambda: "left" in cancelled)
+    wait_until(lambda: replica.cancelled)
     replica.release()
     wait_until(lambda: not own_server.health()["running"])
     assert replica.steps == 2

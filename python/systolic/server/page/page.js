@@ -76,8 +76,9 @@ function show(picture) {
   const url = URL.createObjectURL(blob);
   Object.assign($("img", figure), { src: url, alt: settings.prompt ?? "A generated picture" });
   $(".prompt", figure).textContent = settings.prompt ?? "";
-  for (const name of SHOWN.filter((each) => settings[each])) {
-    $("dl", figure).append(element("dt", name.replace("_prompt", "")), element("dd", settings[name]));
+  const shown = { ...settings, lora: picture.fields.lora.join(", ") }; // The settings have the LoRAs' whole paths.
+  for (const name of SHOWN.filter((each) => shown[each])) {
+    $("dl", figure).append(element("dt", name.replace("_prompt", "")), element("dd", shown[name]));
   }
   Object.assign($(".save", figure), { href: url, download: `systolic-${picture.fields.seed}.png` });
   $(".reuse", figure).onclick = () => fillForm(picture.fields);

@@ -107,7 +107,7 @@ def test_a_video_goes_to_mp4_or_webp(generate, systolic):
     ("options", "memory", "way"),
     [
         ("--count 2", 1 << 30, "replicas"),
-        ("-p b", 1 << 30, "replicas"),
+        ("-p b --quantize int8", 1 << 30, "replicas"),
         ("--count 2", 1 << 10, "shards"),
         ("", 1 << 30, "shards"),
         ("--count 2 --parallel shards", 1 << 30, "shards"),

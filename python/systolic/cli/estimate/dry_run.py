@@ -104,11 +104,14 @@ def _part(model: Model, part: str, dtype: torch.dtype) -> Any:
     return _hollow_model(kind, config, dtype) if is_model else kind.from_config(config)
 
 
-def weight_bytes(model: Model, dtype: torch.dtype) -> int:
+def weight_bytes(model: Model, dtype: torch.dtype, quantize: bool) -> int:
     """Returns the bytes of all the pipeline's weights, without running it."""
     with warnings.catch_warnings(action="ignore"):
-        modules = [_part(model, part, dtype) for part, entry in model.parts.items() if has_weights(entry)]
-    return sum(weight.nbytes for module in modules for weight in module.parameters())
+        modules = {part: _part(model, part, dtype) for part, entry in model.parts.items() if has_weights(entry)}
+    for part, module in modules.items():
+        if quantize and is_quantizable(part):
+            int8.quantize_rest(module)
+    return sum(weight.nbytes for module in modules.values() for weight in module.state_dict().values())
 
 
 def _counted(method: Callable[..., Any], tally: Tally, steps: _Steps, is_last: bool) -> Callable[..., Any]:

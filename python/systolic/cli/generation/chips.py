@@ -37,7 +37,8 @@ def _fits(painter: Painter, replicas: int) -> bool:
 
     from systolic.cli.estimate.dry_run import weight_bytes
 
-    needed = weight_bytes(painter.model, getattr(torch, DTYPES[painter.loader.dtype]))
+    dtype = getattr(torch, DTYPES[painter.loader.dtype])
+    needed = weight_bytes(painter.model, dtype, quantize=painter.options.quantize is not None)
     return needed <= _SHARE_FOR_WEIGHTS * _memory_of_a_chip(replicas)
 
 

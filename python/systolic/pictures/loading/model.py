@@ -56,7 +56,8 @@ class Model:
         self.parameters = parameters_of(self.pipeline)
         self.makes_video = "num_frames" in self.parameters
         required = {key for key, p in self.parameters.items() if p.default is p.empty and p.kind is not p.VAR_KEYWORD}
-        if required - {"self", "prompt", "image", "mask_image"} or "audio_length_in_s" in self.parameters:
+        makes_sound = not self.makes_video and any(key.startswith("audio_") for key in self.parameters)
+        if required - {"self", "prompt", "image", "mask_image"} or makes_sound:
             raise UserError(f"{name} is a {self.pipeline.__name__}, which does not make pictures from text or pictures")
 
     def _read_index(self) -> dict[str, Any]:

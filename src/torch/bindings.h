@@ -9,6 +9,7 @@ void bind_backward(py::module_ &module);
 void bind_checks(py::module_ &module);
 void bind_chips(py::module_ &module);
 void bind_engines(py::module_ &module);
+void bind_kernels(py::module_ &module);
 void bind_process_group(py::module_ &module);
 void bind_replicas(py::module_ &module);
 void bind_schemas(py::module_ &module);

@@ -142,6 +142,7 @@ PYBIND11_MODULE(_C, module) { // NOLINT(bugprone-reserved-identifier)
   bind_chips(module);
   bind_graphs(module);
   bind_engines(module);
+  bind_kernels(module);
   bind_process_group(module);
   bind_replicas(module);
   bind_schemas(module);

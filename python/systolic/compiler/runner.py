@@ -18,6 +18,7 @@ from systolic.compiler import host_part
 from systolic.compiler.host_part import UncapturableError
 from systolic.compiler.nodes import devices, example, name
 from systolic.device import counters
+from systolic.pallas import recordable_ops
 
 # A capture takes whole tensors. Parts of larger ones are copied for it, up to this much in a call.
 MAX_COPIED_BYTES = 16 << 20
@@ -49,6 +50,8 @@ def _check_visible(node: Node) -> None:
     if "as_strided" in str(node.target):
         raise UncapturableError("it calls as_strided")
     op = node.args[0] if name(node) == "out_dtype" else node.target  # that one only runs the op that it is given
+    if is_op(op) and ".".join(str(op).split(".")[:2]) in recordable_ops:
+        return
     if is_op(op) and (getattr(op, "namespace", None) or str(op).partition(".")[0]) not in _RECORDABLE:
         raise UncapturableError(f"it calls {op}, which is a custom op or a collective")
 

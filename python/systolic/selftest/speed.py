@@ -1,6 +1,7 @@
 """A short benchmark, beside PyTorch's own backend: CUDA in bf16 where that works, and otherwise the CPU in f32."""
 
 import functools
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -71,6 +72,25 @@ def _inductor(sizes: list[tuple[int, ...]]) -> str:
     return _milliseconds(_time("cuda", _block, sizes, "inductor"))
 
 
+def _attention_in_use(tokens: int, width: int) -> str:
+    """Programs are counted when they are new, so this takes a length that no other check has."""
+    device = torch.get_device_module("tpu")
+    sizes: list[tuple[int, ...]] = [(1, tokens, width)] * 3
+    before = device.stats()
+    chosen = _milliseconds(_time("tpu", _attend, sizes))
+    kernels, fallbacks = (device.stats()[name] - before[name] for name in ("attention_kernels", "attention_fallbacks"))
+    platform = device.info()["platform"]
+    if not kernels:
+        own = "the host plugin's own kernel" if platform == "systolic" else "the plain lowering"
+        return f"{own}{', because the flash kernel is unavailable (see stderr)' if fallbacks else ''}: {chosen}"
+    with device.compiler.custom_compiler_options({"systolic_attention": "plain"}):
+        plain = _milliseconds(_time("tpu", _attend, sizes))
+    name = "cuDNN" if platform == "cuda" else "Pallas splash"
+    if os.environ.get("SYSTOLIC_ATTENTION", "").lower() == "interpret":
+        name = "Pallas splash in interpret mode"
+    return f"{name}: {chosen}; the plain lowering: {plain}"
+
+
 def _copies() -> str:
     x: Any = torch.ones(1 << 24)
     up, down = _seconds(lambda: x.to("tpu")), _seconds(x.to("tpu").cpu)
@@ -93,6 +113,7 @@ def checks() -> Checks:
             F.linear, [rows, (width, width)], rate(2 * tokens * width**2)
         ),
         f"attention on {tokens} tokens": lambda: _race(_attend, [rows] * 3, rate(4 * tokens**2 * width)),
+        f"the attention in use, on {tokens + 128} tokens": lambda: _attention_in_use(tokens + 128, width),
         f"a block of width {width}, eager": lambda: _race(_block, block, _milliseconds),
         "the block, compiled": lambda: _milliseconds(_time("tpu", _block, block, "tpu")),
         "the block, by Inductor on CUDA": lambda: _inductor(block),

@@ -88,6 +88,7 @@ static sy_error *build_key(sy_context *context, const sy_lower_request *request,
   sy_scalar *numbers = context->numbers.items;
   *key++ = (int64_t)(uintptr_t)call->name;
   *key++ = (int64_t)(uintptr_t)request->lower;
+  *key++ = (int64_t)(uintptr_t)call->options;
   *key++ = (int64_t)request->measured.n << 24 | signature << 16 | sy_precisions_key(call->precisions) << 8 |
            call->default_float;
   key = put_ints(key, request->measured.n, request->measured.v);

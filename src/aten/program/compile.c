@@ -56,6 +56,7 @@ static void write_results(sy_lowering *l) {
 void sy_lower_call(sy_lowering *l, const sy_lower_request *request, int first_place, int first_result) {
   const sy_call *call = request->call;
   l->request = request;
+  l->options = call->options;
   l->first_place = first_place;
   l->nyielded = 0;
   sy_arg inputs[SY_MAX_INPUTS] = {0}; // so that an argument which an overload lacks reads as absent

@@ -84,7 +84,8 @@ typedef struct sy_call {
   int first_target, ntargets; // the arguments that receive the results: self when in place, or the out= tensors
   sy_dtype default_float;
   sy_precisions precisions;
-  uint64_t seed, draw; // the generator's seed, and how many calls have drawn from it
+  const struct sy_user_options *options; // for the compiler, or NULL
+  uint64_t seed, draw;                   // the generator's seed, and how many calls have drawn from it
   sy_timing timing;
   sy_capture *capture; // if not NULL, the call is only recorded there
 } sy_call;

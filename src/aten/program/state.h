@@ -21,6 +21,7 @@ struct sy_lowering {
   sy_recipe *recipe; // its inputs and outputs grow as the lowering goes
   int input_room, output_room;
   const sy_target *target;
+  const struct sy_user_options *options; // of its calls, which all have the same
   sy_module *module;
   int nslots;
   sy_base *bases;

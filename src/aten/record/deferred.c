@@ -21,6 +21,7 @@ static bool reads_table_entry(const sy_call *call) {
 bool sy_ends_run(const sy_context *context, const sy_call *next) {
   const sy_recording *pending = &context->pending;
   const sy_run_limits *limits = &context->planned_for->runs;
+  if (pending->nsteps && next->options != sy_recorded_calls(pending)->signature->call.options) return true;
   if (next->timing != SY_DEFER || pending->nsteps == 0) return false;
   if (pending->nsteps >= limits->long_run && next->name == sy_recorded_calls(pending)->signature->call.name)
     return true;

@@ -79,7 +79,9 @@ static sy_error *play(const sy_tape *tape, const sy_playback *playback) {
   for (int i = 0; i < tape->recording->nsteps; i++) {
     const sy_recorded_call *step = &sy_recorded_calls(tape->recording)[i];
     if (i == 0 && !playback->capture) {
-      sy_call first = {.op = step->signature->call.op, .name = step->signature->call.name, .timing = playback->timing};
+      const sy_call *recorded = &step->signature->call;
+      sy_call first = {
+          .op = recorded->op, .name = recorded->name, .options = recorded->options, .timing = playback->timing};
       if (sy_ends_run(context, &first)) SY_TRY(sy_flush(context));
     }
     sy_call call = *sy_restore_call(tape->recording, step);

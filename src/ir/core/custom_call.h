@@ -1,6 +1,6 @@
 // stablehlo.custom_call: a kernel that only one target has, such as a Pallas kernel or one of cuDNN's. It is taken to
-// have no side effect. Custom calls are only built and printed; the importer turns the few that it knows into other
-// ops.
+// have no side effect. The importer keeps a custom call only for sy_read_exported, and turns the few others that it
+// knows into other ops.
 #pragma once
 
 #include "ir/core/ir.h"

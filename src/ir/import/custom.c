@@ -1,5 +1,6 @@
 // The custom calls that JAX makes on a platform for which it has no library of its own.
 #include "ir/core/composites.h"
+#include "ir/core/custom_call.h"
 #include "ir/core/shape.h"
 #include "ir/import/import.h"
 #include "ir/recipes/householder.h"
@@ -95,6 +96,41 @@ static void import_qr_kernel(sy_site *site) { import_opaque(site, SY_COMPOSITE_Q
 static void import_householder_kernel(sy_site *site) { import_opaque(site, SY_COMPOSITE_HOUSEHOLDER_PRODUCT); }
 static void import_eigh_kernel(sy_site *site) { import_opaque(site, SY_COMPOSITE_EIGH); }
 static void import_svd_kernel(sy_site *site) { import_opaque(site, SY_COMPOSITE_SVD); }
+
+// ---- A Pallas kernel for a TPU. Its arrays are always row-major.
+
+static sy_ints import_aliases(const sy_site *site) {
+  const sy_source_attr *list = sy_site_attr(site, "output_operand_aliases", SY_ATTR_LIST);
+  const int count = list ? list->entries.count : 0;
+  int64_t *pairs = sy_import_zalloc(site->im, 2 * (int64_t)count, sizeof *pairs);
+  for (int64_t i = 0; pairs && i < count; i++) {
+    const sy_source_op fields = {.attrs = list->entries.at[i].value->entries};
+    const sy_site alias = {.im = site->im, .op = &fields};
+    const sy_ints place = sy_site_ints(&alias, "output_tuple_indices"); // empty for a call with one result
+    pairs[2 * i] = place.n ? place.v[0] : 0;
+    pairs[2 * i + 1] = sy_site_int(&alias, "operand_index", 0);
+  }
+  return (sy_ints){pairs ? 2 * count : 0, pairs};
+}
+
+static void import_kernel(sy_site *site) {
+  if (!SY_SITE_NEED(site, site->nresults <= SY_MAX_RESULTS, "a kernel may have at most %d results", SY_MAX_RESULTS))
+    return;
+  sy_type results[SY_MAX_RESULTS];
+  for (int i = 0; i < site->nresults; i++) results[i] = *sy_site_type(site, i);
+  const sy_span config = sy_site_string(site, "backend_config"), name = sy_site_string(site, "kernel_name");
+  const sy_bytes_attr attrs[] = {{"backend_config", config.text, (size_t)config.length},
+                                 {"kernel_name", name.text, (size_t)name.length}};
+  const sy_kernel_call call = {.target = sy_kernel_handler.name,
+                               .nresults = site->nresults,
+                               .results = results,
+                               .aliases = import_aliases(site),
+                               .nattrs = name.length ? 2 : 1,
+                               .attrs = attrs};
+  sy_site_return(site, site->nresults, sy_custom_call(site->func, site->nargs, site->args, &call)->results);
+}
+
+const sy_handler sy_kernel_handler = {"tpu_custom_call", import_kernel, -1, -1, 0, false};
 
 const sy_handler sy_custom_handlers[] = {
     {"@mhlo.topk", import_top_k, 1, 2, 0, true},

@@ -100,6 +100,7 @@ static void import_op(sy_importer *im, const sy_source_op *op, sy_span name) {
   bool custom = is_named(name, "custom_call");
   if (custom) name = sy_site_string(&site, "call_target_name");
   const sy_handler *handler = find_handler(name, custom);
+  if (custom && im->keeps_kernels && is_named(name, sy_kernel_handler.name)) handler = &sy_kernel_handler;
   sy_op own = handler || custom ? SY_OP_COUNT : find_op(name);
   if (!handler && own == SY_OP_COUNT) {
     SY_IMPORT_FAIL(im, SY_UNIMPLEMENTED, "%s '%.*s' is not supported", custom ? "the target" : "op", SY_SHOW(name));
@@ -139,8 +140,8 @@ sy_values sy_import_inline(sy_importer *im, const sy_source_region *region, sy_v
   return (sy_values){0};
 }
 
-sy_error *sy_import(const sy_source_op *module_op, sy_module **out) {
-  sy_importer im = {.module_op = module_op};
+sy_error *sy_import(const sy_source_op *module_op, bool keeps_kernels, sy_module **out) {
+  sy_importer im = {.module_op = module_op, .keeps_kernels = keeps_kernels};
   SY_TRY(sy_module_create(&im.module));
   sy_import_symbols(&im);
   sy_import_main(&im);

@@ -38,7 +38,8 @@ typedef struct sy_importer {
   int depth;     // of calls and regions
   int64_t work;  // see sy_import_charge
   int64_t draws; // rng ops so far
-  bool blamed;   // the module's error names its op
+  bool keeps_kernels;
+  bool blamed; // the module's error names its op
 } sy_importer;
 
 // An op that is being imported.
@@ -62,6 +63,7 @@ typedef struct sy_handler {
 
 extern const sy_handler sy_control_handlers[], sy_pointwise_handlers[], sy_array_handlers[], sy_random_handlers[],
     sy_custom_handlers[], sy_device_handlers[];
+extern const sy_handler sy_kernel_handler; // for tpu_custom_call
 
 // ---- import.c
 

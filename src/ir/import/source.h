@@ -122,5 +122,6 @@ struct sy_source_op {
   sy_source_entries attrs;
 };
 
-// Builds the function "main" of a builtin.module op, with its calls inlined. It writes to the tree's values.
-sy_error *sy_import(const sy_source_op *module_op, sy_module **out);
+// Builds the function "main" of a builtin.module op, with its calls inlined. It writes to the tree's values. A
+// Pallas kernel for a TPU is an error, unless `keeps_kernels` asks for it as a custom call.
+sy_error *sy_import(const sy_source_op *module_op, bool keeps_kernels, sy_module **out);

@@ -166,12 +166,20 @@ sy_error *sy_decode_bytecode(sy_arena *arena, const void *bytes, size_t size, co
   return d.error;
 }
 
-sy_error *sy_read_program(const void *bytes, size_t size, sy_module **out) {
-  if (!sy_is_bytecode(bytes, size)) return sy_read_text(bytes, size, out);
+static sy_error *read_bytecode(const void *bytes, size_t size, bool keeps_kernels, sy_module **out) {
   sy_arena arena = {0};
   const sy_source_op *module_op = NULL;
   sy_error *error = sy_decode_bytecode(&arena, bytes, size, &module_op);
-  if (!error) error = sy_import(module_op, out);
+  if (!error) error = sy_import(module_op, keeps_kernels, out);
   sy_arena_destroy(&arena);
   return error;
+}
+
+sy_error *sy_read_program(const void *bytes, size_t size, sy_module **out) {
+  return sy_is_bytecode(bytes, size) ? read_bytecode(bytes, size, false, out) : sy_read_text(bytes, size, out);
+}
+
+sy_error *sy_read_exported(const void *bytes, size_t size, sy_module **out) {
+  if (!sy_is_bytecode(bytes, size)) return sy_errorf(SY_INVALID, "an exported function must be MLIR bytecode");
+  return read_bytecode(bytes, size, true, out);
 }

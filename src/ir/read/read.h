@@ -16,6 +16,8 @@ extern const int64_t sy_oldest_stablehlo[3], sy_newest_stablehlo[3];
 
 sy_error *sy_read_text(const char *text, size_t length, sy_module **out);   // `text` need not end in a NUL
 sy_error *sy_read_program(const void *bytes, size_t size, sy_module **out); // bytecode or text, whichever it is
+// Reads bytecode from jax.export, which may also hold Pallas kernels for a TPU.
+sy_error *sy_read_exported(const void *bytes, size_t size, sy_module **out);
 
 bool sy_is_bytecode(const void *bytes, size_t size); // judging by its first bytes
 

@@ -196,7 +196,7 @@ sy_error *sy_read_text(const char *text, size_t length, sy_module **out) {
   if (r.s.at != r.s.end) SY_SCAN_FAIL(&r.s, "there is text after the module");
   sy_map_clear(&r.names, NULL);
   sy_map_clear(&reading.types, NULL);
-  sy_error *error = reading.error ? reading.error : sy_import(&module_op, out);
+  sy_error *error = reading.error ? reading.error : sy_import(&module_op, false, out);
   sy_arena_destroy(&reading.arena);
   return error;
 }

@@ -121,16 +121,36 @@ static bool can_serialize(const PJRT_Api *api) {
          SY_API_HAS(api, PJRT_Executable_Serialize) && SY_API_HAS(api, PJRT_Executable_DeserializeAndLoad);
 }
 
-sy_error *sy_disk_cache_open(sy_disk_cache *cache, const sy_search *search, const sy_plugin *plugin, bool on_cpu) {
+// The store's folder stays empty if the cache is off.
+static sy_error *open_store(sy_disk_cache *cache) {
   const char *named = sy_variable("SYSTOLIC_CACHE");
-  if (plugin->kind == SY_PLUGIN_HOST || !can_serialize(cache->api)) return NULL;
   if (named && (strcasecmp(named, "off") == 0 || strcmp(named, "0") == 0)) return NULL;
   SY_TRY(read_limit(&cache->store.limit));
   if (!cache->store.limit) return NULL;
   cache->store.timeout_ms = LOCK_TIMEOUT_MS;
-  sy_error *error = find_folder(named, cache->store.folder);
-  warn(cache, error ? error : describe_compiler(cache, search, plugin->library, on_cpu));
+  warn(cache, find_folder(named, cache->store.folder));
   return NULL;
+}
+
+sy_error *sy_disk_cache_open(sy_disk_cache *cache, const sy_search *search, const sy_plugin *plugin, bool on_cpu) {
+  if (plugin->kind == SY_PLUGIN_HOST || !can_serialize(cache->api)) return NULL;
+  SY_TRY(open_store(cache));
+  if (*cache->store.folder) warn(cache, describe_compiler(cache, search, plugin->library, on_cpu));
+  return NULL;
+}
+
+char *sy_disk_cache_read(sy_bytes key, size_t *size) {
+  sy_disk_cache cache = {0};
+  char *value = NULL;
+  warn(&cache, open_store(&cache));
+  if (*cache.store.folder) warn(&cache, sy_store_read(&cache.store, key, &value, size));
+  return value;
+}
+
+void sy_disk_cache_write(sy_bytes key, sy_bytes value) {
+  sy_disk_cache cache = {0};
+  warn(&cache, open_store(&cache));
+  if (*cache.store.folder) warn(&cache, sy_store_write(&cache.store, key, value));
 }
 
 void sy_disk_cache_close(sy_disk_cache *cache) {

@@ -34,3 +34,8 @@ void sy_disk_cache_close(sy_disk_cache *cache);
 
 PJRT_LoadedExecutable *sy_disk_cache_load(const sy_disk_cache *cache, const sy_executable_key *parts); // NULL on a miss
 void sy_disk_cache_save(sy_disk_cache *cache, const sy_executable_key *parts, PJRT_LoadedExecutable *executable);
+
+// These two keep values that belong to no plugin, such as exported kernels, in the same folder and under the same
+// limit. The caller frees what it reads, which is NULL on a miss.
+char *sy_disk_cache_read(sy_bytes key, size_t *size);
+void sy_disk_cache_write(sy_bytes key, sy_bytes value);

@@ -56,6 +56,12 @@ static sy_error *choose_dump_target(sy_client *client) {
   return NULL;
 }
 
+static sy_error *choose_attention(sy_client *client) {
+  const char *word = sy_variable("SYSTOLIC_ATTENTION");
+  if (!word) return NULL;
+  return sy_error_context(sy_attention_mode_parse(word, &client->attention), "SYSTOLIC_ATTENTION=%s", word);
+}
+
 sy_error *sy_client_create(const sy_search *search, sy_client **out) {
   sy_client *client = calloc(1, sizeof *client);
   if (!client) return sy_out_of_memory();
@@ -63,6 +69,7 @@ sy_error *sy_client_create(const sy_search *search, sy_client **out) {
   const sy_plugin *plugin = &client->plugin;
   sy_error *error = sy_plugin_choose(search, &client->plugin);
   if (!error) error = choose_dump_target(client);
+  if (!error) error = choose_attention(client);
   if (!error) error = sy_error_context(open_plugin(client, search), "cannot open the plugin %s", plugin->library);
   if (!error) error = sy_disk_cache_open(&client->disk_cache, search, plugin, client->target.kind == SY_TARGET_XLA_CPU);
   if (error) {

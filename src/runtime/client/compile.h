@@ -3,6 +3,7 @@
 
 #include "runtime/client/runtime.h"
 #include "runtime/target/target.h"
+#include "runtime/target/user_options.h"
 
 const sy_target *sy_device_target(const sy_device *device);
 const sy_target *sy_device_dump_target(const sy_device *device); // the chip that SYSTOLIC_DUMP_FOR names, or NULL
@@ -11,10 +12,12 @@ typedef struct sy_program_source {
   const struct sy_module *module;
   const struct sy_module *dumped; // the same program as built for the dump target; NULL if it is no different
   const char *label;
+  const sy_user_options *options;
   bool eager; // it is a single op, for which a quick compile matters more than the last bit of speed
 } sy_program_source;
 
-// As sy_program_create, which is this with only a module and a label.
+// As sy_program_create, which is this with only a module and a label. Both put the target's own kernels into the
+// program; see kernels.c.
 sy_error *sy_program_compile(sy_device *device, const sy_program_source *source, sy_program **out);
 
 // The host memory that a program takes, for the caches that hold it. This is an estimate, since a plugin reports the

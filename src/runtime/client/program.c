@@ -6,7 +6,6 @@
 
 #include "ir/core/collective.h"
 #include "ir/sharding/shards.h"
-#include "runtime/client/compile.h"
 #include "runtime/client/wait.h"
 #include "runtime/target/dump.h"
 #include "runtime/target/rewrite.h"
@@ -22,7 +21,8 @@ static sy_error *plan_shards(sy_device *device, const sy_type *type, const sy_sh
   sy_module *module = NULL;
   SY_TRY(sy_module_create(&module));
   (splits ? sy_build_split : sy_build_join)(sy_module_main(module), type, sharding);
-  sy_error *error = sy_program_create(device, module, splits ? "cut" : "join", &out->converter);
+  const sy_program_source source = {.module = module, .label = splits ? "cut" : "join"};
+  sy_error *error = sy_program_compile_verbatim(device, &source, &out->converter);
   sy_module_destroy(module);
   return error;
 }
@@ -81,7 +81,8 @@ static sy_error *compile(sy_program *program, const sy_proto *options) {
 static sy_error *load_or_compile(sy_program *program, const sy_module *module, sy_tuning tuning) {
   sy_device *device = program->device;
   sy_client *client = device->client;
-  sy_proto options = sy_compile_options(&client->target, device->id, sy_module_placement(module), tuning);
+  sy_proto options =
+      sy_compile_options(&client->target, device->id, sy_module_placement(module), tuning, program->options);
   sy_executable_key key = {device->description, {options.bytes, options.length}, {program->text, program->length}};
   program->handle = sy_disk_cache_load(&client->disk_cache, &key);
   if (program->handle) {
@@ -104,7 +105,7 @@ static sy_error *make_executable(sy_program *program, const sy_program_source *s
   SY_TRY(plan_replicas(program, source->module));
   if (!client->refuses_tuning) {
     sy_error *error = load_or_compile(program, source->module, tuning_of(source));
-    if (!sy_refuses_tuning(&client->target, error)) return error;
+    if (!sy_refuses_tuning(&client->target, program->options, error)) return error;
     if (!atomic_exchange(&client->refuses_tuning, true))
       (void)fprintf(stderr, "systolic: compiling without the optional flags, since the plugin says: %s\n",
                     sy_error_message(error));
@@ -120,7 +121,8 @@ static sy_error *dump(const sy_program *program, const sy_program_source *source
   char *text = NULL;
   size_t length = 0;
   SY_TRY(sy_print_for(chip, module, &text, &length));
-  sy_proto options = sy_compile_options(chip, program->device->id, sy_module_placement(module), tuning_of(source));
+  sy_proto options =
+      sy_compile_options(chip, program->device->id, sy_module_placement(module), tuning_of(source), program->options);
   sy_error *error = sy_dump_program(source->label, text, length, &options);
   free(text);
   return error;
@@ -197,7 +199,8 @@ static void destroy(sy_program *program) {
 
 // The text for XLA's CPU plugin may declare an array of bf16 or fp8 as integers, so the types are compared too.
 static bool same_program(const sy_program *a, const sy_program *b) {
-  bool same = a->length == b->length && memcmp(a->text, b->text, a->length) == 0 && a->ndevices == b->ndevices;
+  bool same = a->options == b->options && a->length == b->length && memcmp(a->text, b->text, a->length) == 0 &&
+              a->ndevices == b->ndevices;
   for (int i = 0; same && i < a->ndevices; i++) same = a->device_ids[i] == b->device_ids[i];
   for (int i = 0; same && i < a->nparams + a->nresults; i++) same = a->values[i].type.dtype == b->values[i].type.dtype;
   return same;
@@ -218,7 +221,7 @@ static sy_program *share(sy_program *program) {
 }
 
 static sy_error *identify(sy_program *program, const sy_placement *placement) {
-  program->hash = sy_hash(program->text, program->length, 0);
+  program->hash = sy_hash(program->text, program->length, (uintptr_t)program->options);
   if (!placement->devices) return NULL;
   program->ndevices = placement->replicas * placement->cores;
   size_t bytes = (size_t)program->ndevices * sizeof *program->device_ids;
@@ -245,20 +248,17 @@ static sy_error *find_or_compile(sy_program *program, const sy_program_source *s
   return NULL;
 }
 
-sy_error *sy_program_compile(sy_device *device, const sy_program_source *source, sy_program **out) {
+sy_error *sy_program_compile_verbatim(sy_device *device, const sy_program_source *source, sy_program **out) {
   SY_TRY(sy_device_check(device));
   SY_TRY(sy_module_check(source->module));
   sy_program *program = describe(device, sy_module_main(source->module)), *live = NULL;
   if (!program) return sy_out_of_memory();
+  program->options = source->options;
   (void)snprintf(program->label, sizeof program->label, "%s", source->label ? source->label : "a program");
   sy_error *error = find_or_compile(program, source, &live);
   if (!error) *out = live ? live : program;
   if (error || live) destroy(program);
   return error;
-}
-
-sy_error *sy_program_create(sy_device *device, const sy_module *module, const char *label, sy_program **out) {
-  return sy_program_compile(device, &(sy_program_source){.module = module, .label = label}, out);
 }
 
 sy_program *sy_program_retain(sy_program *program) {

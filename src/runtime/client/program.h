@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/core/ir.h"
+#include "runtime/client/compile.h"
 #include "runtime/client/state.h"
 
 typedef struct sy_program_value {
@@ -30,11 +31,12 @@ struct sy_program {
   sy_replicas *replicas; // NULL for one device, and for a collective between processes
   int references;        // guarded by the device's programs_lock
   char label[64];        // given by the first caller that asked for this text
+  const sy_user_options *options;
   char *text;
   size_t length;
   int ndevices;
   int64_t *device_ids;               // of its placement, which the text does not have
-  uint64_t hash;                     // of both
+  uint64_t hash;                     // of both, and of the options
   int64_t new_bytes;                 // of the results, less what is donated to them
   int64_t weight;                    // what a launch counts for in the queue
   int64_t code_bytes, scratch_bytes; // as the plugin reports them; scratch only where the runtime checks for room
@@ -42,4 +44,6 @@ struct sy_program {
   sy_program_value values[]; // the parameters, then the results
 };
 
+// As sy_program_compile, but the modules stay as they are.
+sy_error *sy_program_compile_verbatim(sy_device *device, const sy_program_source *source, sy_program **out);
 sy_program *sy_program_retain(sy_program *program);

@@ -89,6 +89,9 @@ typedef enum sy_counter {
   SY_COUNT_UPLOADS,
   SY_COUNT_DOWNLOADS,
   SY_COUNT_DISK_HITS, // programs loaded from the disk cache, which are not compiles
+  // Each attention in a new program counts as one of these, if the target has a kernel for attention.
+  SY_COUNT_ATTENTION_KERNELS,
+  SY_COUNT_ATTENTION_FALLBACKS, // the plain lowering serves it
   SY_COUNTERS,
 } sy_counter;
 

@@ -6,7 +6,11 @@
 #include "runtime/cache/disk_cache.h"
 #include "runtime/client/queue.h"
 #include "runtime/client/runtime.h"
+#include "runtime/kernels/proof.h"
 #include "runtime/target/target.h"
+#include "runtime/target/user_options.h"
+
+typedef enum sy_verdict { SY_UNTRIED, SY_PROVED, SY_FAILED } sy_verdict;
 
 struct sy_device {
   sy_client *client;
@@ -25,7 +29,9 @@ struct sy_device {
   _Atomic int64_t cap;       // on `allocated` and a launch's scratch, or 0 for none
   _Atomic int64_t allowance; // what a target that overcommits may take until the system is asked again
   pthread_mutex_t programs_lock;
-  sy_map programs; // the live ones, by the hash of their text
+  sy_map programs;                               // the live ones, by the hash of their text
+  sy_verdict verdicts[2][SY_ATTENTION_VARIANTS]; // on the attention kernel, and on the one in interpret mode
+  atomic_bool kernel_failed;                     // the user has been told of a failure
 };
 
 struct sy_client {
@@ -37,8 +43,9 @@ struct sy_client {
   sy_arena arena;
   sy_plugin plugin;
   sy_target target;
-  sy_target dump_target;      // if it is marked `dump_only`
-  atomic_bool refuses_tuning; // the plugin has refused an optional compile option
+  sy_target dump_target;       // if it is marked `dump_only`
+  atomic_bool refuses_tuning;  // the plugin has refused an optional compile option
+  sy_attention_mode attention; // from SYSTOLIC_ATTENTION
   sy_disk_cache disk_cache;
 };
 

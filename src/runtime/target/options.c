@@ -55,18 +55,37 @@ static void put_flag(sy_proto *options, const flag *f) {
   put_message(options, ENV_OPTION_OVERRIDES, &entry);
 }
 
-bool sy_refuses_tuning(const sy_target *target, const sy_error *error) {
+static bool sets_flag(const sy_user_options *user, const char *name) {
+  for (int i = 0; user && i < user->nflags; i++) {
+    if (strcmp(user->flags[i].name, name) == 0) return true;
+  }
+  return false;
+}
+
+// XLA parses each value by the type of its flag. A TPU's own flags are left out elsewhere, so that one script runs on
+// every plugin.
+static void put_user_flags(sy_proto *options, sy_target_kind kind, const sy_user_options *user) {
+  for (int i = 0; user && i < user->nflags; i++) {
+    const sy_option *option = &user->flags[i];
+    if (kind == SY_TARGET_TPU || strncmp(option->name, "xla_tpu_", strlen("xla_tpu_")) != 0)
+      put_flag(options, &(flag){.name = option->name, .word = option->value});
+  }
+}
+
+bool sy_refuses_tuning(const sy_target *target, const sy_user_options *user, const sy_error *error) {
   for (const flag *f = flags; error && f < flags + SY_COUNT(flags); f++) {
-    if (f->target == target->kind && f->least_tuning != SY_UNTUNED && strstr(sy_error_message(error), f->name))
+    if (f->target == target->kind && f->least_tuning != SY_UNTUNED && !sets_flag(user, f->name) &&
+        strstr(sy_error_message(error), f->name))
       return true;
   }
   return false;
 }
 
-sy_proto sy_compile_options(const sy_target *target, int device_id, const sy_placement *placement, sy_tuning tuning) {
+sy_proto sy_compile_options(const sy_target *target, int device_id, const sy_placement *placement, sy_tuning tuning,
+                            const sy_user_options *user) {
   enum { BUILD_OPTIONS = 3 };
   enum { DEVICE_ORDINAL = 1, NUM_REPLICAS = 4, NUM_PARTITIONS = 5, USE_SPMD = 6, DEVICE_ASSIGNMENT = 9 };
-  enum { OPTIMIZATION_LEVEL = 24, EFFORT_O1 = 19 };
+  enum { OPTIMIZATION_LEVEL = 24, MEMORY_FITTING_LEVEL = 25, EFFORT_O1 = 19 };
   enum { REPLICA_COUNT = 1, COMPUTATION_COUNT = 2, COMPUTATION_DEVICES = 3 };
   enum { REPLICA_DEVICE_IDS = 1 };
   const sy_placement alone = {.replicas = 1, .cores = 1, .devices = (int64_t[]){device_id}};
@@ -87,10 +106,14 @@ sy_proto sy_compile_options(const sy_target *target, int device_id, const sy_pla
   put_int(&build, NUM_PARTITIONS, placement->cores);
   if (placement->cores > 1) put_int(&build, USE_SPMD, true);
   put_message(&build, DEVICE_ASSIGNMENT, &assignment);
-  if (target->kind == SY_TARGET_TPU && tuning == SY_TUNE_FOR_EAGER) put_int(&build, OPTIMIZATION_LEVEL, EFFORT_O1);
+  int effort = target->kind == SY_TARGET_TPU && tuning == SY_TUNE_FOR_EAGER ? EFFORT_O1 : 0;
+  if (user && user->optimization_level) effort = user->optimization_level;
+  if (effort) put_int(&build, OPTIMIZATION_LEVEL, effort);
+  if (user && user->memory_fitting_level) put_int(&build, MEMORY_FITTING_LEVEL, user->memory_fitting_level);
   put_message(&options, BUILD_OPTIONS, &build);
   for (const flag *f = flags; f < flags + SY_COUNT(flags); f++) {
-    if (f->target == target->kind && tuning >= f->least_tuning) put_flag(&options, f);
+    if (f->target == target->kind && tuning >= f->least_tuning && !sets_flag(user, f->name)) put_flag(&options, f);
   }
+  put_user_flags(&options, target->kind, user);
   return options;
 }

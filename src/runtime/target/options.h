@@ -3,11 +3,12 @@
 
 #include "ir/core/placement.h"
 #include "runtime/target/target.h"
+#include "runtime/target/user_options.h"
 
 // A protocol buffer, with room for the flags and for a message about each device.
 typedef struct sy_proto {
   size_t length;
-  char bytes[512 + 10 * SY_MAX_REPLICAS];
+  char bytes[512 + SY_USER_OPTION_BYTES + 10 * SY_MAX_REPLICAS];
 } sy_proto;
 
 // Which of a target's optional settings a program gets.
@@ -17,8 +18,11 @@ typedef enum sy_tuning {
   SY_TUNE_FOR_EAGER, // the program is one op, and the user is waiting for it
 } sy_tuning;
 
-// The options for a module's placement. Without one, or if it names no devices, they are for `device_id` alone.
-sy_proto sy_compile_options(const sy_target *target, int device_id, const sy_placement *placement, sy_tuning tuning);
+// The options for a module's placement. Without one, or if it names no devices, they are for `device_id` alone. The
+// user's options win over ours.
+sy_proto sy_compile_options(const sy_target *target, int device_id, const sy_placement *placement, sy_tuning tuning,
+                            const sy_user_options *user);
 
-// Whether an error from compiling names an optional flag. XLA refuses a program that has a flag that it does not know.
-bool sy_refuses_tuning(const sy_target *target, const sy_error *error);
+// Whether an error from compiling names an optional flag of ours. XLA refuses a program that has a flag that it does
+// not know.
+bool sy_refuses_tuning(const sy_target *target, const sy_user_options *user, const sy_error *error);

@@ -3,7 +3,7 @@
 //
 // - options.h: the compile options of each kind of target;
 // - rewrite.h: the passes that work around its compiler;
-// - aten/target/overrides.h: its own kernels, which replace parts of what the lowerings have built.
+// - runtime/kernels: its own kernels, which replace parts of what the lowerings have built.
 #pragma once
 
 #include "base/chip.h"

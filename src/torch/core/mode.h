@@ -42,4 +42,6 @@ inline thread_local std::optional<sy_precision> chosen_precision; // by torch.tp
 
 sy_precisions current_precisions();
 
+inline thread_local const sy_user_options *chosen_options; // by torch.tpu.compiler.custom_compiler_options
+
 } // namespace systolic

@@ -51,6 +51,7 @@ Prepared prepare(Inputs inputs) {
     inputs[index] = &copy;
   }
   prepared.key.push_back(static_cast<char>(sy_precisions_key(current_precisions())));
+  if (chosen_options) prepared.key += std::to_string(reinterpret_cast<uintptr_t>(chosen_options));
   const auto append = [](void *key, const void *bytes, size_t count) {
     static_cast<std::string *>(key)->append(static_cast<const char *>(bytes), count);
   };

@@ -30,6 +30,7 @@ class Call {
  public:
   Call(const c10::FunctionSchema &schema, c10::ArrayRef<c10::IValue> values) {
     put(reinterpret_cast<intptr_t>(&schema));
+    put(reinterpret_cast<intptr_t>(chosen_options));
     put(static_cast<int>(c10::get_default_dtype_as_scalartype()) << 8 | sy_precisions_key(current_precisions()));
     for (size_t i = 0; i < values.size(); i++) {
       if (!schema.arguments()[i].is_out()) {

@@ -72,6 +72,7 @@ class Kernel final : public c10::OperatorKernel {
     call.ntargets = targets_;
     call.default_float = to_dtype(c10::get_default_dtype_as_scalartype());
     if (op_->contracts) call.precisions = current_precisions();
+    call.options = chosen_options;
     call.timing = current_timing();
     call.capture = graph_scope.capture;
     call.seed = draw.seed;

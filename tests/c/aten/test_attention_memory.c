@@ -1,8 +1,8 @@
 // What XLA's CPU plugin says that attention needs beyond its operands and results. Nothing is run.
 #include <stdlib.h>
 
-#include "aten/ops/layers/attention_composite.h"
 #include "check.h"
+#include "ir/recipes/attention.h"
 #include "ir/recipes/nodes.h"
 #include "runtime/client/program.h"
 

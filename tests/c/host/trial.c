@@ -101,7 +101,7 @@ static bool run_on_host(trial *t, bool threaded, char **results) {
 
 static sy_error *recompile(sy_client *client, sy_program *program, const char *source) {
   PJRT_Program code = {PJRT_Program_STRUCT_SIZE, NULL, (char *)source, strlen(source), "mlir", strlen("mlir")};
-  sy_proto options = sy_compile_options(&client->target, program->device->id, NULL, SY_UNTUNED);
+  sy_proto options = sy_compile_options(&client->target, program->device->id, NULL, SY_UNTUNED, NULL);
   PJRT_Client_Compile_Args args = SY_ARGS(PJRT_Client_Compile, .client = client->handle, .program = &code,
                                           .compile_options = options.bytes, .compile_options_size = options.length);
   SY_TRY(SY_CALL(client->api, PJRT_Client_Compile, &args));

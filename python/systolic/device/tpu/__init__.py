@@ -8,12 +8,26 @@ from torch import AcceleratorError, OutOfMemoryError
 
 from systolic import _C, adapters
 from systolic.device import counters
-from systolic.device.tpu import amp, chip, cuda_only, memory, modes, nvtx, random, streams, tensor_types
+from systolic.device.tpu import (
+    amp,
+    chip,
+    compiler,
+    cuda_only,
+    memory,
+    modes,
+    nvtx,
+    ops,
+    pallas,
+    random,
+    streams,
+    tensor_types,
+)
 from systolic.device.tpu.chip import *  # noqa: F403
 from systolic.device.tpu.memory import *  # noqa: F403
 from systolic.device.tpu.modes import EagerMode, Precision, precision, set_eager_mode
 from systolic.device.tpu.random import *  # noqa: F403
 from systolic.device.tpu.streams import *  # noqa: F403
+from systolic.pallas import exporter_command
 
 __all__ = [
     "AcceleratorError",
@@ -22,9 +36,12 @@ __all__ = [
     "Precision",
     "amp",
     "compiled_ops",
+    "compiler",
     "default_generators",  # noqa: F405
     "memory",
     "nvtx",
+    "ops",
+    "pallas",
     "precision",
     "random",
     "set_eager_mode",
@@ -53,8 +70,13 @@ class _Module(types.ModuleType):
 
 sys.modules[__name__].__class__ = _Module
 
-# PyTorch calls this before it makes the first tensor on the device, so a process that has none is left as it was.
-_lazy_init = adapters.first_use
+
+def _lazy_init() -> None:
+    """PyTorch calls this before it makes the first tensor on the device, so a process with none is left as it was."""
+    if exporter := exporter_command():
+        _C.configure_exporter(*exporter)
+    adapters.first_use()
+
 
 # Unless this is true, torch.utils.checkpoint recomputes with other random numbers. The generator needs no plugin.
 _initialized = True
@@ -68,7 +90,11 @@ def _is_in_bad_fork() -> bool:
 
 
 def stats() -> dict[str, int]:
-    """This process's compiles, cache_hits, disk_hits, launches, fallbacks, uploads, downloads and uncaptured_calls."""
+    """This process's counters.
+
+    They are compiles, cache_hits, disk_hits, launches, fallbacks, uploads, downloads, uncaptured_calls,
+    attention_kernels and attention_fallbacks.
+    """
     return _C.stats() | counters.counts
 
 

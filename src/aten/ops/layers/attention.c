@@ -2,10 +2,10 @@
 #include <math.h>
 
 #include "aten/ops/common/tables.h"
-#include "aten/ops/layers/attention_composite.h"
 #include "aten/ops/layers/norm_composites.h"
 #include "aten/program/promote.h"
 #include "aten/tensor/layout.h"
+#include "ir/recipes/attention.h"
 #include "ir/recipes/nodes.h"
 
 #define SWAP_HEADS SY_INTS(0, 2, 1, 3)

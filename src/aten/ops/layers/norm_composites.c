@@ -2,18 +2,8 @@
 
 #include <math.h>
 
-#include "aten/ops/common/composite.h"
-
-sy_node *sy_softmax(sy_node *x, bool safe, sy_node **logsumexp) {
-  sy_ints last = SY_INTS(x->type.rank - 1);
-  sy_node *peak = sy_reduce_by(SY_OP_MAXIMUM, x, last), *empty = sy_is(peak, SY_EQ, -INFINITY);
-  if (safe) peak = sy_select(empty, sy_like(peak, 0), peak);
-  sy_node *weights = sy_exp(sy_sub(x, sy_broadcast_like(peak, x, last))),
-          *total = sy_reduce_by(SY_OP_ADD, weights, last);
-  if (logsumexp) *logsumexp = sy_add(peak, sy_log(total));
-  if (safe) total = sy_select(empty, sy_like(total, 1), total);
-  return sy_div(weights, sy_broadcast_like(total, x, last));
-}
+#include "ir/recipes/attention.h"
+#include "ir/recipes/composite.h"
 
 sy_node *sy_fused_softmax(sy_node *x, sy_dtype result, bool safe) {
   sy_composite_builder c = {0};

@@ -3,10 +3,8 @@
 
 #include "ir/core/build.h"
 
-// Both work along the last dimension. With `safe`, a row of -inf gives zeros. sy_softmax is the decomposition alone,
-// and also returns each row's logsumexp unless that pointer is NULL.
+// The composite of sy_softmax.
 sy_node *sy_fused_softmax(sy_node *x, sy_dtype result, bool safe);
-sy_node *sy_softmax(sy_node *x, bool safe, sy_node **logsumexp);
 
 typedef struct sy_norm_parameters {
   sy_node *weight, *bias; // either may be NULL

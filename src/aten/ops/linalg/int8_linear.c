@@ -2,10 +2,10 @@
 // ir/core/composites.h defines the arithmetic, and python/systolic/quantization/op.py has it in ATen ops.
 #include <math.h>
 
-#include "aten/ops/common/composite.h"
 #include "aten/ops/common/tables.h"
 #include "aten/program/lowering.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/composite.h"
 
 // The decomposition holds a whole Hadamard matrix, and a sum of MAX_FEATURES products of 8-bit numbers fits in i32.
 enum { MAX_GROUP = 4096, MAX_FEATURES = 1 << 17, LARGEST_LEVEL = 127 };

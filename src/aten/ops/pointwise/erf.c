@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "aten/ops/common/composite.h"
 #include "aten/ops/common/series.h"
 #include "aten/ops/pointwise/pointwise.h"
+#include "ir/recipes/composite.h"
 
 enum { MAX_TERMS = 20 };
 

@@ -15,7 +15,7 @@ static char bytes[MOST_BYTES]; // the program, and then each result
 static sy_error *compile(sy_client *client, const sy_placement *placement, PJRT_LoadedExecutable **out) {
   size_t size = fread(bytes, 1, sizeof bytes, stdin);
   PJRT_Program program = {PJRT_Program_STRUCT_SIZE, NULL, bytes, size, "mlir", strlen("mlir")};
-  sy_proto options = sy_compile_options(&client->target, client->devices->id, placement, SY_UNTUNED);
+  sy_proto options = sy_compile_options(&client->target, client->devices->id, placement, SY_UNTUNED, NULL);
   PJRT_Client_Compile_Args args = SY_ARGS(PJRT_Client_Compile, .client = client->handle, .program = &program,
                                           .compile_options = options.bytes, .compile_options_size = options.length);
   SY_TRY(SY_CALL(client->api, PJRT_Client_Compile, &args));

@@ -7,6 +7,7 @@
 // - AWKWARD_AGE=old gives it API 0.29's table and arguments; otherwise it is of a later API than the client's.
 // - AWKWARD_PLATFORM renames its platform, AWKWARD_REFUSES is a compile option that it does not know, and
 //   AWKWARD_SCRATCH is the bytes of scratch memory that it reports for every program.
+// - A test that sets awkward_rewrite changes the text of each program before it is compiled.
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -22,6 +23,9 @@ enum { FIRST_ID = 90, ID_STEP = 7, POLLS = 3 };
 
 static const PJRT_Api *inner;
 static bool old;
+
+// Returns the new text, which ends with a NUL and stays the function's own.
+__attribute__((visibility("default"))) const char *(*awkward_rewrite)(const char *text, size_t length);
 
 SY_PRINTF(1) static void record(const char *format, ...) {
   const char *path = getenv("AWKWARD_LOG");
@@ -112,6 +116,12 @@ static PJRT_Error *compile(PJRT_Client_Compile_Args *args) {
   }
   record("compile for%s", text);
   own.compile_options = options;
+  PJRT_Program program = *args->program;
+  if (awkward_rewrite) {
+    program.code = (char *)awkward_rewrite(program.code, program.code_size);
+    program.code_size = strlen(program.code);
+  }
+  own.program = &program;
   PJRT_Error *error = inner->PJRT_Client_Compile(&own);
   args->executable = own.executable;
   free(options);

@@ -76,7 +76,7 @@ static sy_error *compile_text(const slice *s, const char *path, const sy_module 
   if (placement.replicas * placement.cores > s->ndevices) return sy_errorf(SY_INVALID, "the slice is too small");
   placement.devices = s->ids;
   sy_target target = sy_target_of("tpu", "", NULL);
-  sy_proto options = sy_compile_options(&target, (int)s->ids[0], &placement, SY_TUNE_FOR_GRAPH);
+  sy_proto options = sy_compile_options(&target, (int)s->ids[0], &placement, SY_TUNE_FOR_GRAPH, NULL);
   PJRT_Compile_Args args = SY_ARGS(PJRT_Compile, .topology = s->topology, .program = program,
                                    .compile_options = options.bytes, .compile_options_size = options.length);
   SY_TRY(SY_CALL(s->api, PJRT_Compile, &args));

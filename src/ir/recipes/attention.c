@@ -1,10 +1,9 @@
-#include "aten/ops/layers/attention_composite.h"
+#include "ir/recipes/attention.h"
 
 #include <math.h>
 
-#include "aten/ops/common/composite.h"
-#include "aten/ops/layers/norm_composites.h"
 #include "base/util.h"
+#include "ir/recipes/composite.h"
 #include "ir/recipes/loop.h"
 
 #define SWAP_HEADS SY_INTS(0, 2, 1, 3)
@@ -12,6 +11,17 @@
 // The scores of a block take at most SCORE_BYTES. Its queries are a multiple of QUERY_STEP, the side of a TPU's matrix
 // unit.
 enum { SCORE_BYTES = 128 << 20, QUERY_STEP = 128 };
+
+sy_node *sy_softmax(sy_node *x, bool safe, sy_node **logsumexp) {
+  sy_ints last = SY_INTS(x->type.rank - 1);
+  sy_node *peak = sy_reduce_by(SY_OP_MAXIMUM, x, last), *empty = sy_is(peak, SY_EQ, -INFINITY);
+  if (safe) peak = sy_select(empty, sy_like(peak, 0), peak);
+  sy_node *weights = sy_exp(sy_sub(x, sy_broadcast_like(peak, x, last))),
+          *total = sy_reduce_by(SY_OP_ADD, weights, last);
+  if (logsumexp) *logsumexp = sy_add(peak, sy_log(total));
+  if (safe) total = sy_select(empty, sy_like(total, 1), total);
+  return sy_div(weights, sy_broadcast_like(total, x, last));
+}
 
 static sy_node *each_query_head(sy_node *keys_or_values, const sy_node *q) {
   return sy_repeat_each(keys_or_values, 2, q->type.dims[2] / sy_max64(keys_or_values->type.dims[2], 1));
@@ -149,8 +159,26 @@ static sy_attention_inputs pass_attention(sy_composite_builder *c, const sy_atte
 
 static sy_node *finish_attention(sy_composite_builder *c, const char *name, const sy_attention_inputs *inputs,
                                  int nresults, sy_node *const *results) {
-  sy_setting settings[] = {{"scale", inputs->scale}, {"causal", inputs->causal}, {"precision", inputs->precision}};
-  return sy_composite_finish(c, name, nresults, results, SY_COUNT(settings), settings);
+  int repeats = 0;
+  for (int d = 0; d < 4; d++) repeats |= inputs->bias_repeats[d] << d;
+  sy_setting settings[] = {{"scale", inputs->scale},
+                           {"causal", inputs->causal},
+                           {"precision", inputs->precision},
+                           {"bias_repeats", repeats}};
+  return sy_composite_finish(c, name, nresults, results, SY_COUNT(settings) - !inputs->bias, settings);
+}
+
+sy_attention_inputs sy_attention_inputs_of(const sy_node *composite, int count, sy_node *const *operands) {
+  sy_attention_inputs inputs = {operands[0],
+                                operands[1],
+                                operands[2],
+                                count > 3 ? operands[3] : NULL,
+                                .scale = sy_node_setting(composite, "scale", 1),
+                                .causal = sy_node_setting(composite, "causal", 0) != 0,
+                                .precision = (sy_precision)sy_node_setting(composite, "precision", 0)};
+  const int repeats = (int)sy_node_setting(composite, "bias_repeats", 0);
+  for (int d = 0; d < 4; d++) inputs.bias_repeats[d] = repeats >> d & 1;
+  return inputs;
 }
 
 sy_node *sy_fused_attention(const sy_attention_inputs *inputs) {

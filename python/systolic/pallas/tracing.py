@@ -1,0 +1,146 @@
+"""Exports a user's JAX function for each set of argument types, and runs it on the device."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import torch
+
+from systolic import _C
+from systolic.adapters.jax import _pallas
+
+_KEPT_EXPORTS = 256  # of each function
+_USUAL_CHIP = "v6e"
+
+
+@functools.cache
+def keep_jax_off_the_chip() -> None:
+    """Has JAX open its backends without the one whose chip is the device's. Exporting would open them all.
+
+    A second client would fail on a TPU and take most of a GPU's memory. JAX opens its backends only once, so its
+    setting can be put back afterwards.
+    """
+    taken = {b"tpu": {"tpu"}, b"cuda": {"cuda", "gpu"}}.get(_C.info()["platform"])
+    if not taken:
+        return
+    chosen = jax.config.values["jax_platforms"]
+    others = [name for name in (chosen or "").split(",") if name and name not in taken]
+    jax.config.update("jax_platforms", ",".join(others) or "cpu")
+    try:
+        jax.devices()
+    finally:
+        jax.config.update("jax_platforms", chosen)
+
+
+def _tracing_for(chip: str) -> Any:
+    """A context in which `pltpu.get_tpu_info` describes the chip, which JAX itself cannot see."""
+    kind, cores = "TPU7x" if chip == "v7x" else f"TPU {chip}", 2 if chip in {"v4", "v5p"} else 1
+    device = jax.sharding.AbstractDevice(device_kind=kind, num_cores=cores, platform="tpu")
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device))
+
+
+@dataclass(frozen=True)
+class _Array:
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    def for_jax(self) -> jax.ShapeDtypeStruct:
+        dtype = getattr(jnp, str(self.dtype).removeprefix("torch."), None)
+        if dtype is None:
+            raise TypeError(f"JAX has no type like {self.dtype}")
+        return jax.ShapeDtypeStruct(self.shape, jax.dtypes.canonicalize_dtype(dtype))
+
+
+def _torch_dtype(array: Any) -> torch.dtype:
+    dtype = getattr(torch, array.dtype.name, None)
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"PyTorch has no type like JAX's {array.dtype}")
+    return dtype
+
+
+@dataclass(frozen=True)
+class _Signature:
+    """A call's arguments, with an `_Array` for each tensor. The other values are constants of the program."""
+
+    tree: Any
+    leaves: tuple[Any, ...]
+    spellings: tuple[str, ...]  # of the constants, since Python takes 1 for 1.0 and 0.0 for -0.0
+
+    def operands(self) -> list[jax.ShapeDtypeStruct]:
+        return [leaf.for_jax() for leaf in self.leaves if isinstance(leaf, _Array)]
+
+    def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function of the arrays alone."""
+
+        def bound(*arrays: jax.Array) -> Any:
+            remaining = iter(arrays)
+            leaves = [next(remaining) if isinstance(leaf, _Array) else leaf for leaf in self.leaves]
+            args, kwargs = self.tree.unflatten(leaves)
+            return function(*args, **kwargs)
+
+        return bound
+
+
+def _split(args: Any, kwargs: Any) -> tuple[_Signature, list[torch.Tensor]]:
+    """A symbolic size becomes its present value, so that Dynamo compiles again for another."""
+
+    def describe(leaf: Any) -> Any:
+        if torch.is_tensor(leaf):
+            return _Array(tuple(map(int, leaf.shape)), leaf.dtype)
+        plain = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}.get(type(leaf))
+        return plain(leaf) if plain else leaf
+
+    given, tree = jax.tree.flatten(([list(arg) if isinstance(arg, list) else arg for arg in args], dict(kwargs)))
+    leaves = tuple(map(describe, given))
+    spellings = tuple(repr(leaf) for leaf in leaves if not isinstance(leaf, _Array))
+    return _Signature(tree, leaves, spellings), [leaf for leaf in given if torch.is_tensor(leaf)]
+
+
+@dataclass(frozen=True)
+class _Export:
+    native: bytes
+    interpreted: bytes
+    dtypes: list[torch.dtype]  # of the operands; unless its x64 mode is on, JAX narrows 64-bit types
+    results: list[_Array]
+    tree: Any
+
+
+class JaxFunction:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._find = functools.lru_cache(_KEPT_EXPORTS)(self._export)
+
+    def _export(self, signature: _Signature) -> _Export:
+        keep_jax_off_the_chip()
+        on_tpu, dumps_for_tpu, chip = _C.tpu_targets()
+        wanted = {False: on_tpu or dumps_for_tpu, True: not on_tpu}
+        function, operands = signature.bind(self._function), signature.operands()
+        with _tracing_for(chip or _USUAL_CHIP):
+            forms = {
+                mode: _pallas.export_for_tpu(function, operands, interpret=mode) for mode in wanted if wanted[mode]
+            }
+        native, interpreted = (bytes(forms[mode].mlir_module_serialized) if mode in forms else b"" for mode in wanted)
+        exported = forms[not on_tpu]
+        results = [_Array(result.shape, _torch_dtype(result)) for result in exported.out_avals]
+        return _Export(native, interpreted, list(map(_torch_dtype, operands)), results, exported.out_tree)
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        signature, tensors = _split(args, kwargs)
+        for tensor in tensors:
+            if tensor.device.type != "tpu":
+                raise RuntimeError(f"a JAX op takes only tensors on the tpu device, and one is on {tensor.device}")
+        export = self._find(signature)
+        inputs = [x.resolve_conj().resolve_neg().to(dtype) for x, dtype in zip(tensors, export.dtypes, strict=True)]
+        outputs = [torch.empty(result.shape, dtype=result.dtype, device="tpu") for result in export.results]
+        if outputs:
+            _C.call_exported(export.native, export.interpreted, inputs, outputs)
+        return export.tree.unflatten(outputs)
+
+    def run_fake(self, *args: Any, **kwargs: Any) -> Any:
+        signature, tensors = _split(args, kwargs)
+        export = self._find(signature)
+        device = tensors[0].device if tensors else "tpu"
+        return export.tree.unflatten([torch.empty(x.shape, dtype=x.dtype, device=device) for x in export.results])

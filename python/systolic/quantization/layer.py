@@ -123,4 +123,4 @@ class Int8Linear(nn.Linear):
             errors: list[str] = args[-1]
             errors.append(f"cannot load the quantised layer {prefix.removesuffix('.')!r}: {error}")
         else:
-            super()._load_from_state_dict(state, prefix, *args)  # type: ignore[no-untyped-call]
+            super()._load_from_state_dict(state, prefix, *args)

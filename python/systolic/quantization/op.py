@@ -37,7 +37,7 @@ def rotation(group_size: int, device: torch.device) -> Callable[[Tensor], Tensor
 
     def rotate(x: Tensor) -> Tensor:
         with torch.autocast(device.type, enabled=False):
-            return (x.float().unflatten(-1, (x.shape[-1] // group_size, group_size)) @ matrix).flatten(-2)
+            return (torch.unflatten(x.float(), -1, (x.shape[-1] // group_size, group_size)) @ matrix).flatten(-2)
 
     return rotate
 
@@ -46,8 +46,7 @@ def _levels(rotated: Tensor, peaks: Tensor) -> Tensor:
     return (rotated * (_LARGEST_LEVEL / peaks.clamp(min=_LEAST_PEAK))).round_()
 
 
-def _pieces(weight: Tensor) -> int:
-    """The number of rows in each piece."""
+def _rows_at_once(weight: Tensor) -> int:
     return max(_ELEMENTS_AT_ONCE // weight.shape[1], 1)
 
 
@@ -63,7 +62,7 @@ def quantize_weight(
     scales = torch.empty(len(weight), 1, dtype=torch.float32, device=weight.device)
     if weight.is_meta:
         return values, scales
-    rotate, rows = rotation(group_size, weight.device), _pieces(weight)
+    rotate, rows = rotation(group_size, weight.device), _rows_at_once(weight)
     for start in range(0, len(weight), rows):
         rotated = rotate(weight[start : start + rows])
         peaks = rotated.abs().amax(1, keepdim=True)
@@ -97,7 +96,7 @@ def _in_aten_ops(x: Tensor, weight: Tensor, weight_scale: Tensor, bias: Tensor |
     peaks = rotated.abs().amax(-1, keepdim=True)
     levels = _levels(rotated, peaks)
     with torch.autocast(x.device.type, enabled=False):
-        y = torch.cat([levels @ piece.float().T for piece in weight.split(_pieces(weight))], -1)
+        y = torch.cat([levels @ piece.float().T for piece in weight.split(_rows_at_once(weight))], -1)
     y = y * (peaks / _LARGEST_LEVEL) * weight_scale.float().flatten()
     return (y if bias is None else y + bias.float()).to(x.dtype).contiguous()
 
@@ -123,12 +122,10 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return for_input, None, None, for_bias, None
 
 
-_library = torch.library.Library("systolic", "FRAGMENT")  # type: ignore[no-untyped-call]
-_library.define(  # type: ignore[no-untyped-call]
-    "int8_linear(Tensor input, Tensor weight, Tensor weight_scale, Tensor? bias, int group_size) -> Tensor"
-)
-_library.impl("int8_linear", _in_aten_ops, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-_library.impl("int8_linear", _meta, "Meta")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("systolic", "FRAGMENT")
+_library.define("int8_linear(Tensor input, Tensor weight, Tensor weight_scale, Tensor? bias, int group_size) -> Tensor")
+_library.impl("int8_linear", _in_aten_ops, "CompositeExplicitAutograd")
+_library.impl("int8_linear", _meta, "Meta")
 torch.library.register_autograd("systolic::int8_linear", _backward, setup_context=_save_for_backward, lib=_library)
 
 int8_linear: Callable[[Tensor, Tensor, Tensor, Tensor | None, int], Tensor] = torch.ops.systolic.int8_linear.default

@@ -1,5 +1,6 @@
 """Decides which layers of a model are quantised: the large ones that are used only by calling them."""
 
+import contextlib
 import dis
 import functools
 import inspect
@@ -42,43 +43,50 @@ def _code_of_forward(kind: type) -> set[CodeType]:
 
 
 def _attribute_chains(code: CodeType) -> Iterator[list[str]]:
-    """Yields ["fc", "weight", "dtype"] for the expression `self.fc.weight.dtype`."""
+    """Yields ["mlp", "0", "weight", "dtype"] for the expression `self.mlp[0].weight.dtype`."""
     chain: list[str] = []
-    for instruction in dis.get_instructions(code):
-        if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            chain.append(instruction.argval)
-        elif chain and instruction.opname != "EXTENDED_ARG":
+    for step in dis.get_instructions(code):
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") or (chain and step.opname in ("LOAD_CONST", "LOAD_SMALL_INT")):
+            chain.append(str(step.argval))
+        elif chain and step.opname not in ("EXTENDED_ARG", "BINARY_SUBSCR") and step.argrepr != "[]":
             yield chain
             chain = []
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def _read_by_forward(kind: type) -> set[str]:
-    """The paths of the submodules whose weights this class reads itself, as nn.TransformerEncoderLayer does.
+    """The paths of the submodules whose first parameter this class reads itself, and not by calling them.
 
-    Code that mentions int8 is prepared for such a weight: T5 checks for it before casting to a weight's dtype.
+    It may use a layer's weight, as nn.TransformerEncoderLayer does, or ask `next(self.mlp.parameters())` for a dtype.
+    Code that names a weight and mentions int8 is prepared for it: T5 checks for that before casting to its dtype.
     """
     paths = set()
     for code in _code_of_forward(kind):
-        if "weight" in code.co_names and "int8" not in code.co_names:
-            for chain in _attribute_chains(code):
-                at = chain.index("weight") if "weight" in chain else 0
-                if at and _HARMLESS.isdisjoint(chain[at + 1 : at + 2]):
-                    paths.add(".".join(chain[:at]))
+        names = code.co_names
+        for chain in _attribute_chains(code) if "weight" in names or "parameters" in names else ():
+            at = chain.index("weight") if "weight" in chain else 0
+            if at and "int8" not in names and _HARMLESS.isdisjoint(chain[at + 1 : at + 2]):
+                paths.add(".".join(chain[:at]))
+            elif chain[-1] == "parameters" and "dtype" in names:
+                paths.add(".".join(chain[:-1]))
     return paths
+
+
+def _first_with_parameters(module: nn.Module) -> list[nn.Module]:
+    return next(([each] for each in module.modules() if list(each.parameters(recurse=False))), [])
 
 
 def _needed_as_floats(model: nn.Module) -> Iterator[nn.Module]:
     """Yields modules that must keep their weights as they are."""
     for module in model.modules():
-        for path in _read_by_forward(type(module)):
-            layer = functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), module)  # type: ignore[arg-type]
-            if isinstance(layer, nn.Linear):
-                yield getattr(layer, "base_layer", layer)
+        kind: type = type(module)
+        for path in _read_by_forward(kind):
+            with contextlib.suppress(AttributeError):  # The attribute may belong to another object than `self`.
+                yield from _first_with_parameters(module.get_submodule(path))
         # A layer of PEFT holds the model's own layer and its adapters, which may be trained or exchanged.
         if base := dict(module.named_children()).get("base_layer"):
             yield from set(module.modules()) - set(base.modules())
-        if isinstance(getattr(type(module), "dtype", None), property):
+        if isinstance(getattr(kind, "dtype", None), property):
             yield from _needed_by_hugging_face(module)
 
 

@@ -4,6 +4,7 @@ import math
 import sys
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from systolic.quantization import op
@@ -68,7 +69,7 @@ def quantize_weight(weight: Any, group_size: int) -> tuple[Tensor, Tensor]:
     by_rows = [each if _splits(each, _ROWS) else Replicate() for each in weight.placements]
     return (
         _from_local(values, weight, weight.placements, weight.shape),
-        _from_local(scales, weight, by_rows, weight.shape[:1] + (1,)),  # noqa: RUF005 (this keeps it a torch.Size)
+        _from_local(scales, weight, by_rows, torch.Size([len(weight), 1])),
     )
 
 
@@ -77,16 +78,16 @@ def linear(layer: Any, x: Any) -> Tensor:
     from torch.distributed.tensor import Partial, Replicate, Shard
 
     weight, group_size, last = layer.weight, layer.group_size, x.ndim - 1
-    inputs, gradients, outputs = [], [], []
+    rules: list[tuple[Any, Any, Any]] = []  # For each dimension of the mesh: the input, its gradient and the result.
     for placement, given in zip(weight.placements, x.placements, strict=True):
         if _splits(placement, _ROWS):
-            chosen = Replicate(), Partial(), Shard(last)
+            rules.append((Replicate(), Partial(), Shard(last)))
         elif _splits(placement, _COLUMNS):
-            chosen = Shard(last), Shard(last), Partial()
+            rules.append((Shard(last), Shard(last), Partial()))
         else:
-            chosen = (given if given.is_shard() and not _splits(given, last, x.ndim) else Replicate(),) * 3
-        for placements, each in zip((inputs, gradients, outputs), chosen, strict=True):
-            placements.append(each)
+            kept = given if given.is_shard() and not _splits(given, last, x.ndim) else Replicate()
+            rules.append((kept, kept, kept))
+    inputs, gradients, outputs = ([rule[i] for rule in rules] for i in range(3))
 
     dtype = x.dtype
     if unbroken_columns(layer) % group_size:

@@ -1,6 +1,9 @@
 """Quantised layers over two ranks."""
 
+import tempfile
+
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
@@ -56,3 +59,41 @@ def test_fully_sharded(rank, size):
         check(model, 512)
     with pytest.raises(ValueError, match="before fully_shard"):
         systolic.quantize(fully_shard(network(512), mesh=mesh))
+
+
+@pytest.mark.slow
+@on_ranks(2)
+def test_the_tensor_parallelism_of_diffusers_and_transformers(rank, size):
+    """FLUX.2 has packed layers, of which each rank takes a part of every block."""
+    import diffusers
+    import transformers
+
+    def flux2():
+        torch.manual_seed(0)
+        sizes = {"attention_head_dim": 64, "num_attention_heads": 8, "axes_dims_rope": (16,) * 4}
+        return diffusers.Flux2Transformer2DModel(
+            in_channels=16, joint_attention_dim=32, num_layers=1, num_single_layers=1, **sizes
+        ).to("tpu")
+
+    def shard(model):
+        model.enable_parallelism(config=diffusers.TensorParallelConfig(mesh=mesh))
+        return model
+
+    mesh = DeviceMesh("tpu", list(range(size)))
+    inputs = [torch.rand(shape).to("tpu") for shape in [(1, 8, 16), (1, 4, 32), (1,), (8, 4), (4, 4), (1,)]]
+    with torch.no_grad():
+        want = flux2()(*inputs)[0]
+        for model in (shard(systolic.quantize(flux2())), systolic.quantize(shard(flux2()))):
+            assert model.single_transformer_blocks[0].attn.to_out.weight.dtype == torch.int8
+            assert (model(*inputs)[0] - want).norm() < 0.03 * want.norm()
+
+    sizes = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4, "num_hidden_layers": 1}
+    whole, ids = transformers.LlamaModel(transformers.LlamaConfig(vocab_size=32, **sizes)), torch.arange(8)[None]
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        whole.config.save_pretrained(folder)
+        safetensors.torch.save_file(whole.state_dict(), f"{folder}/model.safetensors")
+        plan = transformers.DistributedConfig(tp_plan="auto")
+        model = systolic.quantize(type(whole).from_pretrained(folder, distributed_config=plan, device_mesh=mesh))
+        assert model.layers[0].mlp.down_proj.weight.to_local().dtype == torch.int8
+        want = whole(ids)[0]
+        assert (model(ids.to("tpu"))[0].cpu() - want).norm() < 0.03 * want.norm()

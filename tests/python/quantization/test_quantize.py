@@ -98,9 +98,11 @@ class Reader(nn.Module):
         self.embed, self.attend = nn.Embedding(300, 256), nn.TransformerEncoderLayer(256, 4, 256, batch_first=True)
         self.called, self.read, self.head = nn.Linear(256, 256), nn.Linear(256, 256), nn.Linear(256, 300)
         self.head.weight = self.embed.weight
+        self.indexed, self.asked = (nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 256)) for _ in range(2))
 
     def project(self, x):
-        return x @ self.read.weight
+        x = self.asked(self.indexed(x).to(next(self.asked.parameters()).dtype))
+        return x @ self.read.weight @ self.indexed[1].weight
 
     def forward(self, ids):
         return self.head(self.project(self.called(self.attend(self.embed(ids)).to(self.called.weight.device))))
@@ -110,7 +112,8 @@ class Reader(nn.Module):
 def test_weights_that_other_code_reads_are_left_alone():
     model, ids = Reader().eval(), torch.arange(6)[None]
     want = model(ids)
-    assert quantized_paths(systolic.quantize(model)) == ["called"] and distance(model(ids), want) < 0.015
+    assert quantized_paths(systolic.quantize(model)) == ["called", "indexed.0", "asked.1"]
+    assert distance(model(ids), want) < 0.02
 
 
 def test_skipping_and_misuse():

@@ -18,16 +18,16 @@ AFTER = "diffusers.models.modeling_utils"
 _save_pretrained = ModelMixin.save_pretrained
 
 
-class Int8Config(QuantizationConfigMixin):
+class Int8Config(QuantizationConfigMixin):  # type: ignore[misc]
     def __init__(self, group_sizes: dict[str, int], **_: Any) -> None:
         self.quant_method: Any = pretrained.Method.INT8
         self.group_sizes = group_sizes
 
     def to_diff_dict(self) -> dict[str, Any]:
-        return self.to_dict()
+        return dict(self.to_dict())
 
 
-class Int8Quantizer(DiffusersQuantizer):
+class Int8Quantizer(DiffusersQuantizer):  # type: ignore[misc]
     quantization_config: Int8Config
     use_keep_in_fp32_modules = True
     is_serializable = is_trainable = is_compileable = True
@@ -56,7 +56,7 @@ def _save(self: Any, *args: Any, **kwargs: Any) -> Any:
     if settings is None and not isinstance(config.get("quantization_config"), Int8Config):
         return _save_pretrained(self, *args, **kwargs)
     others = {key: value for key, value in config.items() if key != "quantization_config"}
-    self._internal_dict = FrozenDict(others | ({"quantization_config": settings} if settings else {}))  # type: ignore[no-untyped-call]
+    self._internal_dict = FrozenDict(others | ({"quantization_config": settings} if settings else {}))
     try:
         return _save_pretrained(self, *args, **kwargs)
     finally:
@@ -64,5 +64,5 @@ def _save(self: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 replace(ModelMixin, "save_pretrained", _save)
-auto.AUTO_QUANTIZATION_CONFIG_MAPPING[pretrained.Method.INT8.value] = Int8Config  # type: ignore[assignment]
-auto.AUTO_QUANTIZER_MAPPING[pretrained.Method.INT8.value] = Int8Quantizer  # type: ignore[assignment]
+auto.AUTO_QUANTIZATION_CONFIG_MAPPING[pretrained.Method.INT8.value] = Int8Config
+auto.AUTO_QUANTIZER_MAPPING[pretrained.Method.INT8.value] = Int8Quantizer

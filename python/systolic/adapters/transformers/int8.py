@@ -16,13 +16,13 @@ AFTER = "transformers.modeling_utils"
 _save_pretrained = PreTrainedModel.save_pretrained
 
 
-class Int8Config(QuantizationConfigMixin):
+class Int8Config(QuantizationConfigMixin):  # type: ignore[misc]
     def __init__(self, group_sizes: dict[str, int], **_: Any) -> None:
         self.quant_method: Any = pretrained.Method.INT8.value
         self.group_sizes = group_sizes
 
 
-class Int8Quantizer(HfQuantizer):
+class Int8Quantizer(HfQuantizer):  # type: ignore[misc]
     quantization_config: Int8Config
     is_trainable = is_compileable = True
 
@@ -33,7 +33,7 @@ class Int8Quantizer(HfQuantizer):
         pretrained.prepare(model, self.quantization_config.group_sizes, model.base_model_prefix)
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> None:
-        self.remove_quantization_config(model)  # type: ignore[no-untyped-call]
+        self.remove_quantization_config(model)
         pretrained.finish(model)
 
 

@@ -141,7 +141,7 @@ def _with_diffusers_names(model: Any, tensors: dict[str, Any]) -> dict[str, Any]
     if model.state_dict().keys() <= tensors.keys():
         return tensors
     entry = single_file_model.SINGLE_FILE_LOADABLE_CLASSES[
-        single_file_model._get_single_file_loadable_mapping_class(type(model))  # type: ignore[no-untyped-call]
+        single_file_model._get_single_file_loadable_mapping_class(type(model))
     ]
     convert: Any = entry["checkpoint_mapping_fn"]
     return dict(convert(checkpoint=tensors, config=model.config))

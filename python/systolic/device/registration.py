@@ -72,7 +72,8 @@ def register(*, defer_to_gpu: bool = False) -> None:
     # The added device becomes PyTorch's accelerator, which would take that role away from the GPU.
     if defer_to_gpu and not _C.tpu_chip_count() and (torch.cuda.device_count() or torch.xpu.device_count()):
         return
-    importlib.import_module("systolic.quantization.op")  # It defines an op that the table of lowerings has.
+    for module in ("op", "gguf"):  # Each defines an op that the table of lowerings has.
+        importlib.import_module(f"systolic.quantization.{module}")
     _C.set_changed_ops(schemas.changed())
     backend_registration.rename_privateuse1_backend(NAME)
     try:

@@ -64,6 +64,41 @@ def test_no_widened_copy_is_made(kind):
         assert error(got, layer(x).cpu()) < 2**-7
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_K"])
+def test_an_eager_layer_is_one_launch(kind, dtype):
+    layer = gguf_layer(kind, 75, 768, dtype)
+    layer.bias = torch.nn.Parameter(torch.randn(75))
+    weight = torch.from_numpy(gguf.dequantize(layer.weight.as_tensor().numpy(), quantised.KINDS[kind]))
+    bias = layer.bias.detach().to(dtype)
+    layer.to("tpu")
+    for x in (torch.randn(768), torch.randn(33, 2, 768).transpose(0, 1), torch.randn(0, 768)):
+        given = x.to(dtype).to("tpu")
+        with torch.no_grad(), counting() as grown:
+            got = layer(given)
+        assert (grown["launches"], got.dtype, got.shape) == (int(x.numel() > 0), dtype, (*x.shape[:-1], 75))
+        want = x.to(dtype).double() @ weight.double().T + bias
+        assert not x.numel() or error(got, want) < 4 * torch.finfo(dtype).eps
+
+
+@torch.enable_grad()
+def test_gradients_pass_through_a_layer():
+    layer, x = gguf_layer("Q8_0", 40, 64, torch.float32), torch.randn(3, 64, requires_grad=True)
+    (want,) = torch.autograd.grad(layer(x).square().sum(), x)
+    (got,) = torch.autograd.grad(layer.to("tpu")(x.to("tpu")).square().sum(), x)
+    assert error(got, want) < 2**-9
+    x = x.detach().to("tpu")
+    y, tangent = torch.func.jvp(layer, (x,), (x,))
+    assert error(tangent, y.cpu()) < 1e-6
+
+
+def test_diffusers_gguf_is_needed():
+    layer, x = gguf_layer("Q8_0", 40, 64, torch.float32).to("tpu"), torch.randn(3, 64).to("tpu")
+    with counting() as grown:
+        GGUFLinear.forward_native.__wrapped__(layer, x)
+    assert grown["launches"] > 1
+
+
 def flux():
     config = {"attention_head_dim": 64, "num_attention_heads": 4, "axes_dims_rope": (16, 24, 24)}
     model = diffusers.FluxTransformer2DModel(

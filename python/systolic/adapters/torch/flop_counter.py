@@ -17,6 +17,10 @@ def _linear_backward(x: Shape, _dy: Shape, weight: Shape, wanted: Sequence[bool]
     return 2 * math.prod(x[:-1]) * math.prod(weight) * sum(wanted[:2])
 
 
+def _quantised_linear(x: Shape, weight: Shape, *_: Any, **__: Any) -> int:
+    return 2 * math.prod(x) * weight[0]
+
+
 def _attention(q: Shape, k: Shape, v: Shape, *_: Any, **__: Any) -> int:
     return 2 * math.prod(q[:-1]) * k[-2] * (q[-1] + v[-1])
 
@@ -30,6 +34,8 @@ FORMULAS: dict[Any, Any] = {
     aten._scaled_dot_product_fused_attention_overrideable: _attention,
     aten._scaled_dot_product_fused_attention_overrideable_backward: _attention_backward,
 }
+if hasattr(torch.ops.systolic, "gguf_linear"):  # Registering the device defines both.
+    FORMULAS |= dict.fromkeys([torch.ops.systolic.int8_linear, torch.ops.systolic.gguf_linear], _quantised_linear)
 
 for _op, _formula in FORMULAS.items():
     if _op not in flop_counter.flop_registry:

@@ -57,8 +57,8 @@ class Product(NamedTuple):
 
 def _products(name: str, args: Sequence[Any], result: Any) -> list[Product]:
     match name:
-        case "linear" | "int8_linear":
-            return [Product(1, math.prod(result.shape[:-1]), args[1].shape[-1], result.shape[-1])]
+        case "linear" | "int8_linear" | "gguf_linear":
+            return [Product(1, math.prod(result.shape[:-1]), args[0].shape[-1], result.shape[-1])]
         case "mm" | "bmm" | "addmm" | "baddbmm":
             rows, inner = args[1 if "add" in name else 0].shape[-2:]
             return [Product(math.prod(result.shape[:-2]), rows, inner, result.shape[-1])]

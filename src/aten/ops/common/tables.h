@@ -23,6 +23,7 @@
   X(sy_gamma_ops)               \
   X(sy_gather_ops)              \
   X(sy_grid_ops)                \
+  X(sy_gguf_linear_ops)         \
   X(sy_grouped_matmul_ops)      \
   X(sy_index_ops)               \
   X(sy_int4_matmul_ops)         \

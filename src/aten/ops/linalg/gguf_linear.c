@@ -1,8 +1,8 @@
 // A linear layer whose weight is GGUF's blocks of Q8_0 or Q4_K. The adapter for Diffusers' GGUFLinear calls it.
-#include "aten/ops/common/composite.h"
 #include "aten/ops/common/tables.h"
 #include "aten/program/lowering.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/composite.h"
 
 // In these functions `blocks` is u8, with one block in each row.
 

@@ -24,7 +24,8 @@ sy_error *sy_chip_find(const char *name, const sy_chip **out) {
   return sy_errorf(SY_INVALID, "there is no chip \"%s\"; the chips are %s", name, names);
 }
 
-// Slices double along their shortest axis, the last of equals first. Up to four chips lie in a plane on every kind.
+// Each larger slice doubles the shortest axis of the one before, or the last such axis if several are equally short.
+// Up to four chips always lie in a plane, even where the mesh has three axes.
 bool sy_chip_mesh(const sy_chip *chip, int ranks, int64_t mesh[SY_MESH_AXES]) {
   if (ranks > 1 && ranks % chip->ranks) return false;
   int64_t chips = sy_ceil_div(ranks, chip->ranks);

@@ -68,7 +68,7 @@ uint16_t sy_f32_to_f16(float value) {
   uint32_t sign = e.u32 >> 16 & 0x8000U, size = e.u32 & 0x7fffffffU;
   if (size >= 0x47800000U) return (uint16_t)(sign | (size > 0x7f800000U ? 0x7e00U : 0x7c00U));
   if (size >= 0x38800000U) return (uint16_t)(sign | (size - (112U << 23) + 0xfffU + (size >> 13 & 1)) >> 13);
-  e.f32 = fabsf(value) + 0.5F; // the last place of this sum is worth one subnormal step
+  e.f32 = fabsf(value) + 0.5F; // the last bit of this sum is worth the smallest subnormal
   return (uint16_t)(sign | (e.u32 - 0x3f000000U));
 }
 

@@ -78,7 +78,7 @@ void sy_map_remove(sy_map *map, const void *key, size_t bytes) {
   if (!found || !found->key) return;
   free(found->key);
   map->count--;
-  // Close the gap with each later entry of the run whose probe passes through it.
+  // A lookup stops at a free slot, so each later entry that would be looked for past the gap is moved into it.
   size_t mask = map->capacity - 1, gap = (size_t)(found - map->slots);
   for (size_t i = (gap + 1) & mask; map->slots[i].key; i = (i + 1) & mask) {
     if (((i - map->slots[i].hash) & mask) < ((i - gap) & mask)) continue;

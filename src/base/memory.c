@@ -9,7 +9,7 @@
 
 static const int64_t unlimited = INT64_C(1) << 50;
 
-// Version 2 limits memory and swap apart. Version 1 limits memory, and the sum of the two.
+// Version 2 of cgroups limits memory and swap separately. Version 1 limits memory, and the sum of the two.
 typedef struct limits {
   sy_memory_survey memory, swap, both;
 } limits;
@@ -24,7 +24,8 @@ static int64_t sum_of(const sy_figures *stat, const char *first, const char *sec
   return sy_min64(sy_figure(stat, first, 0), unlimited) + sy_min64(sy_figure(stat, second, 0), unlimited);
 }
 
-// A group's usage includes page cache, which the kernel drops before it kills. Anonymous and shared memory it cannot.
+// A group's usage includes the page cache, which counts as free here because the kernel drops it before it kills a
+// process. The kernel cannot drop anonymous or shared memory.
 static void apply_version_2(limits *l, const char *folder) {
   int64_t swap_limit = sy_figure_read(folder, "memory.swap.max", unlimited);
   if (swap_limit < unlimited) tighten(&l->swap, swap_limit, sy_figure_read(folder, "memory.swap.current", 0));
@@ -37,7 +38,7 @@ static void apply_version_2(limits *l, const char *folder) {
   tighten(&l->memory, limit, sy_max64(used, sum_of(&stat, "anon ", "shmem ")));
 }
 
-// The hierarchical figures tell of limits on groups above a container's own, whose folders it cannot see.
+// A container cannot see the folders of the groups above its own, but the hierarchical figures include their limits.
 static void apply_version_1(limits *l, const char *folder) {
   int64_t limit = sy_figure_read(folder, "memory.limit_in_bytes", -1);
   if (limit < 0) return;

@@ -14,14 +14,15 @@
 #include "base/clock.h"
 #include "base/util.h"
 
-// A worker spins for about as long as waking it would take. The caller, who knows that the end is near, spins longer.
+// An idle worker spins for about as long as waking it would take. The caller spins for longer, because it only waits
+// for the last tiles to finish.
 enum { WORKER_SPIN_NS = 50000, CALLER_SPIN_NS = 200000, CACHE_LINE = 64 };
 
-// Where threads sleep until something changes.
-typedef struct bell {
+// A place where threads sleep until another thread wakes them.
+typedef struct wait_point {
   atomic_uint rings;
   atomic_int sleepers;
-} bell;
+} wait_point;
 
 typedef struct worker {
   sy_pool *pool;
@@ -29,17 +30,18 @@ typedef struct worker {
   int index;
 } worker;
 
-// A tile is claimed by taking one from a positive `unclaimed`. The task cannot change until that tile is taken from
-// `unfinished`, so a worker reads it after claiming, and one that wakes late neither harms nor delays anybody.
+// A worker claims a tile by decrementing `unclaimed` while that is positive. The task cannot change until the tile has
+// been subtracted from `unfinished`. So a worker reads the task only after claiming a tile, and a worker that wakes
+// late finds nothing to claim and delays nobody.
 struct sy_pool {
   _Alignas(CACHE_LINE) _Atomic int64_t unclaimed;
   sy_task task;
   const void *context;
   int64_t tiles;
   atomic_bool stopping;
-  bell work;
+  wait_point work;
   _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
-  bell done;
+  wait_point done;
   _Alignas(CACHE_LINE) int threads;
   pid_t owner;
   worker workers[];
@@ -53,13 +55,13 @@ static void relax(void) {
 #endif
 }
 
-static void ring(bell *b, int64_t count) {
+static void ring(wait_point *b, int64_t count) {
   if (!atomic_load(&b->sleepers)) return;
   atomic_fetch_add(&b->rings, 1);
   syscall(SYS_futex, &b->rings, FUTEX_WAKE_PRIVATE, (int)sy_min64(count, INT_MAX), NULL, NULL, 0);
 }
 
-static inline void await(sy_pool *pool, bool (*happened)(sy_pool *), bell *b, int64_t spin_ns) {
+static inline void await(sy_pool *pool, bool (*happened)(sy_pool *), wait_point *b, int64_t spin_ns) {
   while (!happened(pool)) {
     for (int64_t deadline = sy_now() + spin_ns; sy_now() < deadline;) {
       for (int i = 0; i < 16; i++) {

@@ -9,7 +9,7 @@
 
 static sy_node *make(const sy_node *key) { return sy_intern(key->args[0]->func, key); }
 
-// Too many sizes leave a rank that the shape rule refuses.
+// A list that is too long is cut short but keeps its rank, so that the shape rule refuses it.
 static sy_type type_of(sy_dtype dtype, sy_ints dims) {
   sy_type type = {.dtype = dtype, .rank = dims.n};
   for (int i = 0; i < dims.n && i < SY_MAX_RANK; i++) type.dims[i] = dims.v[i];
@@ -84,7 +84,7 @@ static sy_node *retype(sy_op op, sy_node *x, sy_dtype dtype) {
 sy_node *sy_convert(sy_node *x, sy_dtype dtype) { return retype(SY_OP_CONVERT, x, dtype); }
 sy_node *sy_bitcast(sy_node *x, sy_dtype dtype) { return retype(SY_OP_BITCAST, x, dtype); }
 
-// Kept even where x's type is no wider, because a plugin may hold x with more precision than its type has.
+// The op is kept even if x's type is no wider, because a plugin may hold x with more precision than its type has.
 sy_node *sy_reduce_precision(sy_node *x, int exponent_bits, int mantissa_bits) {
   return make(
       &(sy_node){.op = SY_OP_REDUCE_PRECISION, ARGS(x), .attrs = {SY_INTS(exponent_bits), SY_INTS(mantissa_bits)}});

@@ -46,7 +46,7 @@ static bool is_padding(sy_rows_of_replicas rows, int64_t i) {
   return rows.v[i] == -1 && i % rows.columns && ((i + 1) % rows.columns == 0 || rows.v[i + 1] == -1);
 }
 
-// Every `step`th entry, from `first` on, must be a replica of its own, below `limit`.
+// Every `step`th entry, from `first` on, must name a different replica, below `limit`.
 static sy_error *need_distinct(sy_rows_of_replicas rows, int first, int step, int64_t limit, bool ragged) {
   bool seen[SY_MAX_REPLICAS] = {0};
   for (int64_t i = first; i < rows.rows * rows.columns; i += step) {

@@ -32,7 +32,8 @@ sy_error *sy_rule_transpose(sy_draft *draft) {
   return NULL;
 }
 
-// A stride that is never taken becomes 1, with the limit to match, so no stride is longer than its dimension.
+// Where a slice takes at most one element, its stride becomes 1 and its limit is adjusted. So no stride is longer
+// than its dimension.
 sy_error *sy_rule_slice(sy_draft *draft) {
   sy_node *node = &draft->node;
   sy_ints *start = &node->attrs[SY_SLICE_START], *limit = &node->attrs[SY_SLICE_LIMIT];
@@ -58,7 +59,7 @@ sy_error *sy_rule_reverse(sy_draft *draft) {
   return sy_take_dims(draft->node.attrs[SY_DIMS], draft->node.type.rank, &(sy_dim_set){0}, "dimensions");
 }
 
-// Interior padding that has no two elements to part becomes 0.
+// Interior padding becomes 0 in a dimension of fewer than two elements.
 sy_error *sy_rule_pad(sy_draft *draft) {
   sy_node *node = &draft->node;
   SY_NEED(sy_is_scalar(node->args[1], node->type.dtype), "the padding value must be a scalar of the operand's type");

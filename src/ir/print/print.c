@@ -133,7 +133,7 @@ static void write_region(scope s, const sy_func *func) {
   sy_write(w, "}");
 }
 
-// All of a function but its last attributes, which name it.
+// Prints a function up to its last attributes, which give its name. Equal functions can then be found by their text.
 static sy_writer unnamed_function(printer *p, const sy_func *func) {
   sy_writer w = {0};
   sy_write(&w, "\"func.func\"() (");
@@ -162,7 +162,7 @@ static int print_callee(printer *p, const sy_func *func) {
   return number ? *number : 0;
 }
 
-// Of main's parameters or results. Either list may be NULL.
+// Writes the shardings and donations of main's parameters or results. Either list may be NULL.
 static void write_value_attrs(sy_writer *w, const char *opening, int count, const int *aliases,
                               const sy_sharding *shardings, int cores) {
   bool any = shardings && count;

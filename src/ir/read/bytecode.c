@@ -25,7 +25,7 @@ bool sy_is_bytecode(const void *bytes, size_t size) {
   return size >= MAGIC_BYTES && memcmp(bytes, MAGIC, MAGIC_BYTES) == 0;
 }
 
-// The lengths come last first, and count a NUL.
+// The strings' lengths are stored in reverse order, and each includes the string's NUL.
 static void read_strings(sy_cursor in) {
   sy_decoder *d = in.decoder;
   d->nstrings = sy_take_count(&in);
@@ -73,7 +73,7 @@ static sy_op_name take_op_name(sy_cursor *in, sy_span prefix) {
   return (sy_op_name){whole, registered ? sy_op_properties(whole) : NULL};
 }
 
-// This table and the next come in groups, each of one dialect.
+// The entries of this table and of the next are grouped by dialect.
 static void read_op_names(sy_cursor in, dialects known) {
   sy_decoder *d = in.decoder;
   d->nops = sy_take_count(&in);
@@ -112,7 +112,8 @@ static void find_properties(sy_cursor in) {
   for (int i = 0; i < d->nproperties && !d->error; i++) d->properties[i] = sy_take_bytes(&in, sy_take_number(&in));
 }
 
-// The first groups belong to tools. Those of the dialects follow, and only they are numbered.
+// The first groups of resources belong to external tools. The dialects' groups follow, and only their entries have
+// numbers that an attribute can refer to.
 static void find_resources(sy_cursor sizes, sy_cursor resources) {
   enum { ENTRY_BYTES = 3 }; // at least
   sy_decoder *d = sizes.decoder;

@@ -16,7 +16,7 @@ typedef struct sy_cursor {
   const uint8_t *at, *end;
 } sy_cursor;
 
-// An attribute or a type. It is decoded at its first use, which a location never has.
+// An attribute or a type. It is decoded when it is first used, so locations are never decoded.
 typedef struct sy_encoded {
   const uint8_t *at;
   const void *decoded;

@@ -169,7 +169,7 @@ static sy_span take_element_name(sy_cursor *in) {
   return in->decoder->error ? no_type.name : type->name;
 }
 
-// The bits are a byte if they fit in one.
+// A number of up to eight bits is stored as one byte, and a wider one as a varint.
 static const sy_source_attr *take_scalar(sy_cursor *in, sy_span element) {
   sy_source_type type = sy_source_tensor(sy_span_is(element, "index") ? SY_SPAN("i64") : element, 0, NULL);
   sy_dtype dtype = type.tensor.dtype;
@@ -197,7 +197,7 @@ static const sy_source_attr *take_stored(sy_cursor *in) {
   const sy_source_type *type = take_type(in);
   uint64_t index = sy_take_number(in);
   if (!sy_decode_has(in->decoder, index, in->decoder->nresources, "resource")) return &no_attr;
-  // Reading uses it up, or a small program could have one large resource unpacked without end.
+  // A resource can be read only once. Otherwise a small program could have one large resource unpacked again and again.
   sy_cursor *resource = &in->decoder->resources[index];
   if (resource->at == resource->end) SY_MALFORMED(in->decoder, "a resource has no data, or is used with two types");
   return take_elements(resource, type, sy_take_number(resource));
@@ -317,7 +317,8 @@ static const void *decode_type(sy_cursor *in, const sy_encoded *e) {
   return keep(in->decoder, &type, sizeof type, &no_type);
 }
 
-// Those that were decoded before count with their whole height. The limit also ends one that contains itself.
+// An entry that was decoded before adds its whole height to the depth. The limit on depth also stops an entry that
+// contains itself.
 static const void *decode_once(sy_decoder *d, sy_encoded *e, const void *(*decode)(sy_cursor *, const sy_encoded *)) {
   if (d->depth + (e->decoded ? e->height : 1) > SY_MAX_DEPTH) {
     sy_decode_fail(d, sy_errorf(SY_INVALID, "attributes or types nest more than %d deep", SY_MAX_DEPTH));

@@ -15,7 +15,7 @@ enum {
 };
 enum { SECTION_OF_OPS = 4, MOST_PROPERTIES = 20, MOST_NOTES = 64 };
 
-// The values of a region. They are numbered on from all of those of the region around it, unless it is isolated.
+// The values of a region. Their numbers continue after those of the enclosing region, unless the region is isolated.
 typedef struct frame {
   const struct frame *outer;
   uint64_t first;
@@ -39,7 +39,7 @@ static sy_source_value *take_operand(sy_cursor *in, const frame *f) {
   return NULL;
 }
 
-// The order in which MLIR lists the uses of each value means nothing to us.
+// Bytecode may record the order of each value's uses. That does not affect the program, so it is skipped.
 static void skip_use_orders(sy_cursor *in, int nvalues) {
   for (int left = nvalues > 1 ? sy_take_count(in) : 1; left && !in->decoder->error; left--) {
     if (nvalues > 1) sy_take_number(in);
@@ -60,7 +60,7 @@ static void check_known(sy_decoder *d, const sy_op_name *op, bool has_properties
                               SY_SHOW(name), old[0], old[1], new[0], new[1]));
 }
 
-// The op's properties, and then its notes.
+// An op's attributes are its properties, followed by the attributes that are not its own.
 static sy_source_entries take_properties(sy_cursor *in, const char *names, sy_source_entries notes) {
   sy_decoder *d = in->decoder;
   uint64_t index = sy_take_number(in);

@@ -1,4 +1,5 @@
-// Bytecode stores an op's own attributes without their names, in the order of those. A version of an op never changes.
+// Bytecode stores an op's inherent attributes without their names, sorted by name, so the names are listed here. The
+// list for one version of an op never changes.
 #include <stdlib.h>
 
 #include "ir/read/decode.h"
@@ -7,7 +8,7 @@ typedef struct row {
   const char *op, *properties;
 } row;
 
-// In the order of strcmp.
+// The rows are sorted as by strcmp, for a binary search.
 static const row rows[] = {
     {"builtin.module", "?sym_name ?sym_visibility "},
     {"sdy.manual_computation", "in_shardings manual_axes out_shardings "},

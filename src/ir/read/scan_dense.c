@@ -140,7 +140,7 @@ static void scan_elements(sy_scanner *s, sy_source_attr *out) {
   if (data) scan_nested(s, out->type, out->splat ? type->rank : 0, data);
 }
 
-// The type comes last, but is needed first.
+// The type follows the elements in the text but is needed to read them, so they are skipped first and read afterwards.
 void sy_scan_dense(sy_scanner *s, sy_source_attr *out) {
   sy_scanner inside = *s;
   sy_skip_group(s);

@@ -51,7 +51,7 @@ static void read_operands(reader *r, sy_source_op *op) {
   }
 }
 
-// Tensors that are spelled alike are one. Of other types the importer checks what matters.
+// Checks a declared type against the value's. Only tensors are compared here, and the importer checks the other types.
 static void check_type(sy_scanner *s, const sy_source_type *declared, const sy_source_type *actual) {
   bool tensors = declared->kind == SY_SOURCE_TENSOR && actual->kind == SY_SOURCE_TENSOR;
   if (declared == actual || !tensors || sy_type_equal(&declared->tensor, &actual->tensor)) return;

@@ -1,5 +1,6 @@
-// One pass forwards. Each dimension of a result takes the cuts of the first operand that has any for it, unless another
-// dimension uses those cores already. The choice only decides where results are stored, so any is right.
+// Shardings are propagated in one forward pass. Each dimension of a result takes the cuts of the first operand that has
+// any for it, unless another dimension uses those cores already. The choice only decides where results are stored, so
+// it cannot change their values.
 #include "ir/sharding/propagate.h"
 
 #include "ir/core/control.h"
@@ -34,7 +35,7 @@ static void merge(sy_sharding *to, const sy_type *type, const sy_sharding *from,
   }
 }
 
-// A cut stays if it falls at the same place in the row-major order.
+// A reshape keeps a cut if that divides the elements at the same places in row-major order.
 static void reshape(sy_sharding *to, const sy_type *type, const sy_sharding *from, const sy_type *from_type) {
   for (int d = 0; d < from->rank; d++) {
     int64_t outside = sy_product(d, from_type->dims);
@@ -126,7 +127,7 @@ static void follow_region(propagator *p, const sy_node *node, const sy_func *reg
   }
 }
 
-// A wish need not divide its array evenly, and a result must.
+// A constraint may ask for a sharding that does not divide its array evenly, but a result's sharding has to.
 static sy_sharding granted(const propagator *p, const sy_sharding *wish, const sy_type *type, const sy_sharding *rest) {
   sy_sharding sharding = {0};
   for (const sy_cut *cut = wish->cuts; cut < wish->cuts + wish->ncuts; cut++) {

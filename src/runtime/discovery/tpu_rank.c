@@ -98,6 +98,20 @@ static sy_error *choose_chip(const sy_rank *self, char chip[ENTRY_BYTES]) {
                    count, ranks);
 }
 
+// A job on a part of a host takes the first chips, but nothing tells how those are wired before they are opened, and
+// libtpu may wait for ever if they form no mesh. So the first rank says beforehand what to do in that case.
+static void warn_of_partial_host(const sy_tpu_host *host, const sy_rank *self, const char *topology) {
+  int ranks = self->size / self->hosts;
+  if (self->local_rank || ranks >= host->ranks || sy_variable("TPU_VISIBLE_CHIPS") ||
+      sy_variable("TPU_VISIBLE_DEVICES"))
+    return;
+  (void)fprintf(
+      stderr,
+      "systolic: opening the first %d of this host's %d TPU devices as the mesh %s. If that fails or hangs, they "
+      "are wired otherwise: list neighbours in TPU_VISIBLE_CHIPS, or use all %d\n",
+      ranks, host->ranks, topology, host->ranks);
+}
+
 sy_error *sy_claim_tpu_for_rank(const sy_tpu_host *host) {
   sy_rank self;
   if (!sy_rank_read(&self)) return NULL;
@@ -114,6 +128,7 @@ sy_error *sy_claim_tpu_for_rank(const sy_tpu_host *host) {
                      self.size);
   }
   SY_TRY(choose_chip(&self, chip));
+  warn_of_partial_host(host, &self, topology);
   const char *alone = count_entries(topology) == 4 ? "1,1,1,1" : "1,1,1";
   const char *settings[][2] = {
       {"CLOUD_TPU_TASK_ID", sy_variable("RANK")},

@@ -1,4 +1,4 @@
-// Putting off SIGTERM, SIGHUP and SIGINT while a file is incomplete, so that they do not end the process before it is
+// Defers SIGTERM, SIGHUP and SIGINT while a file is incomplete, so that they do not end the process before it is
 // finished or removed. A signal that the program handles or ignores is left alone. Every call is thread-safe.
 #pragma once
 

@@ -152,6 +152,25 @@ static void a_choice_of_chips_is_kept(void) {
   CHECK_ERROR(sy_claim_tpu_for_rank(&host), SY_FAILED_PRECONDITION, "2 chips for this host's 4 ranks");
 }
 
+static bool warns_with(int rank, int ranks) {
+  new_host(V5E, 8);
+  become_rank(rank, ranks, 1);
+  char said[256] = "";
+  FILE *terminal = stderr;
+  stderr = fmemopen(said, sizeof said - 1, "w");
+  if (!stderr) abort();
+  sy_error *error = sy_claim_tpu_for_rank(&host);
+  (void)fclose(stderr);
+  stderr = terminal;
+  return CHECK_OK(error) && strstr(said, "TPU_VISIBLE_CHIPS");
+}
+
+static void the_first_rank_on_a_part_of_a_host_says_what_may_go_wrong(void) {
+  CHECK(warns_with(0, 4));
+  CHECK(!warns_with(1, 4));
+  CHECK(!warns_with(0, 8));
+}
+
 int main(void) {
   RUN(every_chip_has_its_usual_slices);
   RUN(variables_describe_other_slices);
@@ -162,6 +181,7 @@ int main(void) {
   RUN(several_hosts_exchange_their_addresses);
   RUN(torchtpus_variables_are_followed);
   RUN(a_choice_of_chips_is_kept);
+  RUN(the_first_rank_on_a_part_of_a_host_says_what_may_go_wrong);
   remove_folder(root);
   return check_summary();
 }

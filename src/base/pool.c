@@ -20,7 +20,7 @@ enum { WORKER_SPIN_NS = 50000, CALLER_SPIN_NS = 200000, CACHE_LINE = 64 };
 
 // A place where threads sleep until another thread wakes them.
 typedef struct wait_point {
-  atomic_uint rings;
+  atomic_uint generation; // the futex, which each wake increments
   atomic_int sleepers;
 } wait_point;
 
@@ -55,13 +55,13 @@ static void relax(void) {
 #endif
 }
 
-static void ring(wait_point *b, int64_t count) {
-  if (!atomic_load(&b->sleepers)) return;
-  atomic_fetch_add(&b->rings, 1);
-  syscall(SYS_futex, &b->rings, FUTEX_WAKE_PRIVATE, (int)sy_min64(count, INT_MAX), NULL, NULL, 0);
+static void wake(wait_point *point, int64_t count) {
+  if (!atomic_load(&point->sleepers)) return;
+  atomic_fetch_add(&point->generation, 1);
+  syscall(SYS_futex, &point->generation, FUTEX_WAKE_PRIVATE, (int)sy_min64(count, INT_MAX), NULL, NULL, 0);
 }
 
-static inline void await(sy_pool *pool, bool (*happened)(sy_pool *), wait_point *b, int64_t spin_ns) {
+static inline void await(sy_pool *pool, bool (*happened)(sy_pool *), wait_point *point, int64_t spin_ns) {
   while (!happened(pool)) {
     for (int64_t deadline = sy_now() + spin_ns; sy_now() < deadline;) {
       for (int i = 0; i < 16; i++) {
@@ -69,10 +69,10 @@ static inline void await(sy_pool *pool, bool (*happened)(sy_pool *), wait_point 
         relax();
       }
     }
-    unsigned rings = atomic_load(&b->rings);
-    atomic_fetch_add(&b->sleepers, 1);
-    if (!happened(pool)) syscall(SYS_futex, &b->rings, FUTEX_WAIT_PRIVATE, rings, NULL, NULL, 0);
-    atomic_fetch_sub(&b->sleepers, 1);
+    unsigned generation = atomic_load(&point->generation);
+    atomic_fetch_add(&point->sleepers, 1);
+    if (!happened(pool)) syscall(SYS_futex, &point->generation, FUTEX_WAIT_PRIVATE, generation, NULL, NULL, 0);
+    atomic_fetch_sub(&point->sleepers, 1);
   }
 }
 
@@ -84,7 +84,7 @@ static void run_tiles(sy_pool *pool, int index) {
   for (int64_t left; (left = atomic_fetch_sub(&pool->unclaimed, 1)) > 0; finished++) {
     pool->task(pool->context, pool->tiles - left, index);
   }
-  if (finished && atomic_fetch_sub(&pool->unfinished, finished) == finished) ring(&pool->done, 1);
+  if (finished && atomic_fetch_sub(&pool->unfinished, finished) == finished) wake(&pool->done, 1);
 }
 
 static void *work(void *argument) {
@@ -130,7 +130,7 @@ void sy_pool_destroy(sy_pool *pool) {
   if (!pool) return;
   if (pool->owner == getpid()) { // a forked child has none of the workers
     atomic_store(&pool->stopping, true);
-    ring(&pool->work, INT_MAX);
+    wake(&pool->work, INT_MAX);
     for (int i = 1; i < pool->threads; i++) pthread_join(pool->workers[i].thread, NULL);
   }
   free(pool);
@@ -148,7 +148,7 @@ void sy_pool_run(sy_pool *pool, sy_task task, const void *context, int64_t tiles
   pool->tiles = tiles;
   atomic_store_explicit(&pool->unfinished, tiles, memory_order_relaxed);
   atomic_store(&pool->unclaimed, tiles);
-  ring(&pool->work, tiles - 1);
+  wake(&pool->work, tiles - 1);
   run_tiles(pool, 0);
   await(pool, is_done, &pool->done, CALLER_SPIN_NS);
 }

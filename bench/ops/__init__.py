@@ -1,0 +1,1 @@
+"""Ranks ops by their time on the host plugin over their time on the CPU."""

@@ -173,13 +173,17 @@ static sy_node *in_parts(const access *a, sy_node *starts) {
   return sy_times(sy_convert(starts, sy_index_dtype(a->view.length * group_size(a))), (double)group_size(a));
 }
 
-// XLA does not fuse a bitcast that changes the width, so it would convert the whole cell for a small write.
-static sy_node *extract_retyped(const access *a) {
+// Gathers the view's runs from a vector that has `group` elements for each element of the cell.
+static sy_node *take_runs(const access *a, sy_node *all, int64_t group) {
   sy_node *starts = run_starts(a);
   sy_indexing indexing = {SY_INTS(1), SY_NO_INTS, SY_INTS(0), 1};
-  sy_ints run = SY_INTS(a->view.count / starts->type.dims[0] * group_size(a));
-  sy_node *all = contents(a->l, a->arg->tensor.cell, part_dtype(a));
-  return sy_reinterpret(sy_gather(all, in_parts(a, starts), &indexing, run), a->dtype);
+  return sy_gather(all, group > 1 ? in_parts(a, starts) : starts, &indexing,
+                   SY_INTS(a->view.count / starts->type.dims[0] * group));
+}
+
+// XLA does not fuse a bitcast that changes the width, so it would convert the whole cell for a small write.
+static sy_node *extract_retyped(const access *a) {
+  return sy_reinterpret(take_runs(a, contents(a->l, a->arg->tensor.cell, part_dtype(a)), group_size(a)), a->dtype);
 }
 
 // Returns the view's distinct elements in storage order, in any shape.
@@ -191,7 +195,7 @@ static sy_node *extract(const access *a) {
     return extract_retyped(a);
   sy_node *all = load(a);
   if (a->view.kind == SY_VIEW_WHOLE) return all;
-  if (a->view.kind == SY_VIEW_SCATTERED) return sy_take(all, 0, positions(a, a->view.naxes));
+  if (a->view.kind == SY_VIEW_SCATTERED) return take_runs(a, all, 1);
   if (a->view.kind == SY_VIEW_WINDOW) {
     all = cut(all, (sy_node *[]){offset_digit(a, 1, a->view.length)}, SY_INTS(a->view.window));
   }

@@ -191,6 +191,22 @@ static bool matches_svd(const sy_node *node) {
   return node->nresults == 1;
 }
 
+static bool takes_taps(const sy_node *node) {
+  return node->nargs == 3 && node->nresults == 1 && node->type.dtype == SY_F32 && sy_type_count(&node->args[0]->type) > 0 &&
+         node->args[1]->type.dtype == SY_I32 && node->args[1]->type.rank == 2 && sy_type_count(&node->args[1]->type) > 0 &&
+         has_type(node->args[2], SY_F32, sy_dims(node->args[1]));
+}
+
+static bool matches_taps(const sy_node *node) {
+  const double setting = sy_node_setting(node, "dim", -1);
+  sy_type y = node->args[0]->type;
+  if (!(setting >= 0 && setting < y.rank) || y.rank != node->type.rank) return false;
+  const int dim = (int)setting;
+  const int64_t outputs = sy_has_flag(node, "transposed") ? y.dims[dim] : node->type.dims[dim];
+  y.dims[dim] = node->type.dims[dim];
+  return sy_type_equal(&y, &node->type) && outputs == node->args[1]->type.dims[1];
+}
+
 // `matches` may count on what `takes` has checked.
 static const struct signature {
   const char *name;
@@ -211,6 +227,7 @@ static const struct signature {
     {SY_COMPOSITE_HOUSEHOLDER_PRODUCT, takes_matrices, matches_householder_product, SY_KERNEL_HOUSEHOLDER_PRODUCT},
     {SY_COMPOSITE_EIGH, takes_matrices, matches_eigh, SY_KERNEL_EIGH},
     {SY_COMPOSITE_SVD, takes_matrices, matches_svd, SY_KERNEL_SVD},
+    {SY_COMPOSITE_TAPS, takes_taps, matches_taps, SY_KERNEL_TAPS},
 };
 
 sy_fused_kernel sy_kernel_of(const sy_node *composite) {

@@ -27,6 +27,7 @@ typedef enum sy_fused_kernel {
   SY_KERNEL_HOUSEHOLDER_PRODUCT,
   SY_KERNEL_EIGH,
   SY_KERNEL_SVD,
+  SY_KERNEL_TAPS,
 } sy_fused_kernel;
 
 sy_fused_kernel sy_kernel_of(const sy_node *composite);

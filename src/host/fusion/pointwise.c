@@ -51,15 +51,17 @@ static sy_expr *reduce_precision(sy_compiler *c, const sy_node *node, sy_expr *x
   return rounded;
 }
 
-static sy_expr *special(sy_compiler *c, const sy_node *node, sy_expr *x) {
+static sy_expr *special(sy_compiler *c, const sy_node *node, sy_expr *const *operands) {
   const sy_special function = sy_special_of(node);
-  const int nargs = function == SY_SPECIAL_GELU_CUBIC ? 3 : 1;
-  sy_expr *args[3] = {widen(c, x)};
-  for (int i = 1; i < nargs; i++) {
+  const int nargs = function == SY_SPECIAL_GELU_CUBIC ? 3 : node->nargs;
+  sy_expr *args[3] = {0};
+  for (int i = 0; i < node->nargs; i++) args[i] = widen(c, operands[i]);
+  for (int i = node->nargs; i < nargs; i++) {
     const float factor = 2 * (float)sy_node_setting(node, i == 1 ? "linear" : "cubic", 0);
     args[i] = sy_expr_constant(c, SY_F32, 1, &factor);
   }
-  x = sy_expr_call(c, sy_vector_special(c->machine->kernels, function), SY_F32, nargs, args);
+  sy_expr *x = sy_expr_call(c, sy_vector_special(c->machine->kernels, function), sy_compute_dtype(node->type.dtype),
+                            nargs, args);
   x->cost = 10;
   return x;
 }
@@ -85,7 +87,7 @@ sy_expr *sy_expr_op(sy_compiler *c, const sy_node *node, sy_expr *const *args) {
   case SY_OP_SELECT: return choose(c, args);
   case SY_OP_BITCAST: return bitcast(c, node, args[0]);
   case SY_OP_REDUCE_PRECISION: return convert(c, reduce_precision(c, node, args[0]), node->type.dtype);
-  case SY_OP_COMPOSITE: return special(c, node, args[0]);
+  case SY_OP_COMPOSITE: return special(c, node, args);
   default:
     return convert(c, sy_expr_arithmetic(c, node->op, args[0], node->nargs > 1 ? args[1] : NULL), node->type.dtype);
   }

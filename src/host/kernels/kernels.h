@@ -41,13 +41,15 @@ enum { SY_SCRATCH_ALIGNMENT = 64 };
 // complex.
 typedef void (*sy_vector_fn)(int64_t n, void *out, const void *a, const void *b, const void *c);
 
-// f32 only.
+// These take f32, except that Threefry takes u32.
 typedef enum sy_special {
   SY_SPECIAL_ERF,
   SY_SPECIAL_ERFC,
   SY_SPECIAL_GELU,
   SY_SPECIAL_GELU_TANH,
-  SY_SPECIAL_GELU_CUBIC, // a * logistic(b * a + c * a^3)
+  SY_SPECIAL_GELU_CUBIC,     // a * logistic(b * a + c * a^3)
+  SY_SPECIAL_THREEFRY_FIRST, // the two words for the counter a and the keys b and c
+  SY_SPECIAL_THREEFRY_SECOND,
   SY_SPECIAL_COUNT
 } sy_special;
 
@@ -304,3 +306,46 @@ void sy_group_norm_run(const sy_machine *machine, const sy_group_norm *norm, con
 // With the same scratch. operands->out is not used.
 void sy_group_norm_run_into(const sy_machine *machine, const sy_group_norm *norm, const sy_epilogue *epilogue,
                             const sy_norm_operands *operands, void *scratch);
+
+// The discrete Fourier transform along one dimension, in O(n log n) for any length. Many lines of f32 are transformed
+// together in f32, one in each lane of a vector. Anything else is worked out in f64, one line at a time.
+//
+// Both arrays are dense, and [outer, their length, inner]. A real one has the transform's length and an `inner` of 1,
+// and the complex one that goes with it has length / 2 + 1. The inverse divides by the length.
+typedef struct sy_fourier {
+  int64_t outer, length, inner;
+  sy_dtype from, to;
+  bool inverse;
+  int64_t groups_per_tile; // a group is the lines that are transformed together
+  const void *table;
+} sy_fourier;
+
+// Transforms whose keys are equal have equal tables.
+int64_t sy_fourier_table_key(const sy_fourier *f);
+size_t sy_fourier_table_bytes(const sy_fourier *f);
+size_t sy_fourier_filling_scratch(const sy_fourier *f);
+void sy_fourier_fill_table(const sy_fourier *f, void *table, void *scratch);
+
+int64_t sy_fourier_groups(const sy_machine *machine, const sy_fourier *f);
+size_t sy_fourier_scratch(const sy_machine *machine, const sy_fourier *f); // for each thread
+void sy_fourier_run(const sy_machine *machine, const sy_fourier *f, void *out, const void *in, void *scratch);
+
+// Weighted sums of a few inputs along one dimension, which is SY_COMPOSITE_TAPS in f32.
+//
+// All arrays are dense. The indices and weights are [width, outputs], x is [outer, inputs, inner], and y is [outer,
+// outputs, inner]. The transposed map takes an array like y and gives one like x.
+typedef struct sy_tap_sums {
+  int64_t outer, inputs, outputs, inner, width;
+  bool transposed;
+} sy_tap_sums;
+
+typedef struct sy_tap_operands {
+  float *out;
+  const float *in;
+  const int32_t *indices;
+  const float *weights;
+} sy_tap_operands;
+
+size_t sy_tap_sums_scratch(const sy_machine *machine, const sy_tap_sums *sums);
+void sy_tap_sums_run(const sy_machine *machine, const sy_tap_sums *sums, const sy_tap_operands *operands,
+                     void *scratch);

@@ -130,7 +130,8 @@ static void pass_through_transpose(sy_compiler *c, const sy_node *node) {
 
 // Whether the node's kernel wants operand i in row-major order.
 static bool reads_rows(const sy_node *node, int i) {
-  if (node->op != SY_OP_DOT) return node->op == SY_OP_COMPOSITE && !sy_is_pointwise(node);
+  if (node->op != SY_OP_DOT)
+    return node->op == SY_OP_COMPOSITE && !sy_is_pointwise(node) && strcmp(node->name, SY_COMPOSITE_TAPS) != 0;
   return i == 0 && sy_ints_contain(node->attrs[SY_DOT_LHS_CONTRACT], node->args[0]->type.rank - 1);
 }
 

@@ -1,4 +1,4 @@
-// The composites that have a kernel: norms, softmax, attention and fresh random keys.
+// The composites that have a kernel: norms, softmax, attention, sums of taps and fresh random keys.
 #include <math.h>
 #include <unistd.h>
 
@@ -211,6 +211,52 @@ static void lower_attention_backward(sy_compiler *c, const sy_node *node) {
   memcpy(step->operands, operands, sizeof operands);
 }
 
+// Brings x into a dense array whose dimensions may lie in any order, and gives their strides.
+static sy_array_view in_any_order(sy_compiler *c, sy_value *x, int64_t *strides) {
+  if (x->expr->kind != SY_EXPR_LOAD || x->expr->dtype != x->type.dtype) {
+    sy_array_view stored = sy_temporary_as_read(c, x, x->type.dtype);
+    sy_emit_store(c, &stored, x->expr);
+    x->expr = sy_expr_load(c, &stored);
+  }
+  sy_array_view view = sy_value_strided_view(c, x, x->type.dtype, strides);
+  if (sy_layout_is_permutation(&view.layout)) return view;
+  view = sy_value_dense_view(c, x, x->type.dtype);
+  sy_layout_fit(&view.layout, sy_type_dims(&x->type), strides);
+  return view;
+}
+
+// The result keeps the order that the operand has in memory, so channels-last pictures are not transposed.
+static void lower_taps(sy_compiler *c, const sy_node *node) {
+  sy_value *x = sy_operand(c, node, 0);
+  const int dim = (int)sy_node_setting(node, "dim", 0);
+  const int64_t given = x->type.dims[dim], wanted = node->type.dims[dim], *taps = node->args[1]->type.dims;
+  int64_t strides[SY_MAX_RANK];
+  sy_address operands[5] = {[2] = in_any_order(c, x, strides).at};
+  const int64_t lines = sy_type_count(&x->type) / given, inner = given > 1 ? strides[dim] : 1;
+  const bool transposed = sy_has_flag(node, "transposed");
+  sy_tap_sums *sums = SY_NEW(c, sy_tap_sums, 1);
+  *sums = (sy_tap_sums){lines / inner, transposed ? wanted : given, taps[1], inner, taps[0], transposed};
+  sy_layout layout = {0};
+  for (int d = 0; d < node->type.rank; d++) {
+    sy_layout_push(&layout, node->type.dims[d],
+                   d == dim             ? inner
+                   : strides[d] < inner ? strides[d]
+                                        : strides[d] / given * wanted);
+  }
+  const sy_array_view *destination = sy_fact_of(c, node)->destination;
+  const bool direct = destination && destination->dtype == SY_F32 && sy_layout_equal(&destination->layout, &layout);
+  sy_array_view out = direct ? *destination : sy_temporary(c, SY_F32, lines * wanted);
+  out.layout = layout;
+  operands[0] = out.at;
+  operands[1] = sy_step_scratch(c, sy_tap_sums_scratch(c->machine, sums));
+  for (int i = 1; i < 3; i++)
+    operands[2 + i] = sy_value_dense_view(c, sy_operand(c, node, i), node->args[i]->type.dtype).at;
+  sy_draft_step *step =
+      sy_emit(c, sy_run_taps, sums, sizeof *sums, 2, SY_COUNT(operands), 0.2 * (double)(lines * taps[0] * taps[1]));
+  memcpy(step->operands, operands, sizeof operands);
+  sy_set_loaded(c, node, &out);
+}
+
 static void lower_random_key(sy_compiler *c, const sy_node *node) {
   const int64_t origin[] = {getpid(), sy_now()};
   uint64_t *seed = SY_NEW(c, uint64_t, 1);
@@ -236,6 +282,7 @@ void sy_lower_composite(sy_compiler *c, const sy_node *node) {
   case SY_KERNEL_HOUSEHOLDER_PRODUCT: sy_lower_factorization(c, node, SY_LINALG_HOUSEHOLDER_PRODUCT); break;
   case SY_KERNEL_EIGH: sy_lower_factorization(c, node, SY_LINALG_EIGH); break;
   case SY_KERNEL_SVD: sy_lower_factorization(c, node, SY_LINALG_SVD); break;
+  case SY_KERNEL_TAPS: lower_taps(c, node); break;
   case SY_NO_KERNEL: sy_compiler_fail(c, sy_errorf(SY_INTERNAL, "%s has no kernel, and was not inlined", node->name));
   }
 }

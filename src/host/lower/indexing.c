@@ -26,15 +26,47 @@ static sy_array_view plan_indices(sy_compiler *c, const sy_node *node, int opera
     w->sizes[w->rank] = indices->type.dims[d];
     w->index_strides[w->rank++] = strides[d];
   }
-  w->count = sy_product(w->rank, w->sizes);
   return view;
 }
 
-// `other` is dense. The window is described as a copy from the operand.
+// Adds a dimension to the walk, in the order of the other array. Along it, the index stays the same.
+static void walk_along(sy_index_walk *w, int place, int64_t size, int64_t operand_stride, int64_t other_stride) {
+  int64_t *const lists[] = {w->sizes, w->index_strides, w->operand_strides, w->other_strides};
+  const int64_t values[] = {size, 0, operand_stride, other_stride};
+  for (int k = 0; k < SY_COUNT(lists); k++) {
+    memmove(lists[k] + place + 1, lists[k] + place, (size_t)(w->rank - place) * sizeof(int64_t));
+    lists[k][place] = values[k];
+  }
+  w->rank++;
+}
+
+// Merges the dimensions of the walk that continue each other, so that its rows are long.
+static void simplify_walk(sy_index_walk *w) {
+  int64_t *const strides[] = {w->index_strides, w->operand_strides, w->other_strides};
+  int rank = 0;
+  for (int d = 0; d < w->rank; d++) {
+    if (w->sizes[d] == 1) continue;
+    bool continues = rank > 0;
+    for (int k = 0; k < SY_COUNT(strides) && continues; k++)
+      continues = strides[k][rank - 1] == w->sizes[d] * strides[k][d];
+    w->sizes[rank - continues] = w->sizes[d] * (continues ? w->sizes[rank - 1] : 1);
+    rank += !continues;
+    for (int k = 0; k < SY_COUNT(strides); k++) strides[k][rank - 1] = strides[k][d];
+  }
+  if (rank == 0) w->sizes[rank++] = 1;
+  w->rank = rank;
+  w->count = sy_product(w->rank, w->sizes);
+}
+
+// `other` is dense. A dimension of the window that lies outside many indices in it, as the rows do when columns are
+// picked, is walked over instead, so that both arrays are passed through once. The rest of the window is described as a
+// copy from the operand.
 static void plan_window(const sy_node *node, const int64_t *operand_strides, const sy_type *other, sy_index_walk *w) {
   const sy_type *operand = &node->args[0]->type;
   int64_t extents[SY_MAX_RANK];
   for (int d = 0; d < operand->rank; d++) extents[d] = 1;
+  enum { MANY_INDICES = 8 };
+  sy_ints map = node->attrs[SY_GATHER_INDEX_MAP];
   int dim = 0, batch = 0;
   for (int d = 0; d < other->rank; d++) {
     int64_t stride = sy_product(other->rank - d - 1, other->dims + d + 1);
@@ -46,11 +78,16 @@ static void plan_window(const sy_node *node, const int64_t *operand_strides, con
            sy_ints_contain(node->attrs[SY_GATHER_OPERAND_BATCHING], dim)) {
       dim++;
     }
-    extents[dim] = w->window.sizes[w->window.rank] = other->dims[d];
+    extents[dim] = other->dims[d];
+    if (sy_product(w->rank - batch, w->sizes + batch) >= MANY_INDICES && !sy_ints_contain(map, dim)) {
+      walk_along(w, batch++, other->dims[d], operand_strides[dim++], stride);
+      continue;
+    }
+    w->window.sizes[w->window.rank] = other->dims[d];
     w->window.from_strides[w->window.rank] = operand_strides[dim++];
     w->window.to_strides[w->window.rank++] = stride;
   }
-  sy_ints map = node->attrs[SY_GATHER_INDEX_MAP];
+  simplify_walk(w);
   w->ncomponents = map.n;
   for (int k = 0; k < map.n; k++) {
     w->limits[k] = operand->dims[map.v[k]] - extents[map.v[k]];
@@ -65,7 +102,7 @@ static void plan_window(const sy_node *node, const int64_t *operand_strides, con
 }
 
 static double walk_nanoseconds(const sy_index_walk *w) {
-  return (double)w->count * (4 + 0.05 * (double)sy_product(w->window.rank, w->window.sizes) * w->window.element_bytes);
+  return (double)w->count * (2 + 0.05 * (double)sy_product(w->window.rank, w->window.sizes) * w->window.element_bytes);
 }
 
 void sy_lower_gather(sy_compiler *c, const sy_node *node) {
@@ -100,8 +137,16 @@ static void plan_combiner(sy_compiler *c, const sy_node *node, sy_scatter_step *
     dtypes[i] = dtypes[s->n + i] = node->results[i]->type.dtype;
     s->widths[i] = sy_dtype_bytes(dtypes[i]);
   }
-  s->overwrites = s->n == 1 && node->body->results[0] == node->body->params[1];
-  if (!s->overwrites) s->routine = sy_routine_of_region(c, node->body, dtypes, dtypes, &s->constants);
+  const sy_op op = sy_operator_of(node);
+  const sy_dtype dtype = dtypes[0];
+  if (s->n == 1 && node->body->results[0] == node->body->params[1]) {
+    s->kind = SY_SCATTER_OVERWRITES;
+  } else if (op == SY_OP_ADD && s->windows.run == 1 && (dtype == SY_F32 || dtype == SY_I32 || dtype == SY_I64)) {
+    s->kind = dtype == SY_F32 ? SY_SCATTER_ADDS_F32 : dtype == SY_I32 ? SY_SCATTER_ADDS_I32 : SY_SCATTER_ADDS_I64;
+  } else {
+    s->routine = sy_routine_of_region(c, node->body, dtypes, dtypes, &s->constants);
+    if (op != SY_OP_COUNT && s->windows.run) s->primitive = sy_vector_arithmetic(c->machine->kernels, op, dtype);
+  }
 }
 
 // An operand that is a view of a donated array must be read before the result overwrites it.
@@ -124,11 +169,11 @@ void sy_lower_scatter(sy_compiler *c, const sy_node *node) {
   if (sy_type_count(updates) == 0) return;
   sy_scatter_step *s = SY_NEW(c, sy_scatter_step, 1);
   s->n = n;
-  plan_combiner(c, node, s);
   int64_t strides[SY_MAX_RANK];
   sy_layout_fit(&sy_fact_of(c, node->results[0])->destination->layout, sy_dims(node), strides);
   operands[n + n] = plan_indices(c, node, n, strides, &s->windows).at;
   plan_window(node, strides, updates, &s->windows);
+  plan_combiner(c, node, s);
   s->windows.window.element_bytes = s->widths[0];
   sy_copy_reverse(&s->windows.window);
   sy_copy_simplify(&s->windows.window);

@@ -2,47 +2,44 @@
 #include <math.h>
 
 #include "host/exec/ops/linalg.h"
-#include "host/kernels/fft.h"
 #include "host/lower/ops.h"
 
 typedef struct sy_fourier_table {
   struct sy_fourier_table *next;
-  int64_t length;
-  const sy_phasor *phasors;
+  int64_t key;
+  void *entries;
 } sy_fourier_table;
 
-// Returns the twiddle factors for one length. A table is larger than the signal, so it is made in the plan and never
-// copied.
-static const sy_phasor *table_for(sy_compiler *c, int64_t length) {
+// Returns the twiddle factors of a transform. A table is about as large as the signal, so it is made in the plan and
+// never copied.
+static const void *table_for(sy_compiler *c, const sy_fourier *f) {
   for (const sy_fourier_table *table = c->fourier_tables; table; table = table->next) {
-    if (table->length == length) return table->phasors;
+    if (table->key == sy_fourier_table_key(f)) return table->entries;
   }
-  sy_phasor *phasors = SY_KEEP(c, sy_phasor, sy_fourier_table_count(length));
-  sy_fourier_fill_table(length, phasors, SY_NEW(c, sy_phasor, sy_fourier_scratch_count(length) - 2 * length));
   sy_fourier_table *added = SY_NEW(c, sy_fourier_table, 1);
-  *added = (sy_fourier_table){c->fourier_tables, length, phasors};
+  *added = (sy_fourier_table){c->fourier_tables, sy_fourier_table_key(f), SY_KEEP(c, char, sy_fourier_table_bytes(f))};
+  sy_fourier_fill_table(f, added->entries, SY_NEW(c, char, sy_fourier_filling_scratch(f)));
   c->fourier_tables = added;
-  return phasors;
+  return added->entries;
 }
 
 static void emit_transform(sy_compiler *c, const sy_type *shape, int dim, int64_t length, bool inverse,
                            const sy_array_view *to, const sy_array_view *from) {
-  int64_t scratch_count = sy_fourier_scratch_count(length);
   sy_fourier *f = SY_NEW(c, sy_fourier, 1);
   *f = (sy_fourier){sy_product(dim, shape->dims),
                     length,
                     sy_product(shape->rank - dim - 1, shape->dims + dim + 1),
                     from->dtype,
                     to->dtype,
-                    inverse,
-                    .table = table_for(c, length)};
-  int64_t lines = f->outer * f->inner;
-  double nanoseconds = (double)lines * (double)scratch_count * (1 + log2((double)length));
-  f->lines_per_tile = sy_items_per_tile(lines, nanoseconds);
-  int64_t workers = f->lines_per_tile < lines ? sy_pool_threads(c->machine->pool) : 1;
+                    .inverse = inverse};
+  f->table = table_for(c, f);
+  int64_t groups = sy_fourier_groups(c->machine, f);
+  double nanoseconds = 2 * (double)groups * (double)length * (1 + log2((double)length));
+  f->groups_per_tile = sy_items_per_tile(groups, nanoseconds);
+  size_t workers = f->groups_per_tile < groups ? (size_t)sy_pool_threads(c->machine->pool) : 1;
   sy_draft_step *step = sy_emit(c, sy_run_fft, f, sizeof *f, 2, 3, nanoseconds);
   step->operands[0] = to->at;
-  step->operands[1] = sy_step_scratch(c, (size_t)(workers * scratch_count) * sizeof(sy_phasor));
+  step->operands[1] = sy_step_scratch(c, workers * sy_fourier_scratch(c->machine, f));
   step->operands[2] = from->at;
 }
 

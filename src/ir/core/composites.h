@@ -72,6 +72,15 @@ static inline sy_gguf_block sy_gguf_block_of(double format) {
 #define SY_COMPOSITE_EIGH "systolic.eigh"
 #define SY_COMPOSITE_SVD "systolic.svd"
 
+// (x, indices[T, N], weights[T, N]) -> y; {dim}. y is x with N entries along `dim`: entry j is the sum over t of
+// weights[t, j] times entry indices[t, j] of x, which is 0 if there is no such entry. With {transposed}, it is the
+// transpose of that linear map, so x has the N entries. The indices are integers, and the rest has one float type.
+#define SY_COMPOSITE_TAPS "systolic.taps"
+
+// (counter, first key, second key) -> bits, all ui32 of one shape: word {word} of ir/recipes/threefry.h, for a counter
+// whose high word is 0.
+#define SY_COMPOSITE_THREEFRY "systolic.threefry"
+
 // () -> a ui64 scalar, the key of one stablehlo.rng. The host plugin gives another each time that the op runs; the
 // decomposition can only give {index}, which keeps the keys of one program apart. Only the importer makes this one.
 #define SY_COMPOSITE_RANDOM_KEY "systolic.random_key"

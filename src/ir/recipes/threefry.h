@@ -4,6 +4,6 @@
 
 #include "ir/recipes/nodes.h"
 
-// Replaces each counter by its random bits. The key is two ui32 scalars, and x is two ui32 arrays of one shape, which
-// hold the low and the high words of the counters.
+// Replaces each counter by its random bits. x is two ui32 arrays of one shape, which hold the low and the high words
+// of the counters. The key is two ui32 scalars, or arrays of that shape.
 void sy_threefry(sy_node *const key[2], sy_node *x[2]);

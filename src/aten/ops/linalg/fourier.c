@@ -7,9 +7,17 @@
 
 enum { UNSCALED, BY_ROOT, BY_COUNT }; // PyTorch's fft_norm_mode
 
-static sy_node *along(sy_node *x, int dim, sy_fft_type type, int64_t length) {
-  int last = x->type.rank - 1;
-  return sy_move_dim(sy_fft(sy_move_dim(x, dim, last), type, SY_INTS(length)), last, dim);
+enum { MOST_DIMS = 3 }; // that one stablehlo.fft transforms
+
+// Transforms the listed dimensions, of which the last may be the real one.
+static sy_node *along(sy_node *x, sy_ints dims, sy_fft_type type, sy_ints lengths) {
+  sy_list order = {0};
+  for (int d = 0; d < x->type.rank; d++) {
+    if (!sy_contains(dims, d)) sy_push(&order, d);
+  }
+  sy_extend(&order, dims.n, dims.v);
+  sy_list back = sy_inverse(SY_VIEW(order));
+  return sy_permute(sy_fft(sy_permute(x, SY_VIEW(order)), type, lengths), SY_VIEW(back));
 }
 
 // StableHLO's inverse has already divided by the count.
@@ -33,18 +41,29 @@ static void lower_fft(sy_lowering *l, const sy_arg *a) {
             "cannot transform the dimensions %s of a %d-D tensor", sy_show(dims).text, x->type.rank);
   bool inverse = type == SY_IRFFT || (type == SY_FFT && !sy_flag(&a[3]));
   if (type == SY_RFFT && !sy_flag(&a[3])) x = sy_cast(x, sy_complex_dtype(dtype));
-  double count = 1;
-  for (int done = 0; done < dims.n && !sy_failed(l); done++) {
-    int i = inverse ? done : dims.n - 1 - done, dim = sy_wrap_dim(l, dims.v[i], x->type.rank);
+  sy_list wrapped = {0}, lengths = {0};
+  for (int i = 0; i < dims.n && !sy_failed(l); i++) {
+    int dim = sy_wrap_dim(l, dims.v[i], x->type.rank);
     bool to_real = type == SY_IRFFT && i == dims.n - 1;
     int64_t length = to_real ? a[3].integer : x->type.dims[dim];
     SY_EXPECT(l, length > 0 && length / 2 < x->type.dims[dim], "Invalid number of data points (%" PRId64 ") specified",
               length);
     if (to_real) x = sy_slice_along(x, dim, 0, length / 2 + 1);
-    x = along(x, dim, to_real ? SY_IRFFT : inverse ? SY_IFFT : sy_is_complex(x->type.dtype) ? SY_FFT : SY_RFFT, length);
-    count *= (double)length;
+    sy_push(&wrapped, dim);
+    sy_push(&lengths, length);
   }
-  sy_yield(l, normalized(x, a[2].integer, count, inverse));
+  // The real dimension comes first in a forward transform, and last in an inverse one.
+  for (int done = 0; done < dims.n && !sy_failed(l); done += MOST_DIMS) {
+    int n = (int)sy_min64(MOST_DIMS, dims.n - done), first = inverse ? done : dims.n - done - n;
+    bool to_real = type == SY_IRFFT && first + n == dims.n;
+    x = along(x, (sy_ints){n, wrapped.v + first},
+              to_real                        ? SY_IRFFT
+              : inverse                      ? SY_IFFT
+              : sy_is_complex(x->type.dtype) ? SY_FFT
+                                             : SY_RFFT,
+              (sy_ints){n, lengths.v + first});
+  }
+  sy_yield(l, normalized(x, a[2].integer, (double)sy_product(lengths.n, lengths.v), inverse));
 }
 
 const sy_aten_op sy_fourier_ops[] = {

@@ -4,6 +4,7 @@
 #include "aten/ops/common/tables.h"
 #include "aten/ops/linalg/matrix_arguments.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/composite.h"
 #include "ir/recipes/loop.h"
 
 // An LU factorization in LAPACK's form, in which row k was exchanged with row pivots[k] - 1.
@@ -104,19 +105,31 @@ static factors factor_stage(sy_node *x, int64_t columns) {
   return end_loop(&loop, f, (factors){lu, pivots, take_rows(f.order, panel.order)});
 }
 
-static factors factor(sy_lowering *l, sy_node *x) {
+static factors factor_in_stages(sy_lowering *l, sy_node *x) {
   int64_t steps = sy_min64(sy_row_count(x), sy_column_count(x));
   if (sy_type_count(&x->type) == 0 || sy_failed(l)) return unfactored(x, steps);
   if (steps <= SY_PANEL) return factor_panel(x, sy_splat_int(x->func, SY_I32, SY_NO_INTS, 0));
   int64_t done = sy_stage_columns(steps);
   factors stage = factor_stage(x, done);
   sy_node *bottom = sy_rows_from(stage.lu, done);
-  factors rest = factor(l, sy_columns_from(bottom, done));
+  factors rest = factor_in_stages(l, sy_columns_from(bottom, done));
   bottom = sy_hstack(take_rows(sy_top_left(bottom, sy_row_count(bottom), done), rest.order), rest.lu);
   sy_node *order = take_rows(sy_rows_from(stage.order, done), rest.order);
   return (factors){sy_vstack(sy_top_left(stage.lu, done, sy_column_count(x)), bottom),
                    sy_hstack(stage.pivots, sy_plus(rest.pivots, (double)done)),
                    sy_vstack(sy_top_left(stage.order, done, 1), order)};
+}
+
+// The composite counts its pivots from 0, and has the order as a vector.
+static factors factor(sy_lowering *l, sy_node *x) {
+  if (sy_failed(l) || !sy_has_factorization_composite(x)) return factor_in_stages(l, x);
+  sy_composite_builder c = {0};
+  factors f = factor_in_stages(l, sy_composite_pass(&c, x));
+  sy_list rows = sy_batch_of(x, SY_INTS(sy_row_count(x)));
+  sy_node *results[] = {f.lu, sy_plus(f.pivots, -1), sy_reshape(f.order, SY_VIEW(rows))};
+  sy_node *lu = sy_composite_finish(&c, SY_COMPOSITE_LU, SY_COUNT(results), results, 0, NULL);
+  if (sy_failed(l)) return unfactored(x, 0);
+  return (factors){lu->results[0], sy_plus(lu->results[1], 1), sy_unsqueeze(lu->results[2], rows.n)};
 }
 
 static factors read_factors(sy_lowering *l, const sy_arg *a) {

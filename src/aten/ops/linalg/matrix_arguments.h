@@ -14,3 +14,8 @@ void sy_yield_matrices(sy_lowering *l, sy_node *x);
 // Returns LAPACK's `info`: the index of the first true flag in the last dimension, counted from 1, or 0 if none is
 // true.
 sy_node *sy_first_flagged(sy_node *flags);
+
+// Whether the factorizations of ir/core/composites.h take these matrices.
+static inline bool sy_has_factorization_composite(const sy_node *x) {
+  return sy_is_float(x->type.dtype) && sy_type_count(&x->type) > 0 && sy_row_count(x) <= INT32_MAX;
+}

@@ -6,6 +6,7 @@
 
 #include "aten/ops/common/tables.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/composite.h"
 #include "ir/recipes/nodes.h"
 #include "ir/recipes/threefry.h"
 
@@ -14,13 +15,26 @@ typedef struct words {
   sy_node *high, *low;
 } words;
 
+static sy_node *threefry_word(sy_node *const seed[2], sy_node *counter, int word) {
+  sy_composite_builder c = {0};
+  sy_node *x[2] = {sy_composite_pass(&c, counter)}, *key[2];
+  for (int i = 0; i < 2; i++) key[i] = sy_composite_pass(&c, sy_expand(seed[i], sy_dims(counter)));
+  x[1] = sy_like(x[0], 0);
+  sy_threefry(key, x);
+  return sy_composite_finish(&c, SY_COMPOSITE_THREEFRY, 1, &x[word], 1, &(sy_setting){"word", word});
+}
+
 // The counter of each element is its index.
 static words threefry(sy_node *const seed[2], sy_ints sizes) {
   int64_t count = sy_product(sizes.n, sizes.v);
   sy_node *index = sy_iota(seed[0]->func, count > UINT32_MAX ? SY_U64 : SY_U32, SY_INTS(count), 0);
   sy_node *x[] = {sy_convert(index, SY_U32), NULL};
-  x[1] = count > UINT32_MAX ? sy_convert(sy_shift_right(index, 32), SY_U32) : sy_like(index, 0);
-  sy_threefry(seed, x);
+  if (count > UINT32_MAX) {
+    x[1] = sy_convert(sy_shift_right(index, 32), SY_U32);
+    sy_threefry(seed, x);
+  } else {
+    for (int word = 0; word < 2; word++) x[word] = threefry_word(seed, index, word);
+  }
   return (words){sy_reshape(x[0], sizes), sy_reshape(x[1], sizes)};
 }
 

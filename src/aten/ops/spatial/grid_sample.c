@@ -1,15 +1,17 @@
-// grid_sample in two and three dimensions, and its gradients. The input is handled as one row of channels for each
-// pixel, so each corner around a point is one gather of rows.
+// grid_sample in two and three dimensions, and its gradients. The pixels of the whole batch form one dimension of
+// the input, and the corners around each point are its taps along that dimension.
 #include "aten/ops/common/floats.h"
 #include "aten/ops/common/indices.h"
 #include "aten/ops/common/tables.h"
+#include "aten/ops/spatial/taps.h"
 #include "ir/recipes/loop.h"
 #include "ir/recipes/nodes.h"
 
 enum { INPUT, GRID, METHOD, PADDING, ALIGN_CORNERS };
 enum { LINEAR, NEAREST, CUBIC };
 enum { ZEROS, BORDER, REFLECTION };
-enum { MAX_AXES = 3, MAX_TAPS = 4 };
+enum { MAX_AXES = 3, MAX_TAPS = 4, MAX_CORNERS = 16 };
+enum { FEW_CHANNELS = 8 }; // with fewer, the channels are too short a row for a vector
 
 // A function of one coordinate of the grid, with its derivative. Both have an element for each point.
 typedef struct dual {
@@ -23,8 +25,10 @@ typedef struct axis {
 } axis;
 
 typedef struct sampler {
-  // [batch * places, channels]. If the points read only a small part of it, it stays [batch, channels, places].
+  // It has batch * places entries along `dim`, and the channels along the other dimension. If the points read only a
+  // small part of it, it stays [batch, channels, places], and `dim` is 0.
   sy_node *input;
+  int dim;
   sy_node *coordinates; // [points, axes], for the points of all the batch
   sy_node *samples;     // [points]: to which of the batch each belongs
   int naxes, ntaps, ncorners;
@@ -81,6 +85,20 @@ static void find_taps(axis *ax, sy_node *coordinate, const sy_arg *a) {
   }
 }
 
+// Turns [batch, channels, ...] into a matrix that has the pixels along `dim`.
+static sy_node *as_matrix(sy_node *x, int dim) {
+  int64_t batch = x->type.dims[0], channels = x->type.dims[1], pixels = sy_product(x->type.rank - 2, x->type.dims + 2);
+  x = sy_move_dim(sy_reshape(x, SY_INTS(batch, channels, pixels)), 1, dim ? 0 : 2);
+  return sy_reshape(x, dim ? SY_INTS(channels, batch * pixels) : SY_INTS(batch * pixels, channels));
+}
+
+// The reverse of as_matrix.
+static sy_node *from_matrix(sy_node *x, int dim, sy_ints sizes) {
+  int64_t pixels = sy_product(sizes.n - 2, sizes.v + 2);
+  x = sy_reshape(x, dim ? SY_INTS(sizes.v[1], sizes.v[0], pixels) : SY_INTS(sizes.v[0], pixels, sizes.v[1]));
+  return sy_reshape(sy_move_dim(x, dim ? 0 : 2, 1), sizes);
+}
+
 static void read_sampler(sy_lowering *l, const sy_arg *a, sampler *s) {
   int naxes = sy_current_op(l)->variant;
   sy_ints input = sy_sizes_of(&a[INPUT]), grid = sy_sizes_of(&a[GRID]);
@@ -109,7 +127,8 @@ static void read_sampler(sy_lowering *l, const sy_arg *a, sampler *s) {
   sy_node *coordinates = sy_as_stored(l, sy_read_wide(l, &a[GRID]), sy_dtype_of(&a[GRID]));
   if (sy_failed(l)) return;
   bool sparse = sy_type_count(&coordinates->type) && s->channels && s->points_each * s->ncorners < s->places;
-  s->input = sparse ? x : sy_reshape(sy_move_dim(sy_widen(x), 1, 2), SY_INTS(s->batch * s->places, s->channels));
+  s->dim = !sparse && s->channels < FEW_CHANNELS;
+  s->input = sparse ? x : as_matrix(sy_widen(x), s->dim);
   s->coordinates = sy_reshape(coordinates, SY_INTS(s->batch * s->points_each, naxes));
   s->samples = sy_flatten(sy_iota(x->func, sy_index_dtype(s->batch * s->places), SY_INTS(s->batch, s->points_each), 0));
 }
@@ -149,20 +168,34 @@ static sy_node *corner_weight(const sampler *s, int corner, int sloped) {
   return product;
 }
 
-static sy_node *for_each_channel(sy_node *x, const sy_node *like) { return sy_broadcast_like(x, like, SY_INTS(1)); }
+static sy_taps taps_of_corners(const sampler *s) {
+  sy_node *rows[MAX_CORNERS], *weights[MAX_CORNERS];
+  for (int corner = 0; corner < s->ncorners; corner++) {
+    rows[corner] = sy_unsqueeze(corner_rows(s, corner), 0);
+    weights[corner] = sy_unsqueeze(corner_weight(s, corner, -1), 0);
+  }
+  sy_taps taps = {s->batch * s->places, sy_concatenate(s->ncorners, rows, 0),
+                  .weights = sy_concatenate(s->ncorners, weights, 0)};
+  taps.present = sy_is(taps.indices, SY_GE, 0);
+  return taps;
+}
+
+static sy_node *for_each_channel(const sampler *s, sy_node *x, const sy_node *like) {
+  return sy_broadcast_along(x, sy_dims(like), s->dim);
+}
 
 static sy_node *take_rows(const sampler *s, sy_node *rows) {
-  if (s->input->type.rank == 2) return sy_take(s->input, 0, rows);
+  if (s->input->type.rank == 2) return sy_take(s->input, s->dim, rows);
   sy_node *places = sy_max(sy_sub(rows, sy_mul(s->samples, sy_like_int(rows, s->places))), sy_like(rows, 0));
   sy_node *vectors = sy_index_vectors(2, (sy_node *[]){s->samples, places}, sy_dims(rows));
   sy_indexing indexing = {SY_INTS(1), SY_INTS(0, 2), SY_INTS(0, 2), 1};
   return sy_widen(sy_gather(s->input, vectors, &indexing, SY_INTS(1, s->channels, 1)));
 }
 
-// [points, channels]
-static sy_node *corner_values(const sampler *s, sy_node *rows) {
-  sy_node *values = take_rows(s, sy_max(rows, sy_like(rows, 0)));
-  return sy_select(for_each_channel(sy_is(rows, SY_GE, 0), values), values, sy_like(values, 0));
+// Returns a matrix with the points along `dim`.
+static sy_node *corner_values(const sampler *s, int corner) {
+  sy_node *rows = corner_rows(s, corner), *values = take_rows(s, rows);
+  return sy_select(for_each_channel(s, sy_is(rows, SY_GE, 0), values), values, sy_like(values, 0));
 }
 
 static sy_node *accumulated(sy_node *sum, sy_node *term) { return sum ? sy_add(sum, term) : term; }
@@ -175,10 +208,14 @@ static sy_list output_sizes(const sy_arg *a) {
 
 static sy_node *sample(sampler *s, const sy_arg *a) {
   find_all_taps(s, a);
+  if (s->input->type.rank == 2) {
+    sy_taps taps = taps_of_corners(s);
+    return sy_convert(sy_taps_apply(s->input, s->dim, &taps), sy_dtype_of(&a[INPUT]));
+  }
   sy_node *y = NULL;
   for (int corner = 0; corner < s->ncorners; corner++) {
-    sy_node *values = corner_values(s, corner_rows(s, corner));
-    y = accumulated(y, sy_mul(values, for_each_channel(corner_weight(s, corner, -1), values)));
+    sy_node *values = corner_values(s, corner);
+    y = accumulated(y, sy_mul(values, for_each_channel(s, corner_weight(s, corner, -1), values)));
   }
   return sy_convert(y, sy_dtype_of(&a[INPUT]));
 }
@@ -193,15 +230,9 @@ static sy_node *sample_in_blocks(sampler *s, const sy_arg *a) {
   s->input = sy_loop_carry(&blocks.loop, s->input);
   s->coordinates = sy_blocks_take(&blocks, s->coordinates, 0);
   s->samples = sy_blocks_take(&blocks, s->samples, 0);
-  sy_node *y = sy_blocks_put(&blocks, sample(s, a), 0);
+  sy_node *y = sy_blocks_put(&blocks, sample(s, a), s->dim);
   sy_loop_end(&blocks.loop);
   return sy_loop_result(&blocks.loop, y);
-}
-
-// Turns [batch * pixels, channels] into [batch, channels, ...].
-static sy_node *channels_first(sy_node *rows, sy_ints sizes) {
-  rows = sy_reshape(rows, SY_INTS(sizes.v[0], sy_product(sizes.n - 2, sizes.v + 2), sizes.v[1]));
-  return sy_reshape(sy_move_dim(rows, 2, 1), sizes);
 }
 
 static void lower_sample(sy_lowering *l, const sy_arg *a) {
@@ -209,7 +240,7 @@ static void lower_sample(sy_lowering *l, const sy_arg *a) {
   read_sampler(l, a, &s);
   if (!s.input || sy_failed(l)) return;
   sy_list sizes = output_sizes(a);
-  sy_yield(l, channels_first(sample_in_blocks(&s, a), SY_VIEW(sizes)));
+  sy_yield(l, from_matrix(sample_in_blocks(&s, a), s.dim, SY_VIEW(sizes)));
 }
 
 static void lower_sample_backward(sy_lowering *l, const sy_arg *args) {
@@ -220,21 +251,17 @@ static void lower_sample_backward(sy_lowering *l, const sy_arg *args) {
   find_all_taps(&s, a);
   sy_list sizes = output_sizes(a);
   sy_dtype dtype = sy_dtype_of(&a[INPUT]), wide = sy_compute_dtype(dtype);
-  sy_node *gradient = sy_convert(sy_read_gradient(l, &args[0], SY_VIEW(sizes)), wide);
-  gradient = sy_move_dim(sy_reshape(gradient, SY_INTS(s.batch, s.channels, s.points_each)), 1, 2);
-  gradient = sy_reshape(gradient, SY_INTS(s.batch * s.points_each, s.channels));
-  sy_node *to_rows = sy_splat(sy_main(l), wide, SY_INTS(s.batch * s.places, s.channels), 0),
-          *to_grid[MAX_AXES] = {NULL};
+  sy_node *gradient = as_matrix(sy_convert(sy_read_gradient(l, &args[0], SY_VIEW(sizes)), wide), s.dim);
+  sy_node *to_grid[MAX_AXES] = {NULL};
   for (int corner = 0; corner < s.ncorners; corner++) {
-    sy_node *rows = corner_rows(&s, corner);
-    sy_node *shares = sy_mul(gradient, for_each_channel(corner_weight(&s, corner, -1), gradient));
-    to_rows = sy_put(to_rows, 0, rows, shares, SY_OP_ADD);
-    sy_node *pull = sy_reduce_by(SY_OP_ADD, sy_mul(corner_values(&s, rows), gradient), SY_INTS(1));
+    sy_node *pull = sy_reduce_by(SY_OP_ADD, sy_mul(corner_values(&s, corner), gradient), SY_INTS(1 - s.dim));
     for (int d = 0, listed = s.naxes - 1; d < s.naxes; d++, listed--) {
       to_grid[listed] = accumulated(to_grid[listed], sy_unsqueeze(sy_mul(pull, corner_weight(&s, corner, d)), 1));
     }
   }
-  sy_yield(l, a[ALIGN_CORNERS + 1].ints[0] ? channels_first(sy_convert(to_rows, dtype), sy_sizes_of(&a[INPUT])) : NULL);
+  sy_taps taps = taps_of_corners(&s);
+  sy_node *to_input = sy_convert(sy_taps_apply_transposed(gradient, s.dim, &taps), dtype);
+  sy_yield(l, a[ALIGN_CORNERS + 1].ints[0] ? from_matrix(to_input, s.dim, sy_sizes_of(&a[INPUT])) : NULL);
   sy_yield(l, sy_reshape(sy_convert(sy_concatenate(s.naxes, to_grid, 1), dtype), sy_sizes_of(&a[GRID])));
 }
 

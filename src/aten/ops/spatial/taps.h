@@ -7,9 +7,9 @@
 // The arrays are [width, outputs].
 typedef struct sy_taps {
   int64_t inputs;
-  sy_node *indices; // all in range
+  sy_node *indices; // in range where the tap is present
   sy_node *weights; // NULL if each is 1
-  sy_node *present; // NULL if all taps are present; a weight of 0 would turn an infinity into NaN
+  sy_node *present; // NULL if all taps are present; an absent one reads 0, whatever lies at its index
   bool consecutive; // an output's taps are adjacent, and only its first and last may be absent
 } sy_taps;
 

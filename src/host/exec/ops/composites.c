@@ -59,3 +59,9 @@ void sy_run_random_key(const sy_machine *machine, const void *params, char *cons
   static atomic_uint_least64_t count;
   *(uint64_t *)operands[0] = *(const uint64_t *)params + count++;
 }
+
+void sy_run_taps(const sy_machine *machine, const void *params, char *const *operands) {
+  const sy_tap_operands named = {(float *)operands[0], (const float *)operands[2], (const int32_t *)operands[3],
+                                 (const float *)operands[4]};
+  sy_tap_sums_run(machine, params, &named, operands[1]);
+}

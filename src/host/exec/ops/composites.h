@@ -47,3 +47,6 @@ void sy_run_attention_backward(const sy_machine *machine, const void *params, ch
 
 // Writes a new u64 on each run. The parameter is a u64 seed.
 void sy_run_random_key(const sy_machine *machine, const void *params, char *const *operands);
+
+// The operands are the output, the scratch, and then those of the composite.
+void sy_run_taps(const sy_machine *machine, const void *params, char *const *operands);

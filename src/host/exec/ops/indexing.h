@@ -6,7 +6,7 @@
 
 #include "host/exec/routine.h"
 
-// The walk over the indices. Strides count elements.
+// The walk over the indices, which has at least one dimension. Strides count elements.
 typedef struct sy_index_walk {
   int rank;
   int64_t sizes[SY_MAX_RANK], index_strides[SY_MAX_RANK], operand_strides[SY_MAX_RANK], other_strides[SY_MAX_RANK];
@@ -21,12 +21,22 @@ typedef struct sy_index_walk {
 // The parameters are an sy_index_walk. The operands are the result, the array and the indices.
 void sy_run_gather(const sy_machine *machine, const void *params, char *const *operands);
 
+// The kinds that add are for windows of one element.
+typedef enum sy_scatter_kind {
+  SY_SCATTER_COMBINES,
+  SY_SCATTER_OVERWRITES,
+  SY_SCATTER_ADDS_F32,
+  SY_SCATTER_ADDS_I32,
+  SY_SCATTER_ADDS_I64
+} sy_scatter_kind;
+
 // The operands of a scatter's step are the n results, the n updates and the indices.
 typedef struct sy_scatter_step {
   sy_index_walk windows; // its window is a copy from the updates
   int n;
   int *widths;
-  bool overwrites;
+  sy_scatter_kind kind;
+  sy_vector_fn primitive; // does the routine's work, if that is one operator and the windows are contiguous
   sy_routine routine;
   const char *const *constants;
 } sy_scatter_step;

@@ -3,7 +3,6 @@
 #include <float.h>
 #include <math.h>
 
-#include "host/kernels/fft.h"
 #include "host/linalg/householder.h"
 #include "host/linalg/spectral.h"
 #include "host/linalg/triangular.h"
@@ -275,5 +274,5 @@ void sy_run_linalg(const sy_machine *machine, const void *params, char *const *o
 }
 
 void sy_run_fft(const sy_machine *machine, const void *params, char *const *operands) {
-  sy_fourier_run(machine->pool, params, operands[0], operands[2], (sy_phasor *)operands[1]);
+  sy_fourier_run(machine, params, operands[0], operands[2], operands[1]);
 }

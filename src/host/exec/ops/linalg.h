@@ -1,4 +1,4 @@
-// The steps of the matrix factorisations, triangular_solve and fft, all of which compute in f64.
+// The steps of the matrix factorisations and triangular_solve, which compute in f64, and that of fft.
 //
 // Each matrix of a batch is copied into scratch, worked on there by host/linalg, and copied out. Threads share a batch
 // by matrices, and a single large matrix by its products. Complex matrices, which only cholesky and triangular_solve

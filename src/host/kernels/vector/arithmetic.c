@@ -1,4 +1,4 @@
-// Arithmetic, comparisons and folds as plain loops: bool, the integers, f64, and the f32 functions that libm provides.
+// Arithmetic, comparisons and folds as plain loops: bool, the integers and f64.
 #include "host/kernels/vector/scalar.h"
 
 // Integers of every width are computed in 64 bits, extended by their own signedness, and then cut back.
@@ -58,10 +58,7 @@ static inline double minimum(double x, double y) { return -maximum(-x, -y); }
   X(DIVIDE, x / y, F64, double)         \
   X(REMAINDER, fmod(x, y), F64, double) \
   X(POWER, pow(x, y), F64, double)      \
-  X(ATAN2, atan2(x, y), F64, double)    \
-  X(REMAINDER, fmodf(x, y), F32, float) \
-  X(POWER, powf(x, y), F32, float)      \
-  X(ATAN2, atan2f(x, y), F32, float)
+  X(ATAN2, atan2(x, y), F64, double)
 
 #define UNARY_FLOAT_OPS(X)                                                    \
   X(ABS, fabs(x), F64, double)                                                \
@@ -80,10 +77,7 @@ static inline double minimum(double x, double y) { return -maximum(-x, -y); }
   X(TANH, tanh(x), F64, double)                                               \
   X(SIN, sin(x), F64, double)                                                 \
   X(COS, cos(x), F64, double)                                                 \
-  X(TAN, tan(x), F64, double)                                                 \
-  X(SIN, sinf(x), F32, float)                                                 \
-  X(COS, cosf(x), F32, float)                                                 \
-  X(TAN, tanf(x), F32, float)
+  X(TAN, tan(x), F64, double)
 
 #define COMPARISONS(X, id, T) \
   X(EQ, x == y, id, T)        \

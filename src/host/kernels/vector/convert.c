@@ -110,17 +110,13 @@ SY_PRIMITIVE(sy_reduce_precision_f64) {
   }
 }
 
-SY_LOOP_PRIMITIVE(select_8, uint64_t, SY_AT(uint8_t, a, i) ? SY_AT(uint64_t, b, i) : SY_AT(uint64_t, c, i))
-
 static SY_PRIMITIVE(select_16) {
   for (int64_t i = 0; i < count; i++) {
     memmove((char *)out + i * 16, (const char *)(SY_AT(uint8_t, a, i) ? b : c) + i * 16, 16);
   }
 }
 
-sy_vector_fn sy_scalar_select(int element_bytes) {
-  return element_bytes == 8 ? select_8 : element_bytes == 16 ? select_16 : NULL;
-}
+sy_vector_fn sy_scalar_select(int element_bytes) { return element_bytes == 16 ? select_16 : NULL; }
 
 static inline void fill(size_t bytes, int64_t count, char *out, const void *from) {
   char element[SY_LARGEST_ELEMENT];

@@ -8,7 +8,9 @@ static sy_vector_fn either(sy_vector_fn first, sy_vector_fn second) { return fir
 sy_vector_fn sy_vector_arithmetic(const sy_kernels *kernels, sy_op op, sy_dtype dtype) {
   const sy_routines *routines = kernels->routines;
   sy_vector_fn tuned = dtype == SY_F32                      ? routines->arithmetic[op]
-                       : dtype == SY_I32 || dtype == SY_U32 ? routines->on_words[op]
+                       : dtype == SY_I64 ? routines->on_i64[op]
+: dtype == SY_I32 ? either(routines->on_i32[op], routines->on_words[op])
+: dtype == SY_U32 ? routines->on_words[op]
                        : dtype == SY_I8 || dtype == SY_U8   ? routines->on_bytes[op]
                                                             : NULL;
   return either(tuned, sy_scalar_arithmetic(op, dtype));
@@ -20,11 +22,12 @@ sy_vector_fn sy_vector_special(const sy_kernels *kernels, sy_special function) {
 
 sy_vector_fn sy_vector_compare(const sy_kernels *kernels, sy_direction direction, sy_dtype dtype) {
   if (dtype == SY_I32) return kernels->routines->compare_i32[direction];
+  if (dtype == SY_I64) return kernels->routines->compare_i64[direction];
   return dtype == SY_F32 ? kernels->routines->compare[direction] : sy_scalar_compare(direction, dtype);
 }
 
 sy_vector_fn sy_vector_select(const sy_kernels *kernels, int element_bytes) {
-  bool in_lane = element_bytes > 0 && element_bytes <= 4;
+  bool in_lane = element_bytes > 0 && element_bytes <= 8;
   return in_lane ? kernels->routines->select[element_bytes] : sy_scalar_select(element_bytes);
 }
 
@@ -35,7 +38,8 @@ sy_vector_fn sy_vector_fill(const sy_kernels *kernels, int element_bytes) {
 
 sy_vector_fn sy_vector_convert(const sy_kernels *kernels, sy_dtype from, sy_dtype to) {
   const sy_routines *routines = kernels->routines;
-  sy_vector_fn tuned = to == SY_F32 ? routines->to_f32[from] : from == SY_F32 ? routines->from_f32[to] : NULL;
+  if (from == SY_I64 && to == SY_I32) return routines->i64_to_i32;
+  sy_vector_fn tuned = to == SY_F32 ? routines->to_f32[from] : from == SY_F32 ? routines->from_f32[to] : to == SY_I64 ? routines->to_i64[from] : NULL;
   return either(tuned, sy_scalar_convert(from, to));
 }
 
@@ -44,5 +48,6 @@ sy_vector_fn sy_vector_reduce_precision(const sy_kernels *kernels, sy_dtype dtyp
 }
 
 sy_vector_fn sy_vector_fold(const sy_kernels *kernels, sy_op op, sy_dtype dtype) {
+  if (dtype == SY_I32 && op == SY_OP_ADD) return kernels->routines->sum_i32;
   return dtype == SY_F32 ? kernels->routines->fold[op] : sy_scalar_fold(op, dtype);
 }

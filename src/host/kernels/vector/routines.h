@@ -49,10 +49,11 @@ typedef struct sy_routines {
   // The vector primitives, on f32 unless they say otherwise. Those that are NULL fall back on scalar.h.
   sy_vector_fn arithmetic[SY_OP_COUNT], fold[SY_OP_COUNT], special[SY_SPECIAL_COUNT], compare[SY_GE + 1];
   sy_vector_fn to_f32[SY_DTYPE_COUNT], from_f32[SY_DTYPE_COUNT], reduce_precision;
-  sy_vector_fn compare_i32[SY_GE + 1];
+  sy_vector_fn compare_i32[SY_GE + 1], on_i32[SY_OP_COUNT], sum_i32;
+  sy_vector_fn compare_i64[SY_GE + 1], on_i64[SY_OP_COUNT], to_i64[SY_DTYPE_COUNT], i64_to_i32;
   sy_vector_fn on_words[SY_OP_COUNT]; // i32 and u32 alike
   sy_vector_fn on_bytes[SY_OP_COUNT]; // i8 and u8 alike
-  sy_vector_fn select[5], fill[5];    // by the bytes of an element
+  sy_vector_fn select[9], fill[5];    // by the bytes of an element
 
   // Converts a block of floats to f32: to = from, or to += from. Each row of `to` is written in whole vectors, as if
   // zeros followed that of `from`. Without `add`, f32 is moved bit for bit, so it may stand for any 32 bits.
@@ -102,6 +103,13 @@ typedef struct sy_routines {
   void (*affine)(const sy_norm_affine *affine, void *out, const sy_block *in);
   // out = exp(in - max(in)), or exp(in) if all are -inf and `safe`. Returns the sum.
   double (*exponentials)(float *out, const void *in, sy_dtype dtype, int64_t n, bool safe);
+
+  // Transforms up to `lanes` neighbouring lines, with the scratch that sy_fourier_scratch asks for.
+  void (*fourier)(const sy_fourier *f, float *out, const float *in, int64_t lines, void *scratch);
+  // Works on `rows` entries of the outer dimension, and on a part of the outputs or, if transposed, of the inner ones.
+  void (*taps)(const sy_tap_sums *sums, sy_tap_operands operands, int64_t rows, sy_interval part);
+  // For up to `lanes` rows with no inner dimension. The scratch has a vector for each input and each output.
+  void (*taps_in_lanes)(const sy_tap_sums *sums, sy_tap_operands operands, int64_t rows, void *scratch);
 
   const struct sy_attention_routines *attention; // see attention_routines.h
   const struct sy_conv_routines *conv;           // see conv_routines.h

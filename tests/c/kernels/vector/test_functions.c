@@ -77,17 +77,43 @@ static void approximate_functions(void) {
   CHECK_OP(LOG1P, log1p, 2);
   CHECK_OP(LOGISTIC, logistic, 3);
   CHECK_OP(TANH, tanh, 3);
-  CHECK_OP(SIN, sin, 1);
-  CHECK_OP(COS, cos, 1);
-  CHECK_OP(TAN, tan, 2);
+  CHECK_OP(SIN, sin, 0.52);
+  CHECK_OP(COS, cos, 0.52);
+  CHECK_OP(TAN, tan, 0.52);
   CHECK_SPECIAL(ERF, erf, 3);
   CHECK_SPECIAL(ERFC, erfc, 8);
   CHECK_SPECIAL(GELU, gelu, 8);
   CHECK_SPECIAL(GELU_TANH, gelu_tanh, 4);
 }
 
+// The special values of `sample` meet each other, and a third of the exponents are whole.
+static void check_pairs(sy_op op, double (*exact)(double, double), double ulps) {
+  enum { SPECIAL = 40 };
+  static float x[SAMPLES], y[SAMPLES], out[SAMPLES];
+  for (int i = 0; i < SAMPLES; i++) {
+    const bool special = i < SPECIAL * SPECIAL;
+    x[i] = sample(special ? i / SPECIAL : i);
+    y[i] = special ? sample(i % SPECIAL) : i % 3 ? sample(i / 4) : rintf(sample(i / 4));
+  }
+  for (int t = 0; table(t); t++) {
+    sy_vector_arithmetic(table(t), op, SY_F32)(SAMPLES, out, x, y, NULL);
+    for (int i = 0; i < SAMPLES; i++) {
+      if (CHECK(error_in_ulps(out[i], exact(x[i], y[i])) <= ulps)) continue;
+      fprintf(stderr, "  %s op %d(%a, %a) = %a\n", sy_kernels_name(table(t)), (int)op, x[i], y[i], out[i]);
+      break;
+    }
+  }
+}
+
+static void functions_of_two_numbers(void) {
+  check_pairs(SY_OP_POWER, pow, 0.52);
+  check_pairs(SY_OP_ATAN2, atan2, 0.52);
+  check_pairs(SY_OP_REMAINDER, fmod, 0);
+}
+
 int main(void) {
   RUN(exact_functions);
   RUN(approximate_functions);
+  RUN(functions_of_two_numbers);
   return check_summary();
 }

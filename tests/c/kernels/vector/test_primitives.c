@@ -119,22 +119,17 @@ static double on_floats(sy_op op, double x, double y) {
 
 static bool is_unary_float(sy_op op, sy_dtype dtype) { return sy_is_float(dtype) && op < SY_OP_ADD; }
 
-// test_functions.c has the values of the unary float functions. Here an element must not depend on its place.
+static bool is_approximate(sy_op op, sy_dtype dtype) {
+  return is_unary_float(op, dtype) || (dtype == SY_F32 && (op == SY_OP_POWER || op == SY_OP_ATAN2));
+}
+
+// test_functions.c has the values of the approximate functions. Here an element must not depend on its place.
 static void arithmetic(const primitive *p, void *out, const void *a, const void *b, const void *c) {
   const sy_op op = (sy_op)p->code;
-  if (p->function && is_unary_float(op, p->out)) {
+  if (p->function && is_approximate(op, p->out)) {
     p->function(1, out, a, b, c);
-  } else if (p->out == SY_F32) {
-    float x, y;
-    memcpy(&x, a, sizeof x), memcpy(&y, b, sizeof y);
-    // These two come from libm, which need not round them correctly.
-    sy_store_double(SY_F32,
-                    op == SY_OP_POWER   ? powf(x, y)
-                    : op == SY_OP_ATAN2 ? atan2f(x, y)
-                                        : on_floats(op, x, y),
-                    out);
-  } else if (p->out == SY_F64) {
-    sy_store_double(SY_F64, on_floats(op, sy_load_double(SY_F64, a), sy_load_double(SY_F64, b)), out);
+  } else if (sy_is_float(p->out)) {
+    sy_store_double(p->out, on_floats(op, sy_load_double(p->out, a), sy_load_double(p->out, b)), out);
   } else {
     whole result = on_integers(op, load_whole(p->out, a), load_whole(p->out, b), 8 * sy_dtype_bytes(p->out));
     sy_store_int(p->out, (int64_t)(p->out == SY_BOOL && op == SY_OP_NOT ? result & 1 : result), out);
@@ -217,7 +212,8 @@ static void check_fold(sy_vector_fn function, sy_op op, sy_dtype dtype, int64_t 
 static void check_type(const sy_kernels *kernels, sy_dtype dtype, bool shared_too) {
   for (sy_dtype to = 0; to < SY_DTYPE_COUNT; to++) {
     bool valid = !sy_is_complex(dtype) && !sy_is_complex(to) && (is_compute(dtype) || is_compute(to));
-    if (shared_too || to == SY_F32) check_map(sy_vector_convert(kernels, dtype, to), valid, convert, 0, to, dtype);
+    if (shared_too || to == SY_F32 || to == SY_I64)
+      check_map(sy_vector_convert(kernels, dtype, to), valid, convert, 0, to, dtype);
   }
   if (!shared_too) return;
   for (sy_op op = 0; op < SY_OP_COUNT; op++) {
@@ -225,18 +221,18 @@ static void check_type(const sy_kernels *kernels, sy_dtype dtype, bool shared_to
     const sy_vector_fn fold = sy_vector_fold(kernels, op, dtype);
     const bool folds = op == SY_OP_ADD || op == SY_OP_MULTIPLY || (op >= SY_OP_MAXIMUM && op <= SY_OP_XOR);
     CHECK((fold != NULL) == (folds && is_valid(op, dtype)));
-    for (int64_t n = 0; fold && n < 140; n += dtype == SY_F32 ? 1 : 23) check_fold(fold, op, dtype, n);
+    for (int64_t n = 0; fold && n < 140; n += sy_dtype_bytes(dtype) == 4 ? 1 : 23) check_fold(fold, op, dtype, n);
     if (fold && dtype == SY_F32) check_fold(fold, op, dtype, FOLD_LENGTH);
   }
   for (sy_direction d = SY_EQ; d <= SY_GE; d++)
     check_map(sy_vector_compare(kernels, d, dtype), is_compute(dtype), compare, d, SY_BOOL, dtype);
 }
 
-// Only what involves 32-bit types differs from table to table.
+// Only what involves 32-bit types or i64 differs from table to table.
 static void typed_primitives(void) {
   for (int t = 0; table(t); t++) {
     for (sy_dtype dtype = 0; dtype < SY_DTYPE_COUNT; dtype++)
-      check_type(table(t), dtype, t == 0 || sy_dtype_bytes(dtype) == 4);
+      check_type(table(t), dtype, t == 0 || sy_dtype_bytes(dtype) == 4 || dtype == SY_I64);
     for (sy_special f = SY_SPECIAL_ERF; f <= SY_SPECIAL_GELU_TANH; f++) {
       check_map(sy_vector_special(table(t), f), true, arithmetic, SY_OP_ABS, SY_F32, SY_F32);
     }

@@ -126,3 +126,24 @@ def test_grid_sample(sizes):
         return with_gradient(lambda x: F.grid_sample(x, grid, "bicubic", align_corners=False))(x)
 
     agree(sample, torch.randn(2, 3, 40, 50).double(), torch.rand(sizes).double() * 2.4 - 1.2, strides=False)
+
+
+@pytest.mark.parametrize("channels", thinned([3, 70], 2))
+@pytest.mark.parametrize("padding", thinned(["zeros", "reflection"], 2))
+def test_grid_sample_reads_nothing_outside(channels, padding):
+    def sample(x, grid):
+        return with_gradient(lambda x: F.grid_sample(x, grid, padding_mode=padding, align_corners=False))(x)
+
+    x = torch.randn(2, channels, 8, 16)
+    x[0, 0, 0, 0] = torch.inf
+    agree(sample, x, (torch.randint(-80, 80, (2, 13, 11, 2)) + 0.5) / 64, strides=False)
+
+
+@pytest.mark.parametrize("sizes", thinned([(1, 1, 3, 45), (2, 3, 37, 45), (1, 70, 9, 1)], 3))
+@pytest.mark.parametrize("form", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("antialias", [False, True])
+def test_resizing(sizes, form, antialias):
+    """These shapes put few rows, many rows and wide rows on either side of the dimension that is resized."""
+    resize = with_gradient(lambda x: F.interpolate(x, (50, 19), mode="bicubic", antialias=antialias))
+    # An element of the gradient sums up to 4,000 terms of about 1, in another order than on the CPU.
+    agree(resize, torch.randn(sizes).contiguous(memory_format=form), strides=False, rtol=1e-5, atol=1e-4)

@@ -4,13 +4,16 @@
 
 #include "host/kernels/vector/loops/attention.h"
 #include "host/kernels/vector/loops/blocks.h"
+#include "host/kernels/vector/loops/fourier.h"
 #include "host/kernels/vector/loops/gemv.h"
 #include "host/kernels/vector/loops/gguf.h"
 #include "host/kernels/vector/loops/guard.h"
 #include "host/kernels/vector/loops/int8.h"
 #include "host/kernels/vector/loops/pointwise.h"
 #include "host/kernels/vector/loops/rows.h"
+#include "host/kernels/vector/loops/taps.h"
 #include "host/kernels/vector/loops/transforms.h"
+#include "host/kernels/vector/loops/wide.h"
 
 const sy_routines ROUTINES = {
     .lanes = LANES,
@@ -25,7 +28,10 @@ const sy_routines ROUTINES = {
                    [SY_OP_LOGISTIC] = logistic_f32, [SY_OP_TANH] = tanh_f32,
                    [SY_OP_ADD] = add_f32,           [SY_OP_SUBTRACT] = subtract_f32,
                    [SY_OP_MULTIPLY] = multiply_f32, [SY_OP_DIVIDE] = divide_f32,
-                   [SY_OP_MAXIMUM] = maximum_f32,   [SY_OP_MINIMUM] = minimum_f32},
+                   [SY_OP_MAXIMUM] = maximum_f32,   [SY_OP_MINIMUM] = minimum_f32,
+                   [SY_OP_SIN] = sin_f32,           [SY_OP_COS] = cos_f32,
+                   [SY_OP_TAN] = tan_f32,           [SY_OP_ATAN2] = atan2_f32,
+                   [SY_OP_POWER] = power_f32,       [SY_OP_REMAINDER] = remainder_f32},
     .fold = {[SY_OP_ADD] = fold_add_f32,
              [SY_OP_MULTIPLY] = fold_multiply_f32,
              [SY_OP_MAXIMUM] = fold_maximum_f32,
@@ -34,7 +40,9 @@ const sy_routines ROUTINES = {
                 [SY_SPECIAL_ERFC] = erfc_f32,
                 [SY_SPECIAL_GELU] = gelu_f32,
                 [SY_SPECIAL_GELU_TANH] = gelu_tanh_f32,
-                [SY_SPECIAL_GELU_CUBIC] = gelu_cubic_f32},
+                [SY_SPECIAL_GELU_CUBIC] = gelu_cubic_f32,
+                [SY_SPECIAL_THREEFRY_FIRST] = threefry_first,
+                [SY_SPECIAL_THREEFRY_SECOND] = threefry_second},
     .compare = {[SY_EQ] = equal_f32,
                 [SY_NE] = not_equal_f32,
                 [SY_LT] = less_f32,
@@ -45,11 +53,16 @@ const sy_routines ROUTINES = {
                [SY_U8] = u8_to_f32,
                [SY_I8] = i8_to_f32,
                [SY_I32] = i32_to_f32,
+               [SY_U32] = u32_to_f32,
                [SY_F8E4M3FN] = e4m3_to_f32,
                [SY_F8E5M2] = e5m2_to_f32,
                [SY_F16] = f16_to_f32,
                [SY_BF16] = bf16_to_f32},
-    .from_f32 = {[SY_F8E4M3FN] = f32_to_e4m3,
+    .from_f32 = {[SY_U8] = f32_to_u8,
+                 [SY_I8] = f32_to_i8,
+                 [SY_I16] = f32_to_i16,
+                 [SY_I32] = f32_to_i32,
+                 [SY_F8E4M3FN] = f32_to_e4m3,
                  [SY_F8E5M2] = f32_to_e5m2,
                  [SY_F16] = f32_to_f16,
                  [SY_BF16] = f32_to_bf16},
@@ -60,6 +73,21 @@ const sy_routines ROUTINES = {
                     [SY_LE] = less_equal_i32,
                     [SY_GT] = greater_i32,
                     [SY_GE] = greater_equal_i32},
+    .compare_i64 = {[SY_EQ] = equal_i64,
+                    [SY_NE] = not_equal_i64,
+                    [SY_LT] = less_i64,
+                    [SY_LE] = less_equal_i64,
+                    [SY_GT] = greater_i64,
+                    [SY_GE] = greater_equal_i64},
+    .on_i32 = {[SY_OP_MAXIMUM] = maximum_i32, [SY_OP_MINIMUM] = minimum_i32},
+    .on_i64 = {[SY_OP_ADD] = add_i64,
+               [SY_OP_SUBTRACT] = subtract_i64,
+               [SY_OP_MULTIPLY] = multiply_i64,
+               [SY_OP_MAXIMUM] = maximum_i64,
+               [SY_OP_MINIMUM] = minimum_i64},
+    .to_i64 = {[SY_BOOL] = u8_to_i64, [SY_U8] = u8_to_i64, [SY_I32] = i32_to_i64},
+    .i64_to_i32 = i64_to_i32,
+    .sum_i32 = fold_add_words,
     .on_words = {[SY_OP_ADD] = add_words,
                  [SY_OP_SUBTRACT] = subtract_words,
                  [SY_OP_MULTIPLY] = multiply_words,
@@ -69,7 +97,7 @@ const sy_routines ROUTINES = {
                  [SY_OP_SHIFT_LEFT] = shift_left_words,
                  [SY_OP_SHIFT_RIGHT_LOGICAL] = shift_right_words},
     .on_bytes = {[SY_OP_SHIFT_LEFT] = shift_left_bytes, [SY_OP_SHIFT_RIGHT_LOGICAL] = shift_right_bytes},
-    .select = {[1] = select_1, [2] = select_2, [4] = select_4},
+    .select = {[1] = select_1, [2] = select_2, [4] = select_4, [8] = select_8},
     .fill = {[2] = fill_2, [4] = fill_4},
     .widen = widen,
     .narrow = narrow,
@@ -93,6 +121,9 @@ const sy_routines ROUTINES = {
     .column_sums = column_sums,
     .affine = affine,
     .exponentials = exponentials,
+    .fourier = fourier,
+    .taps = taps,
+    .taps_in_lanes = taps_in_lanes,
     .attention = &attention_routines,
     .conv = &conv_routines,
 };

@@ -114,6 +114,45 @@ BITS_PRIMITIVE(select_1, 1, v_choose(BITS_AT(1, a), BITS_AT(1, b), BITS_AT(1, c)
 BITS_PRIMITIVE(select_2, 2, v_choose(BITS_AT(1, a), BITS_AT(2, b), BITS_AT(2, c)))
 BITS_PRIMITIVE(select_4, 4, v_choose(BITS_AT(1, a), BITS_AT(4, b), BITS_AT(4, c)))
 
+INLINE vu v_larger(vi a, vi b) { return v_choose((vu)(a > b) & 1, (vu)a, (vu)b); }
+
+BITS_PRIMITIVE(maximum_i32, 4, v_larger((vi)BITS_AT(4, a), (vi)BITS_AT(4, b)))
+BITS_PRIMITIVE(minimum_i32, 4, ~v_larger((vi)~BITS_AT(4, a), (vi)~BITS_AT(4, b)))
+
+// Rounds towards zero and saturates at the ends of [low, high]. NaN gives 0.
+INLINE vu v_to_integer(vf x, int32_t low, int32_t high) {
+  const float top = high == INT32_MAX ? 0x1.fffffep30F : (float)high;
+  const vi whole = __builtin_convertvector(v_clamp(v_select(v_is_number(x), x, v_splat(0)), (float)low, top), vi);
+  return (vu)v_select(v_less(v_splat(top), x), (vf)((vi){0} + high), (vf)whole);
+}
+
+BITS_PRIMITIVE(f32_to_i32, 4, v_to_integer(F32_AT(a), INT32_MIN, INT32_MAX))
+BITS_PRIMITIVE(f32_to_i16, 2, v_to_integer(F32_AT(a), INT16_MIN, INT16_MAX) & 0xffff)
+BITS_PRIMITIVE(f32_to_i8, 1, v_to_integer(F32_AT(a), INT8_MIN, INT8_MAX) & 0xff)
+BITS_PRIMITIVE(f32_to_u8, 1, v_to_integer(F32_AT(a), 0, UINT8_MAX))
+F32_PRIMITIVE(u32_to_f32, __builtin_convertvector(BITS_AT(4, a), vf))
+
+// One word of Threefry-2x32 for the counter (x, 0); see ir/recipes/threefry.h.
+INLINE vu v_threefry(vu x, vu first_key, vu second_key, int word) {
+  static const int rotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
+  const vu keys[] = {first_key, second_key, first_key ^ second_key ^ 0x1BD11BDA};
+  vu y = keys[1];
+  x += keys[0];
+  UNROLL for (uint32_t injection = 1; injection <= 5; injection++) {
+    UNROLL for (uint32_t round = 0; round < 4; round++) {
+      const int bits = rotations[(injection - 1) % 2 * 4 + round];
+      x += y;
+      y = (y << bits | y >> (32 - bits)) ^ x;
+    }
+    x += keys[injection % 3];
+    y += keys[(injection + 1) % 3] + injection;
+  }
+  return word ? y : x;
+}
+
+BITS_PRIMITIVE(threefry_first, 4, v_threefry(BITS_AT(4, a), BITS_AT(4, b), BITS_AT(4, c), 0))
+BITS_PRIMITIVE(threefry_second, 4, v_threefry(BITS_AT(4, a), BITS_AT(4, b), BITS_AT(4, c), 1))
+
 INLINE void fill(int bytes, int64_t count, char *out, const void *element) {
   vu bits = (vu){0} + v_load_bits(bytes, element, 1)[0];
   EACH_VECTOR(count, v_store_bits(bytes, out + i * bytes, bits, n));
@@ -152,6 +191,14 @@ INLINE void fold(vf (*op)(vf, vf), float identity, int64_t count, void *out, con
   }
   EACH_VECTOR(count - done, total = op(total, v_keep(v_read(SY_F32, in, done + i, n), n, identity)));
   v_write(SY_F32, out, 0, 1, op(v_read(SY_F32, out, 0, 1), v_across(op, total)));
+}
+
+// The order of an integer sum does not matter.
+static SY_PRIMITIVE(fold_add_words) {
+  vu total = v_load_bits(4, out, 1);
+  EACH_VECTOR(count, total += BITS_AT(4, a));
+  for (int lane = 1; lane < LANES; lane++) total[0] += total[lane];
+  v_store_bits(4, out, total, 1);
 }
 
 static SY_PRIMITIVE(fold_add_f32) { fold(v_add, -0.0F, count, out, a); }

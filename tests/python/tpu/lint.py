@@ -20,6 +20,7 @@ _MAIN = re.compile(r'function_type = (.*), .*sym_name = "main"')
 
 def wide_kinds(text):
     values = re.sub(r"dense<[^>]*> : tensor<[^>]*>", "", text)  # attributes have types too
+    values = re.sub(r"tensor<(\d+x)*0x\S*", "", values)  # an empty argument becomes a constant of its type
     return {"float" if kind == "f" else "integer" for kind in re.findall(r"tensor<\S*?([fi])64>", values)}
 
 

@@ -76,6 +76,7 @@ def constant(value):
         ([constant('"0x0000803F00"')], "a constant of 1024 elements"),
         ([constant("[[1.0, 2.0]]")], "a constant of 1024 elements"),
         ([constant("1.0")], None),
+        (['%a2 = "stablehlo.constant"() {value = dense<> : tensor<5x0xi64>} : () -> tensor<5x0xi64>'], None),
         (['%a2 = "stablehlo.bitcast_convert"(%a0) : (tensor<9xf32>) -> tensor<9x4xui8>'], "a change of width"),
         (['%a2 = "stablehlo.bitcast_convert"(%a0) : (tensor<9xf32>) -> tensor<9xi32>'], None),
     ],

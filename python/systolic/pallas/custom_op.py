@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import os
 import types
 import typing
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import torch
 
+from systolic import _C
 from systolic.pallas import recordable_ops
 from systolic.pallas.tracing import JaxFunction, keep_jax_off_the_chip
 
@@ -39,14 +41,14 @@ def _torch_signature(name: str, function: Callable[..., Any]) -> inspect.Signatu
     return inspect.Signature(parameters, return_annotation=_for_torch(signature.return_annotation))
 
 
-def _define(name: str, function: Callable[..., Any], signature: inspect.Signature) -> torch.library.CustomOpDef:
+def _define(name: str, function: Callable[..., Any], signature: inspect.Signature) -> Any:
     traced = JaxFunction(function)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         return traced.run(*args, **kwargs)
 
     run.__signature__ = signature  # type: ignore[attr-defined]
-    op: torch.library.CustomOpDef = torch.library.custom_op(name, run, mutates_args=())
+    op = torch.library.custom_op(name, run, mutates_args=())
     op.register_fake(traced.run_fake)
     recordable_ops.add(name.replace("::", "."))
     return op
@@ -56,6 +58,7 @@ def _pull_back(name: str, function: Callable[..., Any]) -> Callable[..., list[ja
     """The function from the gradients of the inexact results to those of the leaves of `args` at `places`."""
 
     def pull_back(gradients: list[jax.Array], places: list[int], *args: Any, **kwargs: Any) -> list[jax.Array]:
+        tree: Any
         leaves, tree = jax.tree.flatten(args)
 
         def of_wanted(*wanted: jax.Array) -> list[jax.Array]:
@@ -104,11 +107,13 @@ def _add_gradient(op: Any, name: str, function: Callable[..., Any], signature: i
     op.register_autograd(backward, setup_context=save)
 
 
-def define(name: str, function: Callable[..., Any]) -> torch.library.CustomOpDef:
+def define(name: str, function: Callable[..., Any]) -> Any:
     if name.count("::") != 1:
         raise ValueError(f"the name of an op must be like 'namespace::name', not {name!r}")
     signature = _torch_signature(name, function)
-    keep_jax_off_the_chip()
+    # The device stays closed, since a launcher may import the ops that only its ranks will run.
+    if _C.tpu_chip_count() and (os.environ.get("SYSTOLIC_PLUGIN") or "tpu") == "tpu":
+        keep_jax_off_the_chip("tpu")
     op = _define(name, function, signature)
     _add_gradient(op, name, function, signature)
     return op

@@ -17,13 +17,13 @@ _USUAL_CHIP = "v6e"
 
 
 @functools.cache
-def keep_jax_off_the_chip() -> None:
-    """Has JAX open its backends without the one whose chip is the device's. Exporting would open them all.
+def keep_jax_off_the_chip(platform: str) -> None:
+    """Has JAX open its backends without that of the device's platform. Exporting would open them all.
 
     A second client would fail on a TPU and take most of a GPU's memory. JAX opens its backends only once, so its
     setting can be put back afterwards.
     """
-    taken = {b"tpu": {"tpu"}, b"cuda": {"cuda", "gpu"}}.get(_C.info()["platform"])
+    taken = {"tpu": {"tpu"}, "cuda": {"cuda", "gpu"}}.get(platform)
     if not taken:
         return
     chosen = jax.config.values["jax_platforms"]
@@ -114,7 +114,7 @@ class JaxFunction:
         self._find = functools.lru_cache(_KEPT_EXPORTS)(self._export)
 
     def _export(self, signature: _Signature) -> _Export:
-        keep_jax_off_the_chip()
+        keep_jax_off_the_chip(_C.info()["platform"].decode())
         on_tpu, dumps_for_tpu, chip = _C.tpu_targets()
         wanted = {False: on_tpu or dumps_for_tpu, True: not on_tpu}
         function, operands = signature.bind(self._function), signature.operands()

@@ -1,5 +1,7 @@
 #include "runtime/target/options.h"
 
+#include <strings.h>
+
 static void put_varint(sy_proto *to, uint64_t value) {
   for (; value >= 0x80; value >>= 7) to->bytes[to->length++] = (char)(value | 0x80);
   to->bytes[to->length++] = (char)value;
@@ -26,18 +28,18 @@ typedef struct flag {
   sy_target_kind target;
   sy_tuning least_tuning; // that gets it
   const char *name;
-  const char *word; // its value, or NULL to turn it off
+  const char *word; // its value
 } flag;
 
 static const flag flags[] = {
     // With this flag, minimum and maximum drop NaNs.
-    {SY_TARGET_XLA_CPU, SY_UNTUNED, "xla_cpu_enable_fast_min_max", NULL},
+    {SY_TARGET_XLA_CPU, SY_UNTUNED, "xla_cpu_enable_fast_min_max", "false"},
     // With this one, a matrix product reuses the old contents of a large operand whose address has not changed.
-    {SY_TARGET_XLA_CPU, SY_UNTUNED, "xla_cpu_use_xnnpack", NULL},
+    {SY_TARGET_XLA_CPU, SY_UNTUNED, "xla_cpu_use_xnnpack", "false"},
     // These are the settings of TorchTPU, which has run on chips.
     {SY_TARGET_TPU, SY_TUNE_FOR_GRAPH, "xla_tpu_enable_deduplicated_calls", "ENABLED"},
     {SY_TARGET_TPU, SY_TUNE_FOR_GRAPH, "xla_tpu_vmem_scavenging_mode", "SAFE"},
-    {SY_TARGET_TPU, SY_TUNE_FOR_EAGER, "xla_tpu_autofdo", NULL},
+    {SY_TARGET_TPU, SY_TUNE_FOR_EAGER, "xla_tpu_autofdo", "false"},
 };
 
 static void put_flag(sy_proto *options, const flag *f) {
@@ -45,10 +47,12 @@ static void put_flag(sy_proto *options, const flag *f) {
   enum { KEY = 1, VALUE = 2 };
   enum { STRING_FIELD = 1, BOOL_FIELD = 2 };
   sy_proto value = {0}, entry = {0};
-  if (f->word) {
-    put_bytes(&value, STRING_FIELD, f->word, strlen(f->word));
+  // XLA parses a string by the type of its flag, but its releases differ on how a bool is spelled.
+  const bool is_true = strcasecmp(f->word, "true") == 0;
+  if (is_true || strcasecmp(f->word, "false") == 0) {
+    put_int(&value, BOOL_FIELD, is_true);
   } else {
-    put_int(&value, BOOL_FIELD, false);
+    put_bytes(&value, STRING_FIELD, f->word, strlen(f->word));
   }
   put_bytes(&entry, KEY, f->name, strlen(f->name));
   put_message(&entry, VALUE, &value);
@@ -62,8 +66,7 @@ static bool sets_flag(const sy_user_options *user, const char *name) {
   return false;
 }
 
-// XLA parses each value by the type of its flag. A TPU's own flags are left out elsewhere, so that one script runs on
-// every plugin.
+// A TPU's own flags are left out elsewhere, so that one script runs on every plugin.
 static void put_user_flags(sy_proto *options, sy_target_kind kind, const sy_user_options *user) {
   for (int i = 0; user && i < user->nflags; i++) {
     const sy_option *option = &user->flags[i];

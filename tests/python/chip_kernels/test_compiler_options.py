@@ -47,6 +47,8 @@ def test_xla_reads_the_flags():
     if torch.tpu.info()["platform"] == "systolic":
         pytest.skip("the host plugin ignores XLA's flags")
     x = torch.ones(3).to("tpu")
+    with options({"xla_backend_optimization_level": 1, "xla_allow_excess_precision": "false"}):
+        assert x.neg().tolist() == [-1] * 3
     for flags in ({"xla_no_such_flag": 1}, {"xla_allow_excess_precision": "perhaps"}):
         with options(flags), pytest.raises(RuntimeError, match=next(iter(flags))):
             x.exp()

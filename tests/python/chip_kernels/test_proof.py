@@ -67,6 +67,7 @@ import jax, torch
 @torch.tpu.pallas.jax_op("user::double")
 def double(x: jax.Array) -> jax.Array:
     return x * jax.numpy.array(2.0)
+assert not torch.tpu.is_initialized()
 print(double(torch.ones(1, device="tpu")).item(), jax.config.jax_platforms, jax.devices()[0].platform)
 """
 

@@ -14,7 +14,7 @@ _thread = threading.local()
 def _spell(name: str, value: object) -> str:
     if not isinstance(name, str) or not isinstance(value, str | int | float):
         raise TypeError(f"a compiler option is a name with a string, bool or number, not {name!r}: {value!r}")
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value)
 
 
 @contextlib.contextmanager

@@ -24,8 +24,8 @@ enum { LANES = 128, LONGEST_STEP = 512, LARGEST_HEAD = 512 };
 // This hides a key, and lies well above the value with which the kernel itself hides one.
 static const double bias_floor = -0x1p100;
 
-// The longest blocks for bf16 heads of 128, which the chip's vector memory limits. MaxDiffusion runs FLUX with these
-// forward blocks on a v5p and a v6e, and TorchTPU uses 512 on every chip.
+// The longest blocks for bf16 heads of 128, which the chip's vector memory limits. MaxDiffusion runs FLUX with blocks
+// of 1536 on a v6e, and TorchTPU uses 512 on every chip. The other figures are estimates, and none has been timed.
 static const struct {
   const char *chip;
   int forward, backward;
@@ -55,11 +55,15 @@ static int64_t longest_block(const sy_kernel_builder *builder, const plan *p, bo
   return sy_max64(block / growth / LANES, 1) * LANES;
 }
 
-// Blocks of equal size need the least padding. A long one is a multiple of 256, so that its steps are long too.
+// Weighs padding against the number of blocks, each of which is taken to cost as much as OVERHEAD more elements. A long
+// block is a multiple of 256, so that its steps are long too.
 static tiling tile(int64_t length, int64_t longest) {
-  int64_t count = sy_ceil_div(length, longest), share = sy_ceil_div(length, count);
-  int64_t block = sy_min64(sy_round_up(share, share > LONGEST_STEP ? 2 * LANES : LANES), longest);
-  return (tiling){block, sy_round_up(length, block)};
+  enum { OVERHEAD = 64 };
+  int64_t best = LANES;
+  for (int64_t block = LANES; block <= longest; block += block < LONGEST_STEP ? LANES : 2 * LANES) {
+    if (sy_ceil_div(length, block) * (block + OVERHEAD) <= sy_ceil_div(length, best) * (best + OVERHEAD)) best = block;
+  }
+  return (tiling){best, sy_round_up(length, best)};
 }
 
 // A TPU computes in bf16 or f32. f16 is widened, and needs more than the one bf16 pass that DEFAULT gives f32.

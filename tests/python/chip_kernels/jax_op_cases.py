@@ -1,4 +1,4 @@
-"""`torch.tpu.pallas.jax_op`. test_jax_op.py runs these in a process of their own, since they import JAX."""
+"""`torch.tpu.pallas.jax_op`. test_with_jax.py runs these in a process of their own, since they import JAX."""
 
 import functools
 import itertools

@@ -91,7 +91,7 @@ def decay(x: jax.Array) -> Any:
 
 
 def moving_average(x: jax.Array) -> Any:
-    return lax.scan(lambda mean, value: (0.9 * mean + 0.1 * value, mean), 0.0, x)[1]
+    return lax.scan(lambda mean, value: (0.9 * mean + 0.1 * value, mean), jnp.zeros(()), x)[1]
 
 
 def collatz(count: jax.Array) -> Any:

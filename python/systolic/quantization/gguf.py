@@ -22,8 +22,8 @@ def _meta(x: Tensor, blocks: Tensor, bias: Tensor | None, kind: int) -> Tensor:
     return x.new_empty(*x.shape[:-1], blocks.shape[0])
 
 
-_library = torch.library.Library("systolic", "FRAGMENT")  # type: ignore[no-untyped-call]
-_library.define("gguf_linear(Tensor input, Tensor blocks, Tensor? bias, int format) -> Tensor")  # type: ignore[no-untyped-call]
-_library.impl("gguf_linear", _meta, "Meta")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("systolic", "FRAGMENT")
+_library.define("gguf_linear(Tensor input, Tensor blocks, Tensor? bias, int format) -> Tensor")
+_library.impl("gguf_linear", _meta, "Meta")
 
 gguf_linear: Callable[[Tensor, Tensor, Tensor | None, int], Tensor] = torch.ops.systolic.gguf_linear.default

@@ -41,7 +41,7 @@ def _forward_on_blocks(self: GGUFLinear, inputs: Tensor) -> Tensor:
     if not _suits_the_op(self, inputs):
         return _forward(self, inputs)  # type: ignore[no-any-return]
     weight = self.weight
-    return gguf.gguf_linear(inputs, weight.as_tensor().view(torch.uint8), self.bias, int(weight.quant_type))  # type: ignore[operator, arg-type]
+    return gguf.gguf_linear(inputs, weight.as_tensor().view(torch.uint8), self.bias, int(weight.quant_type))
 
 
 replace(GGUFLinear, _forward.__name__, _forward_on_blocks)

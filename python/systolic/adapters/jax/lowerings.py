@@ -8,9 +8,10 @@ from jax import Array, lax
 from jax._src import config, core
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg as private_linalg
-from jax._src.lib.mlir.dialects import chlo, hlo
+from jax._src.lib.mlir.dialects import chlo
 from jax._src.tpu.linalg import eigh as spectral
 from jax.extend.core import Primitive
+from jax.extend.mlir.dialects import stablehlo
 from jax.lax import linalg
 
 from systolic.adapters.jax import PLATFORM, _jacobi
@@ -57,7 +58,7 @@ def _factorization(name: str, portable: Any, context: Any, matrix: Any, *others:
         return portable(context, matrix, *others, **options)
     if not options.get("lower", True):
         *batch, rows, columns = range(context.avals_in[0].ndim)
-        matrix = hlo.transpose(matrix, mlir.dense_int_array([*batch, columns, rows]))
+        matrix = stablehlo.transpose(matrix, mlir.dense_int_array([*batch, columns, rows]))
     types = [mlir.aval_to_ir_type(context.module_context, value) for value in context.avals_out]
     return mlir.custom_call(f"systolic.{name}", result_types=types, operands=[matrix, *others]).results
 

@@ -35,8 +35,8 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_for_isa("${neon};-march=armv8.2-a+bf16" ukernels/neon_bf16.c)
 endif()
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/bench/kernels.c)
-  add_executable(kernel_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels.c
-                 ${PROJECT_SOURCE_DIR}/bench/ceiling.c)
+if(EXISTS ${PROJECT_SOURCE_DIR}/bench/c/kernels.c)
+  add_executable(kernel_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/c/kernels.c
+                 ${PROJECT_SOURCE_DIR}/bench/c/ceiling.c)
   target_link_libraries(kernel_bench PRIVATE sy_kernels)
 endif()

@@ -193,11 +193,11 @@ format: $(VENV)/linters.txt ## Format the C, C++ and Python
 	$(BIN)/ruff check --select I --fix --quiet
 	$(BIN)/ruff format
 
-bench: install ## Race the peers, and write the table and chart of docs/reference/performance.md
+bench: install ## Run the benchmarks of docs/reference/performance.md, and write their figures into it
 	@$(call requirements,$(call extra,bench) + $(call extra,peers) * $(PEERS)) | $(PIP) -r /dev/stdin
 	$(CONFIGURE) -B build/bench -DSYSTOLIC_BINDING=OFF
 	$(BIN)/cmake --build build/bench --target kernel_bench
-	@$(BIN)/python -m bench.table $(OPTIONS)
+	@$(BIN)/python -m bench.page
 
 bench-jax: install ## Race the CPU backend of JAX
 	@$(BIN)/python -m bench.jax_race $(OPTIONS)

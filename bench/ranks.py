@@ -64,9 +64,9 @@ def main() -> None:
     shares = [one / several for one, several in zip(whole, shared, strict=True)]
     want, got = outputs[1][0], outputs[args.ranks][0]
     print(
-        f"one rank {statistics.median(whole):.2f} s, {args.ranks} ranks {statistics.median(shared):.2f} s: "
-        f"{statistics.median(shares):.0%} of the speed ({min(shares):.0%} to {max(shares):.0%}); "
-        f"the outputs differ by {(((got - want) ** 2).sum() / (want**2).sum()) ** 0.5:.1e}"
+        f"One rank takes {statistics.median(whole):.2f} s and {args.ranks} take {statistics.median(shared):.2f} s, "
+        f"which is {statistics.median(shares):.0%} of the speed ({min(shares):.0%} to {max(shares):.0%}).\n"
+        f"The outputs differ by {(((got - want) ** 2).sum() / (want**2).sum()) ** 0.5:.1e}."
     )
 
 

@@ -90,7 +90,10 @@ def without_onednn() -> Iterator[None]:
 
 
 def has_history(tensor: torch.Tensor) -> bool:
-    """PyTorch refuses to say for a view that was taken without gradients and then written to. It has none."""
+    """Whether the tensor has a `grad_fn`.
+
+    A view that was taken without gradients and then written to has none, but PyTorch raises an error when asked.
+    """
     autograd: Any = torch._C._autograd
     if tensor._is_view() and autograd._get_creation_meta(tensor) == autograd.CreationMeta.NO_GRAD_MODE:
         return False
@@ -107,13 +110,16 @@ def storage_id(tensor: torch.Tensor) -> int:
 
 
 def has_other_holders(tensor: torch.Tensor) -> bool:
-    """One may be a DLPack capsule, through which another library can write without PyTorch's knowing."""
+    """Whether anything else holds the tensor or its storage.
+
+    That may be a DLPack capsule, through which another library can write without PyTorch's knowing.
+    """
     storage = tensor.untyped_storage()  # which is a holder itself, as the tensor is
     return bool(tensor._use_count() > 1 or torch._C._storage_Use_Count(storage._cdata) > 2)  # type: ignore[attr-defined]
 
 
 def export_guards(exported: "torch.export.ExportedProgram") -> list[str]:
-    """The conditions on its inputs, as Python."""
+    """Returns the conditions that the export puts on its inputs, as Python source."""
     return exported._guards_code
 
 
@@ -124,6 +130,6 @@ def gloo_options(timeout: Any, threads: int, device: Any) -> Any:
 
 
 def process_group_backends() -> list[Any]:
-    """Those of every group that has not been destroyed."""
+    """Returns the backends of every process group that has not been destroyed."""
     groups = list(torch.distributed.distributed_c10d._world.pg_map)
     return [group._get_backend(device) for group in groups for device in group._device_types]

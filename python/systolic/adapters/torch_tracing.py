@@ -27,12 +27,12 @@ __all__ = [
 
 
 def fake_mode(sizes: ShapeEnv) -> FakeTensorMode:
-    """A kernel of PyTorch's that reaches for a tensor's elements raises in it, where it would follow a null pointer."""
+    """Makes a fake mode in which reading a tensor's data pointer raises an error, and does not crash on a null one."""
     with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
         return FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True)
 
 
 def plain_forward(module: GraphModule) -> Callable[..., Any]:
-    """Without the wrapper of a lazy module, which prints every error."""
+    """Returns the module's `forward` without the wrapper of a lazy module, which would print every error."""
     _LazyGraphModule.force_recompile(module)
     return module.forward

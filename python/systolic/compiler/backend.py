@@ -41,7 +41,10 @@ def _attention_backward(*args: Any, **kwargs: Any) -> Any:
 
 
 def _determinant(op: Callable[..., Any], matrix: torch.Tensor) -> Any:
-    """Its gradient depends on whether the matrix is contiguous, which a view with gaps may become in a graph."""
+    """Copies a matrix with gaps into column-major order before its determinant is taken.
+
+    The gradient's formula depends on whether the matrix is contiguous, and a graph may make such a view contiguous.
+    """
     if matrix.is_contiguous() or matrix.mT.is_contiguous():
         return NotImplemented
     return op(matrix.mT.contiguous().mT)

@@ -151,7 +151,10 @@ class _Splitter:
 
 
 def split(module: GraphModule) -> Parts | None:
-    """None if it all runs on the device. Raises UncapturableError if the host's work cannot all come first."""
+    """Splits the graph into its two parts, or returns None if it all runs on the device.
+
+    It raises UncapturableError if the host's work cannot all come first.
+    """
     sizes = _sizes(module.graph)
     inputs = module.graph.find_nodes(op="placeholder")
     if all(node in sizes or tensors(node) for node in inputs) and all(

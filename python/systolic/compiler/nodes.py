@@ -23,5 +23,5 @@ def devices(node: Node) -> set[str]:
 
 
 def name(node: Node) -> str:
-    """Of the function, method or op that it calls."""
+    """Returns the name of the function, method or op that the node calls."""
     return str(getattr(node.target, "__name__", node.target))

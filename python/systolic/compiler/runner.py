@@ -104,13 +104,13 @@ class _Specialisation:
         return outputs
 
     def reaches(self, tensors: list[torch.Tensor], views: list[torch.Tensor]) -> bool:
-        """Whether it writes to, or returns, memory that these views share, so that copies cannot stand for them."""
+        """Whether the graph writes to or returns memory that these views share. If so, copies cannot replace them."""
         shared = {view.untyped_storage().data_ptr() for view in views}
         return any(tensors[index].untyped_storage().data_ptr() in shared for index in self.graph.touched)
 
 
 class _Captures:
-    """Those of a graph that works on the device alone: one for each set of input sizes."""
+    """The captures of a graph that works only on the device. There is one for each set of input sizes."""
 
     def __init__(self, module: GraphModule) -> None:
         self.forward = plain_forward(module)
@@ -121,7 +121,7 @@ class _Captures:
         self._copies_large_parts = True
 
     def run(self, inputs: tuple[Any, ...]) -> list[Any] | str:
-        """The outputs; or, with nothing run, why no capture serves these inputs."""
+        """Returns the outputs. If no capture can serve these inputs, it runs nothing and returns the reason."""
         tensors = [inputs[place] for place in self._tensor_places] if self._number_places else list(inputs)
         key, copies = _C.prepare(tensors)
         if not key:
@@ -183,7 +183,7 @@ class Runner:
     """The graph is recorded once for each set of input sizes; after that a call is one launch and runs none of it.
 
     Its work on the CPU comes first, on every call. A graph that cannot be recorded runs on every call with its ops
-    deferred, which gives one program for each stretch between two reads. Such calls are counted, and the first warns.
+    deferred, which gives one program for all the ops between two reads. Such calls are counted, and the first warns.
     """
 
     def __init__(self, module: GraphModule) -> None:

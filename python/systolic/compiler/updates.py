@@ -48,7 +48,7 @@ _IN_PLACE = {
 
 @dataclass(frozen=True)
 class _Step:
-    """An op without its first argument."""
+    """An op with all of its arguments but the first, which is the tensor that it is applied to."""
 
     op: Any
     args: tuple[Any, ...]

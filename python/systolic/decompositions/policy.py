@@ -5,12 +5,12 @@ from systolic.decompositions.rules import RULES, Rule
 
 
 def _from_table(op: OpOverload) -> Rule | None:
-    """A prim is in no table, and carries its ATen form with it."""
+    """Looks in PyTorch's table of decompositions. A prim is not in that table, and gives its own ATen form instead."""
     return getattr(op, "impl_aten", None) or decomposition_table.get(op)
 
 
 def _aten_composite(op: OpOverload) -> Rule | None:
-    """The body of a custom op is under the same dispatch key, and is meant to be opaque."""
+    """Only ATen's ops count. A custom op keeps its body under the same dispatch key, and that must stay opaque."""
     return explicit_composite(op) if op.namespace == "aten" else None
 
 

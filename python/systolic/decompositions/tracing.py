@@ -25,7 +25,10 @@ def _signature(op: OpOverload) -> list[tuple[str, str]]:
 
 @functools.cache
 def _find(name: str, overload: str) -> tuple[OpOverload, Rule | None]:
-    """The op, and the rule of its functional form or else its own. The binding writes results to their targets."""
+    """Returns the op and its rule.
+
+    That is the rule of its functional form if there is one, because the binding writes the results to their targets.
+    """
     name = name.removeprefix("aten::")
     op = getattr(getattr(torch.ops.aten, name), overload or "default")
     if any(str(result.type) != "Tensor" for result in schema(op).returns):
@@ -59,7 +62,10 @@ def _is_inexact(value: Any) -> bool:
 
 
 def trace(name: str, overload: str, values: list[Any]) -> list[torch.Tensor | None] | str:
-    """The op's results, each in a new storage of its own; or why there are none, which is empty if it has no rule."""
+    """Returns the op's results, each in a new storage of its own.
+
+    If it cannot, it returns the reason, which is empty for an op that has no rule.
+    """
     op, rule = _find(name, overload)
     if rule is None:
         return ""

@@ -39,7 +39,7 @@ def _leaves(specs: Iterable[Any]) -> Iterator[Tree]:
 
 
 def _find_model(exported: ExportedProgram) -> torch.nn.Module | None:
-    """An exported program does not refer to its model, but it holds the very parameters that the model does."""
+    """Finds the model that was exported, if it is alive, by the parameters that it shares with the program."""
     modules = (each for node in exported.graph.nodes for each in node.meta.get("nn_module_stack", {}).values())
     wanted = next((kind for path, kind in modules if not path), None)
     name, weight = next(iter(exported.state_dict.items()), (None, None))

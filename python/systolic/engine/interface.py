@@ -22,7 +22,11 @@ class Interface:
 
     @classmethod
     def read(cls, info: Mapping[str, Any]) -> "Interface":
-        """An engine from another writer takes its inputs in their order, and returns a tensor or a tuple of them."""
+        """Reads the interface from an engine's metadata.
+
+        If another program wrote the file, the engine takes its inputs in order, and returns a tensor or a tuple of
+        them.
+        """
         inputs, outputs = [name for name, *_ in info["inputs"]], range(len(info["outputs"]))
         try:
             held = json.loads(info["metadata"])[_KEY]

@@ -73,7 +73,7 @@ class _Signature:
         return [leaf.for_jax() for leaf in self.leaves if isinstance(leaf, _Array)]
 
     def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The function of the arrays alone."""
+        """Returns `function` with the constants filled in, so that it takes only the arrays."""
 
         def bound(*arrays: jax.Array) -> Any:
             remaining = iter(arrays)

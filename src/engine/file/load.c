@@ -157,7 +157,7 @@ sy_error *sy_weight_stream(const sy_engine *engine, int index, const sy_weight_s
                            sy_error *(*take)(void *user, const void *piece, size_t bytes), void *user,
                            uint32_t *checksum) {
   const sy_weight *weight = &engine->graph.info.weights[index];
-  // A piece from the device is in memory twice, and should be a small part of the model.
+  // A piece that is downloaded from the device is in memory twice, so pieces are kept small beside the model.
   enum { MIB = 1 << 20 };
   int64_t total = sy_type_bytes(&weight->type), most = MIB;
   if (storage->cell) most *= sy_min64(sy_max64(engine->graph.info.weight_bytes / MIB / 64, 1), 64);

@@ -113,7 +113,7 @@ sy_error *sy_shape_run(sy_shape *shape, const sy_tensor *inputs, uint64_t seed, 
   const sy_engine_info *info = &engine->graph.info;
   sy_weight_storage *weights = NULL;
   SY_TRY(sy_engine_retain_weights(engine, true, &weights));
-  // A capture reads only the cells of these.
+  // Only the cell of each of these tensors is filled in, because a capture reads nothing else.
   sy_tensor *given = calloc((size_t)info->ninputs + (size_t)info->nweights + 1, sizeof *given);
   sy_error *error = given ? NULL : sy_out_of_memory();
   for (int i = 0; given && i < info->ninputs && !error; i++)

@@ -100,7 +100,8 @@ static sy_term play_shuffle(sy_player *p, const sy_term *a) {
   return sy_reshaped(p, SY_PLAY(p, "clone", x, sy_term_format(SY_CONTIGUOUS)), SY_VIEW(sizes));
 }
 
-// The other op takes the view that is replaced, with the arguments after the source.
+// Copies the first argument, and writes the second into a view of the copy. The row's `other` op makes that view from
+// the remaining arguments.
 static sy_term play_scatter(sy_player *p, const sy_term *a) {
   sy_term args[SY_MAX_INPUTS] = {SY_PLAY(p, "clone", a[0]), a[2], a[3], a[4], a[5]};
   SY_PLAY(p, "copy_", sy_play_other(p, args), a[1]);

@@ -18,7 +18,8 @@ static void convert_ints(sy_player *p, const sy_aten_op *op, const sy_term *term
   *arg = (sy_arg){.kind = SY_ARG_INTS, .count = list.n, .ints = ints};
 }
 
-// The term fits the parameter. The items of a list of tensors are converted as that parameter too.
+// Converts a term, which has been checked against `param`, into an argument. Each item of a list of tensors is
+// converted in the same way.
 static void convert(sy_player *p, const sy_param *param, const sy_term *term, sy_call *call, int place) {
   sy_arg *arg = &call->args[place];
   if (sy_is_ignored(param) || sy_is_none(term)) return;

@@ -50,7 +50,7 @@ static sy_term play_scalar(sy_player *p, const sy_term *a) {
   return filled(p, sy_player_empty(p, dtype_or(&a[1], p->default_float), SY_NO_INTS, SY_NO_INTS), &a[0]);
 }
 
-// An out= tensor, which the call gives its size.
+// Makes an empty out= tensor, which the call then resizes.
 static sy_term target(sy_player *p, const sy_term *dtype, sy_dtype usual) {
   return sy_player_empty(p, dtype_or(dtype, usual), SY_INTS(0), SY_NO_INTS);
 }

@@ -1,4 +1,4 @@
-// The layers that PyTorch hands on to other ops. Each makes the calls that it makes there.
+// The layers that PyTorch builds from other ops. Each function here makes the same calls as PyTorch's own does.
 #include <math.h>
 
 #include "engine/ops/player.h"
@@ -67,7 +67,7 @@ static sy_term play_transposed_convolution(sy_player *p, const sy_term *a) {
   return convolve(p, a, a[7], true, a[5], a[6]);
 }
 
-// What cannot be shared equally between the two ends is added to the input beforehand.
+// If the padding is uneven, the extra element is padded onto the input before the convolution.
 static sy_term play_padded_convolution(sy_player *p, const sy_term *a) {
   int count = p->row->variant;
   bool same = strcmp(a[4].text, "same") == 0, uneven = false;

@@ -1,4 +1,4 @@
-// Products of any rank, and attention, as the lowered ones of fixed rank.
+// Products and attention of any rank, which are reshaped to fit the lowered ops of fixed rank.
 #include <math.h>
 
 #include "engine/ops/player.h"

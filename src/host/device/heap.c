@@ -14,7 +14,7 @@ static const int64_t cache_floor = INT64_C(512) << 20;
 // Rather than grow past the peak use by more than this and a sixteenth, the heap gives free pages back.
 static const int64_t growth_slack = INT64_C(32) << 20;
 
-// A page that has been handed out is promised until it is seen in memory. The system's figures do not count it before.
+// A page is PROMISED from when it is handed out until it is seen to be resident. The system still counts it as free.
 typedef enum page_state { ABSENT, PROMISED, PRESENT } page_state;
 
 typedef struct sy_zone {
@@ -153,7 +153,7 @@ static sy_heap_extent *best_fit(const sy_bins *bins, int64_t bytes) {
   return NULL;
 }
 
-// From the end of the extent, which is the part that would be handed out last.
+// Gives free pages back to the system. It starts at the end of the extent, which would be handed out last.
 static void release_pages(sy_heap *heap, const sy_heap_extent *extent, int64_t target) {
   zone *z = extent->zone;
   int64_t first = sy_ceil_div(extent->data - z->base, PAGE);
@@ -177,7 +177,7 @@ static void release_down_to(sy_heap *heap, int64_t target, uint64_t completed) {
   }
 }
 
-// The whole pages of a free extent, none of which is resident.
+// Unmaps the whole pages of a free extent. None of them may be resident.
 static void unmap_pages(sy_heap *heap, sy_heap_extent *extent) {
   int64_t head = (int64_t)(-(uintptr_t)extent->data & (PAGE - 1)), bytes = (extent->bytes - head) / PAGE * PAGE;
   if (bytes <= 0) return;

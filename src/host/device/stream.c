@@ -123,7 +123,7 @@ uint64_t sy_stream_submit(sy_stream *stream, sy_job *job) {
   return ++stream->submitted;
 }
 
-// True if the job has not ended, in which case its end will be announced.
+// Asks the stream's thread to signal when this job ends. Returns false if it has already ended.
 static bool expect(sy_stream *stream, uint64_t number) {
   if (sy_stream_completed(stream) >= number) return false;
   if (number < atomic_load(&stream->awaited)) atomic_store(&stream->awaited, number);

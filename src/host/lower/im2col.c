@@ -22,7 +22,7 @@ static sy_value permuted(sy_compiler *c, sy_value x, sy_ints order) {
   return sy_value_move(c, &x, &move);
 }
 
-// [outer, groups, inner] with the first two swapped.
+// Views x as [outer, groups, inner], and transposes it to [groups, outer, inner].
 static sy_value groups_first(sy_compiler *c, const sy_value *x, int64_t outer, int64_t groups, int64_t inner) {
   return permuted(c, sy_value_reshape(x, SY_INTS(outer, groups, inner)), SY_INTS(1, 0, 2));
 }

@@ -93,7 +93,7 @@ static void store_value(sy_compiler *c, const sy_node *node, const sy_array_view
 }
 
 void sy_lower(sy_compiler *c, const sy_func *func, const sy_array_view *params, const sy_array_view *results) {
-  // The results that each node is, as linked lists of their numbers plus one.
+  // For each node, a linked list of the function's results that return it. An entry is a result's index plus one.
   int *first_result = SY_NEW(c, int, func->nnodes);
   int *next_result = SY_NEW(c, int, func->nresults);
   for (int i = func->nresults - 1; i >= 0; i--) {

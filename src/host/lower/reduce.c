@@ -69,7 +69,7 @@ static void finish(const reducer *r) {
   for (int i = 0; i < r->n; i++) sy_value_of(r->c, r->node->results[i])->expr = results[i];
 }
 
-// Entries of dimension 1.
+// A strided selection of the entries along dimension 1.
 typedef struct span {
   int64_t start, step;
 } span;
@@ -93,7 +93,7 @@ static void combine_spans(const reducer *r, int64_t count, span left, span right
   sy_emit_stores(r->c, r->n, places, sy_apply_region(r->c, r->node->body, sides, elements));
 }
 
-// From [results, length] to [results, length / 2, rounded up].
+// Combines pairs of entries, which takes [results, length] to [results, length / 2, rounded up].
 static void halve(reducer *r) {
   sy_compiler *c = r->c;
   sy_type type = r->values[0].type;
@@ -125,7 +125,7 @@ static void reduce_rows(reducer *r, int64_t length) {
     r->values[0].expr = sy_emit_reduction(r->c, op, sy_expr_as(r->c, r->values[0].expr, partial_dtype(r, 0)), results,
                                           length, destination);
   } else {
-    // The first halving holds every expression twice.
+    // The first halving reads each expression twice, so the expressions are limited to half the usual size.
     for (int i = 0; i < r->n && length > 0; i++)
       sy_limit_size(r->c, &r->values[i], 1 + SY_LARGEST_EXPRESSION / r->n / 2);
     while (r->values[0].type.dims[1] > 1) halve(r);

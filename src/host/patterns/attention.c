@@ -41,7 +41,8 @@ sy_node *sy_find_softmax(sy_rewriter *r) {
   return sy_fused(r, &(sy_node){.name = SY_COMPOSITE_SOFTMAX, .nargs = 1, .args = &input}, 1, &r->root->type);
 }
 
-// A bias and its factor, or a condition and whether a score shows where that is not zero (1) or where it is (0).
+// A bias or a mask. For a bias, `factor` multiplies it. For a mask, `factor` is 1 if a score is visible where the mask
+// is true, and 0 if it is visible where the mask is false.
 typedef struct part {
   sy_subterm term;
   double factor;
@@ -131,7 +132,7 @@ static bool add_mask(attention *a, sy_subterm t, bool shows, int depth) {
 
 static bool take_scores(attention *a, sy_subterm t, int depth);
 
-// The kernel masks last, with one value.
+// Matches a select that hides scores. The kernel applies its masks last, and fills all hidden scores with one value.
 static bool take_masked(attention *a, sy_subterm select, int depth) {
   const bool shows = isnan(sy_subterm_number(sy_subterm_operand(select, 1)));
   const double fill = (float)(a->scale * sy_subterm_number(sy_subterm_operand(select, shows ? 2 : 1)));
@@ -153,7 +154,7 @@ static bool take_biased(attention *a, sy_subterm sum, int depth) {
   return false;
 }
 
-// From the softmax's input back to the product of q and k.
+// Matches the ops between the softmax's input and the product of q and k, working backwards.
 static bool take_scores(attention *a, sy_subterm t, int depth) {
   if (depth > DEEPEST) return false;
   a->product = t;

@@ -75,7 +75,7 @@ static bool is_variance(norm *n, sy_subterm variance, sy_subterm numerator) {
   return sy_subterm_same(without_zero(variance, SY_OP_SUBTRACT), n->x);
 }
 
-// From sqrt(variance + epsilon), or from its inverse.
+// Matches sqrt(variance + epsilon), or its inverse.
 static bool take_root(norm *n, sy_subterm *t, bool inverse) {
   if (inverse && sy_subterm_is(t, SY_OP_DIVIDE)) {
     if (sy_subterm_number(sy_subterm_operand(*t, 0)) != 1) return false;
@@ -100,7 +100,7 @@ static bool take_columns(const norm *n, sy_subterm *t, sy_op op, int side, sy_su
   return !(sy_subterm_axes(*columns) & ~sy_axis_bit(n->axis));
 }
 
-// Where a weight may be multiplied in.
+// The places in the formula at which a program may multiply by the norm's weight.
 enum { ON_RESULT, ON_NUMERATOR, ON_SCALE, NOWHERE };
 
 static bool is_weighted_at(norm *n, sy_subterm t, int place, int weight_side) {

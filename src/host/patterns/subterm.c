@@ -26,7 +26,7 @@ static int list_axes(const sy_subterm *t, int axes[SY_AXES]) {
   return count;
 }
 
-// False if the source would cut an axis.
+// Names the dimensions of a reshape's operand after the root's axes. Returns false if the reshape cuts an axis.
 static bool names_reshaped(const sy_subterm *t, sy_subterm *source) {
   const sy_type *from = &source->node->type;
   int axes[SY_AXES] = {0};

@@ -50,8 +50,8 @@ sy_error *sy_host_exhausted(sy_stream *stream, const char *what, int64_t bytes) 
                    bytes, what, stream->heap.in_use, sy_heap_limit(&stream->heap), sy_system_memory_available(), note);
 }
 
-// XLA's client aborts if deleting a buffer, or asking about its state, fails. So in a forked child, whose memory is the
-// parent's business, those calls go on without the stream.
+// Takes the stream's lock, or returns false in a forked child. XLA's client aborts if deleting a buffer or asking about
+// its state fails, so in a child those calls succeed without touching the stream.
 static bool enter(const PJRT_Buffer *buffer) {
   sy_error *error = sy_stream_enter(sy_stream_of(buffer->device));
   bool entered = !error;

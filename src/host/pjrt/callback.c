@@ -12,7 +12,7 @@
 
 enum { LONGEST_MESSAGE = 4096 };
 
-// A job that keeps the stream's thread off the machine.
+// A job that blocks the stream's thread, so that the launching thread can use the thread pool in the meantime.
 typedef struct lease {
   sy_job job;
   sem_t granted, returned;
@@ -41,7 +41,7 @@ static _Noreturn void fail(session *s, sy_error *error) {
   longjmp(s->failure, 1);
 }
 
-// Waits for all that is queued.
+// Waits for all queued jobs, and then takes the thread pool over from the stream.
 static void borrow_machine(session *s) {
   sy_error *error = sy_stream_enter(&s->client->stream);
   if (error) fail(s, error);

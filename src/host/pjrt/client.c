@@ -35,7 +35,7 @@ static void free_client(PJRT_Client *client) {
   free(client);
 }
 
-// 0 if it is absent.
+// Returns the value of an integer option, or 0 if it is absent.
 static int64_t integer_option(const PJRT_Client_Create_Args *args, const char *name) {
   for (size_t i = 0; i < args->num_options; i++) {
     const PJRT_NamedValue *option = &args->create_options[i];
@@ -46,7 +46,7 @@ static int64_t integer_option(const PJRT_Client_Create_Args *args, const char *n
 }
 
 sy_error *sy_host_client_create(PJRT_Client_Create_Args *args) {
-  // Each process would otherwise take itself for the whole job.
+  // If this were accepted, each process of a distributed job would behave as though it were the only one.
   int64_t nodes = integer_option(args, "num_nodes");
   if (nodes > 1)
     return sy_errorf(SY_UNIMPLEMENTED, "a client of the host plugin spans one process, not %" PRId64, nodes);

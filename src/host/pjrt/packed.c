@@ -5,7 +5,7 @@
 // When memory is scarce, nothing is packed for this many launches. Asking the system is too slow to do on each.
 enum { PAUSE = 256 };
 
-// A way in which launches have packed a part of a buffer.
+// One packed form of a weight, which is identified by the weight's offset in its buffer and by the packed layout.
 typedef struct sy_packed_weight {
   struct sy_packed_weight *next; // of the same buffer
   int64_t offset;
@@ -54,7 +54,7 @@ static void allocate(PJRT_Client *client, sy_packed_weight *w, int64_t bytes) {
   link_as_newest(all, w);
 }
 
-// Returns NULL the first time that it is asked.
+// Returns the buffer's record of this packing. The first call only creates that record, and returns NULL.
 static sy_packed_weight *find(PJRT_Buffer *buffer, const sy_packing *packing, uint64_t now) {
   for (sy_packed_weight *w = buffer->packed; w; w = w->next) {
     if (w->offset == packing->offset && w->layout == packing->product->packed_layout) return w;

@@ -97,7 +97,8 @@ static sy_node *copy_node(sy_func *to, const sy_node *node, sy_node *const *copi
   key.args = args;
   if (node->nregions) key.regions = regions;
   if (node->body) key.body = copy_func(sy_func_create(to->module), node->body);
-  // The kernels must add no shortcut of their own, and under its name a composite would go to one that does not round.
+  // The operands are already rounded, so the product runs at the highest precision and adds no error of its own. A
+  // composite is renamed so that its decomposition runs, because its kernel would skip the rounding.
   if (is_rounded(node)) key.attrs[precision_place(node)] = (sy_ints){1, &exact};
   if (node->op == SY_OP_COMPOSITE && node->body && rounds(node->body)) key.name = "systolic.rehearsed";
   return sy_intern(to, &key);

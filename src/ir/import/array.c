@@ -72,7 +72,8 @@ static int64_t overlap(const sy_node *windows, int d) {
   return sy_ceil_div(windows->attrs[SY_WINDOW_SIZES].v[d], windows->attrs[SY_WINDOW_STRIDES].v[d]);
 }
 
-// The same in all dimensions together, or 0 if it is too many for each element to ask them.
+// Returns how many windows may cover one element, over all dimensions together. Returns 0 if that is too many for each
+// element to look at every one of them.
 static int64_t few_overlaps(const sy_node *windows) {
   enum { MOST_OVERLAPS = 9 };
   const sy_type *x = &windows->args[0]->type;
@@ -148,7 +149,7 @@ static void import_select_and_scatter(sy_site *site) {
 
 // ---- Products
 
-// An algorithm says how little precision will do, so the highest serves each.
+// A dot's algorithm names the least precision that the caller accepts, so the highest precision satisfies any of them.
 static void finish_product(sy_site *site, sy_node *key, int precision_place) {
   static const int64_t highest = SY_PRECISION_HIGHEST;
   const sy_source_attr *algorithm = sy_source_find(site->op->attrs, "num_primitive_operations");
@@ -185,7 +186,7 @@ static sy_ints constant_ints(const sy_site *site, int operand) {
   return (sy_ints){values ? (int)count : 0, values};
 }
 
-// To reverse the windows is to reverse the kernel.
+// Our nodes have no window_reversal, so the kernel is reversed along those dimensions instead.
 static void import_convolution(sy_site *site) {
   sy_node key = sy_site_key(site, SY_OP_CONVOLUTION);
   if (site->nargs == 3) key.attrs[SY_WINDOW_PADDING] = constant_ints(site, 2);

@@ -69,7 +69,8 @@ const sy_func *sy_import_function(sy_importer *im, sy_span name) {
   return sy_import_ok(im) ? callee->func : NULL;
 }
 
-// A buffer has no stand-in.
+// Refuses the types of ir/core/narrow.h in a signature. A wider type can hold their values inside a program, but not in
+// the caller's buffers.
 static void refuse_narrow(sy_importer *im, const sy_source_value *value, const char *who) {
   sy_leaves leaves = sy_import_leaves(im, 1, value);
   for (int i = 0; i < leaves.count; i++) {
@@ -111,7 +112,7 @@ static const char *plain_name(sy_importer *im, sy_span name) {
   return strlen(text) == (size_t)name.length && sy_is_plain_name(text) ? text : NULL;
 }
 
-// The decomposition says all that the op does, so what a node cannot hold of the rest is dropped.
+// The decomposition fully defines the op, so it is safe to drop any attribute that a node cannot hold.
 static void import_composite(sy_site *site) {
   sy_importer *im = site->im;
   sy_span callee = sy_site_string(site, "decomposition");

@@ -34,7 +34,7 @@ static void import_top_k(sy_site *site) {
   return_first(site, (sy_node *[]){x, sy_iota(site->func, SY_I32, sy_dims(x), last)}, last, comparator);
 }
 
-// The exact answer meets any target of recall.
+// The approximate top-k is computed exactly, which meets any recall that the caller asks for.
 static void import_approximate_top_k(sy_site *site) {
   const sy_source_attr *callees = sy_site_attr(site, "called_computations", SY_ATTR_LIST);
   const sy_source_attr *config = sy_source_find(site->op->attrs, "mhlo.backend_config");
@@ -142,7 +142,7 @@ const sy_handler sy_custom_handlers[] = {
     {"@" SY_COMPOSITE_HOUSEHOLDER_PRODUCT, import_householder_kernel, 2, 1, 0, false},
     {"@" SY_COMPOSITE_EIGH, import_eigh_kernel, 1, 2, 0, false},
     {"@" SY_COMPOSITE_SVD, import_svd_kernel, 1, -1, 0, false},
-    // There is one memory and one layout.
+    // The host plugin has only one kind of memory and one layout, so these two change nothing.
     {"@annotate_device_placement", sy_import_identity, -1, -1, 0, true},
     {"@LayoutConstraint", sy_import_identity, -1, -1, 0, true},
     {0},

@@ -59,7 +59,7 @@ const sy_handler sy_device_handlers[] = {
     {"sdy.manual_computation", sy_import_manual, -1, -1, 1, true},
     {"sdy.sharding_constraint", sy_import_constraint, 1, 1, 0, true},
     {"sdy.reshard", sy_import_constraint, 1, 1, 0, true},
-    // Where a value lies does not change it.
+    // These ops only say where a value is stored, and do not change it.
     {"sdy.sharding_group", import_nothing, 1, 0, 0, true},
     {"builtin.unrealized_conversion_cast", sy_import_identity, -1, -1, 0, true},
     {"@Sharding", sy_import_identity, 1, 1, 0, true},

@@ -27,7 +27,7 @@ static bool drop_prefix(sy_span *name, sy_span prefix) {
 sy_span sy_import_name(const sy_source_op *op) {
   sy_span name = op->name;
   if (drop_prefix(&name, SY_SPAN("stablehlo.")) || drop_prefix(&name, SY_SPAN("func."))) return name;
-  // Versions of an op differ in their attributes, which go by name.
+  // The version suffix is dropped. Versions of an op differ only in their attributes, which are looked up by name.
   if (drop_prefix(&name, SY_SPAN("vhlo.")) && name.length > 3 && memcmp(name.text + name.length - 3, "_v", 2) == 0) {
     name.length -= 3;
   }
@@ -68,7 +68,7 @@ static bool has_counts(const sy_site *site, int nargs, int nresults, int nregion
          SY_SITE_NEED(site, nregions < 0 || nregions == site->op->nregions, "the op has %d regions", nregions);
 }
 
-// Puts the op's line and name in front of the module's error, unless an op within it is there.
+// Puts the op's line and name in front of the module's error, unless an op nested inside it has already done so.
 static void blame(sy_importer *im, const sy_source_op *op, sy_span name) {
   if (im->blamed) return;
   im->blamed = true;
@@ -116,7 +116,7 @@ static void import_op(sy_importer *im, const sy_source_op *op, sy_span name) {
   if (!sy_import_charge(im, 1 + op->attrs.count / 8)) return;
   int64_t work = im->work, nodes = site.func->nnodes;
   run_handler(&site, handler, own);
-  // Ops within this one have paid for their own nodes.
+  // Ops nested inside this one have already been charged for the nodes that they made.
   if (!sy_import_charge(im, sy_max64(0, site.func->nnodes - nodes - (im->work - work)))) return;
   sy_import_bind(im, op->nresults, op->results, (sy_values){site.nresults, site.results});
 }

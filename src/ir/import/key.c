@@ -147,7 +147,7 @@ static bool is_passed_over(sy_span name) {
   for (int i = 0; i < SY_COUNT(passed_over); i++) {
     if (sy_span_is(name, passed_over[i])) return true;
   }
-  // Another dialect's note, which MLIR may drop too.
+  // A name with a dot belongs to another dialect. MLIR treats such attributes as discardable, and so do we.
   return name.length && memchr(name.text, '.', (size_t)sy_min64(name.length, 64));
 }
 

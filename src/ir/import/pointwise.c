@@ -105,8 +105,8 @@ static sy_node *clamp(sy_node *low, sy_node *x, sy_node *high) { return sy_min(s
 
 static void import_clamp(sy_site *site) { site->results[0] = clamp(site->args[0], site->args[1], site->args[2]); }
 
-// Our own client marks the casts that a user wrote, and gives its modules no name. In another's, a cast to a half type
-// that is cast on at once is taken to be meant for its rounding, which going through the bits makes certain.
+// Keeps the rounding of a cast to f16 or bf16 that is at once cast again, by passing the value through a bitcast. This
+// is only for other clients, whose modules have a name. Our own client marks the casts that a user wrote.
 static sy_node *keep_rounding(const sy_site *site, sy_node *x) {
   sy_dtype dtype = x->type.dtype;
   bool narrowed = x->op == SY_OP_CONVERT && (dtype == SY_F16 || dtype == SY_BF16);
@@ -127,7 +127,7 @@ static void import_convert(sy_site *site) {
   site->results[0] = x;
 }
 
-// One condition may serve all elements; in memory there is one for each.
+// StableHLO allows a scalar condition, but our node needs one for each element, so a scalar is broadcast.
 static void import_select(sy_site *site) {
   sy_node **args = site->args;
   if (!args[0]->type.rank) args[0] = sy_broadcast(args[0], sy_dims(args[1]), SY_NO_INTS);

@@ -79,7 +79,7 @@ static sy_node *capture(sy_importer *im, sy_scope *scope, sy_node *node) {
   return sy_import_ok(im) ? scope->func->params[scope->own_params + *place] : sy_func_placeholder(scope->func);
 }
 
-// Whether a region does better to make the value again than to be handed it.
+// Whether it is cheaper for a region to build the value again than to take it as a parameter.
 static bool is_cheap(const sy_node *node) {
   if (node->op == SY_OP_BROADCAST) node = node->args[0];
   return node->splat || node->op == SY_OP_IOTA;
@@ -98,7 +98,7 @@ static sy_node *repeat(sy_importer *im, sy_scope *scope, const sy_node *node, in
   return sy_intern(scope->func, &key);
 }
 
-// The value of a node of this scope or of one around it.
+// Makes a node of this scope, or of an enclosing one, usable in this scope, by capturing it or by building it again.
 static sy_node *bring(sy_importer *im, sy_scope *scope, sy_node *node, int depth) {
   if (node->func == scope->func || !sy_import_ok(im)) return node;
   if (!scope->outer) return sy_func_fail(scope->func, sy_errorf(SY_INVALID, "a value is used outside its region"));

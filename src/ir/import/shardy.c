@@ -91,14 +91,16 @@ static void read_sharding(sy_importer *im, const sy_source_attr *attr, int rank,
   if (dims.count && dims.count != rank) SY_IMPORT_FAIL(im, SY_INVALID, "a sharding must have %d dimensions", rank);
 }
 
-// Within a program a sum is simply finished early, but cores cannot be handed its terms or asked for them.
+// An unreduced value is a sum whose terms still lie on different cores. Inside a program we simply add them up early,
+// but an argument or a result would have to hold the separate terms.
 static void refuse_unreduced(sy_importer *im, const sy_source_attr *sharding) {
   const sy_source_attr *axes = sy_import_ok(im) ? sy_source_find(sharding->entries, "unreduced") : NULL;
   if (!axes || !axes->entries.count) return;
   SY_IMPORT_FAIL(im, SY_UNIMPLEMENTED, "the arguments and results of a program or shard_map cannot be unreduced");
 }
 
-// JAX reorders a mesh to move an array between two that have the same devices in different orders.
+// Reads the position of each core in a mesh that lists its cores in an order of its own. JAX makes such a mesh to move
+// an array between two meshes that have the same devices in different orders.
 static void read_seats(sy_importer *im, sy_source_entries cores, sy_sharding *out) {
   if (!cores.count || !sy_import_charge(im, cores.count / 8)) return;
   int *seats = sy_module_zalloc(im->module, (size_t)cores.count * sizeof *seats);
@@ -129,7 +131,7 @@ static sy_node *constrained(sy_importer *im, sy_node *x, const sy_source_attr *a
   return sy_constrain(x, &sharding);
 }
 
-// It is only a wish, so one that the reader has passed over is dropped.
+// A constraint is only a hint, so it is dropped if the reader did not decode its sharding.
 void sy_import_constraint(sy_site *site) {
   const sy_source_attr *attr = sy_source_find(site->op->attrs, "sharding");
   site->results[0] =

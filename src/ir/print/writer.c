@@ -202,7 +202,7 @@ static int64_t compare_type(const sy_attr_info *info, const sy_node *node) {
   return sy_is_signed(node->args[0]->type.dtype) ? SY_SIGNED_COMPARISON : sy_attr(node, info->place);
 }
 
-// Leaving out what is unused keeps the text readable by releases from before that attribute.
+// An optional attribute is left out when it is unused, so that releases of StableHLO that predate it can read the text.
 static bool is_printed(const sy_attr_info *info, const sy_node *node) {
   switch (info->form) {
   case SY_FORM_HINT: return false;

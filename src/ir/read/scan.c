@@ -124,7 +124,7 @@ int64_t sy_scan_int(sy_scanner *s) {
   return negative ? -value : value;
 }
 
-// The text between the angle brackets of a tensor.
+// Parses the text between the angle brackets of a tensor type.
 static sy_source_type parse_tensor(sy_scanner inside) {
   int64_t dims[SY_MAX_RANK];
   int rank = 0;

@@ -50,7 +50,7 @@ static void scan_list(sy_scanner *s, const char *close, sy_source_attr *out, int
 
 static void scan_entries(sy_scanner *s, const char *close, sy_source_entries *to, int depth);
 
-// Whether the next value is a struct whose fields stand by themselves, in which case they are added.
+// If the next value is one of StableHLO's structs, adds each of its fields as an attribute and returns true.
 static bool scan_struct(sy_scanner *s, sy_source_entries *to) {
   if (!sy_accept(s, "#stablehlo.")) return false;
   if (sy_accept(s, "conv<")) {

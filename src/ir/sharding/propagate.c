@@ -56,7 +56,7 @@ static sy_dim_set set_of(sy_ints dims) {
   return set;
 }
 
-// The dimensions that are not dropped follow each other from `first` on.
+// Maps the dimensions that are not dropped to consecutive dimensions of the result, starting at `first`.
 static dim_map without(sy_dim_set dropped, int64_t first) {
   dim_map map;
   for (int d = 0; d < SY_MAX_RANK; d++) map.to[d] = sy_has_dim(dropped, d) ? -1 : first++;
@@ -139,7 +139,7 @@ static sy_sharding granted(const propagator *p, const sy_sharding *wish, const s
   return sharding;
 }
 
-// The axes that are not manual go on dividing the body's values.
+// Propagates through a manual computation. Inside its body, values stay sharded along the mesh's other axes.
 static void follow_manual(propagator *p, const sy_node *node, sy_sharding *found) {
   sy_sharding *params = sy_arena_zalloc(&p->arena, ((size_t)node->nargs + 1) * sizeof *params);
   p->failed |= !params;

@@ -65,7 +65,7 @@ static sy_error *find_host(const sy_search *search, sy_plugin *out) {
 static sy_error *find_path(const sy_search *search, sy_plugin *out) {
   const char *path = sy_variable("SYSTOLIC_PLUGIN");
   if (!path || !take_file(path, out)) return sy_errorf(SY_NOT_FOUND, "there is no such file");
-  // Named by its path, a library still needs what its kind does.
+  // A library that is named by its path is still recognised by its file name, and set up as that kind of plugin.
   const char *file = strrchr(out->library, '/');
   if (strstr(file, "xla_cuda_plugin")) out->kind = SY_PLUGIN_CUDA;
   if (!strstr(file, "libtpu")) return NULL;

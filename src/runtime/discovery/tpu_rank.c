@@ -27,8 +27,8 @@ static bool take_entry(const char *list, long index, char entry[ENTRY_BYTES]) {
 
 static sy_error *set(const char *name, const char *value) { return setenv(name, value, 1) ? sy_out_of_memory() : NULL; }
 
-// Ranks launch programs that differ, which that barrier would take for a fault. Importing JAX turns it on, and the last
-// mention of a flag is the one that counts.
+// Turns off libtpu's launch barrier, which would report a fault because our ranks launch different programs. Importing
+// JAX turns the barrier on, so our flag goes last, where it wins.
 static sy_error *turn_off_barrier(void) {
   const char *flags = sy_variable("LIBTPU_INIT_ARGS"), *off = flags ? strstr(flags, BARRIER_OFF) : NULL;
   char *all = NULL;

@@ -125,7 +125,7 @@ static void load_nvidia_libraries(const sy_search *search, const sy_plugin *plug
   static const struct {
     const char *wheel, *prefix;
   } libraries[] = {
-      // Each follows those that it links to.
+      // Each library comes after those that it links to.
       {"cuda_runtime", "libcudart.so."}, {"nvjitlink", "libnvJitLink.so."},  {"cuda_nvrtc", "libnvrtc.so."},
       {"cublas", "libcublasLt.so."},     {"cublas", "libcublas.so."},        {"cusparse", "libcusparse.so."},
       {"cusolver", "libcusolver.so."},   {"cufft", "libcufft.so."},          {"cuda_cupti", "libcupti.so."},

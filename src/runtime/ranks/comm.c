@@ -17,7 +17,8 @@ static sy_error *timed_out(int64_t milliseconds) {
   return sy_errorf(SY_UNAVAILABLE, "timed out after %" PRId64 " ms of waiting for another rank", milliseconds);
 }
 
-// The lock is let go meanwhile, also to ask for an interrupt, which runs the caller's own code.
+// Waits until `is_over`. It releases the lock while it waits, and while it checks for an interrupt, because that check
+// runs the caller's own code.
 static sy_error *await(bool (*is_over)(const void *), const void *subject, int64_t milliseconds, bool interruptible) {
   for (int64_t deadline = after(sy_now(), milliseconds); !is_over(subject);) {
     if (sy_now() >= deadline) return timed_out(milliseconds);

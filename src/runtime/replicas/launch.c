@@ -58,7 +58,7 @@ static sy_error *distribute_argument(launch *l, int replica, int index, sy_buffe
   return NULL;
 }
 
-// Afterwards the last buffers held are the results, by device.
+// Runs the program. Its results become the last of the launch's held buffers, in the order of the devices.
 static sy_error *execute(launch *l) {
   int ndevices = l->r->replicas * l->r->cores, nparams = l->program->nparams;
   PJRT_Buffer *const *inputs[SY_MAX_REPLICAS];

@@ -1,4 +1,4 @@
-// Blocking the signals would not do, since any other thread could take them.
+// The signals are caught by a handler. Blocking them would not work, because any other thread could still take them.
 #include "runtime/system/signals.h"
 
 #include <pthread.h>

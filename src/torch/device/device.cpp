@@ -21,7 +21,7 @@ namespace {
 
 sy_memory memory_figures(c10::DeviceIndex index) {
   check_device(c10::Device(kTpu, index));
-  flush(); // deferred ops hold memory that tensors no longer do, and lack what they will
+  flush(); // deferred ops still hold the memory of dropped tensors, and have not allocated their results
   sy_memory memory{};
   sy_device_memory(session().device, &memory);
   return memory;
@@ -69,7 +69,7 @@ struct CellAllocator final : c10::DeviceAllocator {
   }
 };
 
-// PJRT stages transfers itself, so pinned memory is ordinary memory that remembers having been asked for.
+// PJRT stages transfers itself, so pinned memory is ordinary memory that is only marked as pinned.
 class PinnedAllocator final : public at::HostAllocator {
  public:
   static PinnedAllocator &instance() {

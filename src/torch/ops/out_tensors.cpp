@@ -9,9 +9,9 @@
 namespace systolic {
 namespace {
 
-// These read other elements than the one that they write, so not even a whole input may be their out=.
+// These ops read other elements than the one that they write, so their out= may not be an input, even a whole one.
 constexpr std::array<std::string_view, 4> kMoves = {"aten::cat", "aten::gather", "aten::index_select", "aten::take"};
-// Their out= must have the type of their first input.
+// The out= tensor of these ops must have the type of their first input.
 constexpr std::array<std::string_view, 4> kUncast = {"aten::aminmax", "aten::gather", "aten::index_select",
                                                      "aten::take"};
 

@@ -14,7 +14,7 @@ bool same_flags(const at::Tensor &a, const at::Tensor &b) {
   return a.is_conj() == b.is_conj() && a.is_neg() == b.is_neg();
 }
 
-// `host` itself if its memory is laid out as `device` is exchanged, otherwise a new CPU tensor that is.
+// Returns a CPU tensor in the packed layout of `device`. That is `host` itself if it already has that layout.
 at::Tensor staging_for(const at::Tensor &device, const at::Tensor &host) {
   const c10::DimVector strides = packed_strides(device);
   bool fits =

@@ -33,7 +33,10 @@ def _message(name: str) -> str:
 
 
 def getter(module: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`. A package's imports its submodules, as PyTorch/XLA's own have always been imported."""
+    """Makes a module's `__getattr__`.
+
+    For a package it first tries to import a submodule, because scripts use PyTorch/XLA's without importing them.
+    """
 
     def get(name: str) -> Any:
         if not name.startswith("__") and hasattr(sys.modules[module], "__path__"):
@@ -51,7 +54,7 @@ class _NoModule(ImportError):
 
 
 class _Explainer:
-    """Comes after the finders that would have found the module."""
+    """Explains a missing module. It is the last finder, so it is asked only when the others have failed."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         if name.startswith("torch_xla."):

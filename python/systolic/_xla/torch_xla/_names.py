@@ -26,5 +26,5 @@ class _Renaming(TorchFunctionMode):
 
 
 def take_xla_for_tpu() -> None:
-    """For the rest of this thread's life."""
+    """Makes "xla" name our device for the rest of this thread's life."""
     _Renaming().__enter__()  # type: ignore[no-untyped-call]

@@ -47,7 +47,7 @@ def global_device_count() -> int:
 
 
 def device_type() -> str:
-    """What really runs the programs."""
+    """Names the hardware that really runs the programs."""
     return {"tpu": "TPU", "cuda": "CUDA"}.get(_info()["plugin"], "CPU")
 
 

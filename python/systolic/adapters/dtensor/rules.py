@@ -12,7 +12,10 @@ aten = torch.ops.aten
 
 @register_sharding(aten.linear_backward.default)  # type: ignore[untyped-decorator]
 def _linear_backward(x: Any, gradient: Any, weight: Any, wanted: list[bool]) -> list[Any]:
-    """The gradients of the input, weight and bias, and then the arguments, on one dimension of the mesh."""
+    """Lists the placements that work on one dimension of the mesh.
+
+    Each entry has those of the gradients of the input, the weight and the bias, and then those of the arguments.
+    """
     whole, last = Replicate(), x.ndim - 1
     rules: list[tuple[list[Placement], list[Placement]]] = [([whole] * 3, [whole] * 3)]
     rules += [([Shard(d), Partial(), Partial()], [Shard(d), Shard(d), whole]) for d in range(last)]
@@ -26,7 +29,10 @@ def _linear_backward(x: Any, gradient: Any, weight: Any, wanted: list[bool]) -> 
 
 
 def _attention_placements(query: Any, key: Any, bias: Any) -> Iterator[tuple[Placement, Placement, Placement]]:
-    """Of the arrays, the bias and its gradient: whole, divided by batch, or by heads if that keeps groups together."""
+    """Yields the placements of the other arrays, of the bias and of its gradient.
+
+    The arrays may be whole, divided by batch, or divided by heads if that keeps each group of heads together.
+    """
     yield Replicate(), Replicate(), Replicate()
     for dim in (0, 1):
         if query.shape[dim] != key.shape[dim] and key.shape[dim] % key.mesh.size():
@@ -51,7 +57,7 @@ def _attention(query: Any, key: Any, value: Any, bias: Any = None, *options: Any
 def _attention_backward(
     gradient: Any, query: Any, key: Any, value: Any, bias: Any, *rest: Any, **named: Any
 ) -> list[Any]:
-    """The rest has the output and its logsumexp, and in a traced graph also the unused seeds of dropout."""
+    """`rest` holds the output and its logsumexp, and in a traced graph also the unused seeds of dropout."""
     unused = [Replicate()] * (sum(isinstance(each, type(query)) for each in rest) - 2)
     biased = bias is not None
     return [

@@ -18,7 +18,7 @@ _compile = convert_frame._compile
 
 
 def held(value: Any, depth: int = 4) -> Iterator[Any]:
-    """The tensors and modules that it is, holds as a container, or is a method of."""
+    """Yields the tensors and modules in a value: itself, its items, or the object whose method it is."""
     kind = type(value)
     if issubclass(kind, torch.Tensor) or (issubclass(kind, torch.nn.Module) and "_parameters" in vars(value)):
         yield value
@@ -30,7 +30,7 @@ def held(value: Any, depth: int = 4) -> Iterator[Any]:
 
 
 def is_on_device(value: Any) -> bool:
-    """Whether it holds a tensor of this device, or a module whose first parameter is one."""
+    """Whether the value holds a tensor of this device, or a module whose first parameter is one."""
     tensors = (each if torch.is_tensor(each) else next(torch.nn.Module.parameters(each), None) for each in held(value))
     with torch._C.DisableTorchFunction():
         return any(each is not None and each.device.type == "tpu" for each in tensors)

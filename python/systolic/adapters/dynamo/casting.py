@@ -98,7 +98,7 @@ def _guard_distinct(builder: Any, guard: Guard) -> None:
 
 @dataclass
 class _History:
-    """Of one parameter or gradient."""
+    """The casts that one parameter or gradient has been through."""
 
     stored: Proxy  # the graph's input
     casts: list[Node] = field(default_factory=list)
@@ -106,7 +106,7 @@ class _History:
 
 
 class _Casts:
-    """Those of one graph. It takes the place of the graph's `compile_subgraph`, to settle them first."""
+    """The casts of one graph. This wraps the graph's `compile_subgraph`, to write their results back before it ends."""
 
     def __init__(self, output: Any) -> None:
         self._output, self._compile_subgraph = output, output.compile_subgraph

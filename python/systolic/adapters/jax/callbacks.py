@@ -55,7 +55,7 @@ _callbacks: weakref.WeakValueDictionary[int, _Callback] = weakref.WeakValueDicti
 
 
 def _answer(number: int, operands: Any, results: Any, error: int, size: int) -> None:
-    """The plugin's `sy_callback_fn`."""
+    """Runs one callback. The plugin calls this as its `sy_callback_fn`."""
     message = b""
     try:
         if number not in _callbacks:

@@ -73,7 +73,7 @@ def _is_masked(block_mask: Sequence[Any]) -> bool:
 
 
 def _is_constant(mask_mod: Any) -> bool:
-    """Whether it is the graph of the mask that hides nothing."""
+    """Whether `mask_mod` is the mask that hides nothing, or its traced graph."""
     if not isinstance(mask_mod, torch.fx.GraphModule):
         return mask_mod is library.noop_mask
     calls = [node for node in mask_mod.graph.nodes if node.op not in {"placeholder", "output"}]
@@ -93,7 +93,7 @@ def _is_plain(q: Tensor, k: Tensor, block_mask: Sequence[Any]) -> bool:
 
 
 def _as_one_program(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """A call that has a single tile is one launch. Otherwise this joins the work before the tiles, and that after."""
+    """Fuses the kernel's ops. One tile is then one launch, and so is the work before and after several tiles."""
     return functools.partial(flex.launched, kernel, apart=False)
 
 
@@ -107,7 +107,7 @@ def _tiles(
     of_score: Sequence[Any],
     of_mask: Sequence[Any],
 ) -> flex.Tiles:
-    """The last two are what each function has captured."""
+    """Cuts a call into tiles. The last two arguments are the tensors that `score_mod` and `mask_mod` have captured."""
     torch._check(k.size(0) in (1, q.size(0)), lambda: f"a batch of {k.size(0)} keys does not fit {q.size(0)} queries")
     *_, height, width, mask_mod = block_mask
     blocks = None

@@ -46,7 +46,7 @@ def _on_buffer(data: bytearray, dtype: torch.dtype, place: _Place) -> torch.Tens
 
 
 class _Arrival:
-    """A storage of the sender's, at the receiver. It is made at full size only if a second tensor lay in it."""
+    """The receiver's copy of one of the sender's storages. It gets its full size only if several tensors share it."""
 
     def __init__(self, size: int) -> None:
         self.size = size

@@ -36,7 +36,7 @@ class Blocks:
 
 
 def block_kinds(lists: Sequence[Any], columns: int) -> Tensor:
-    """From a `BlockMask`'s counts and indices of partial blocks, and those of full ones if it has any."""
+    """Returns the kind of each block, from a `BlockMask`'s counts and indices of its partial and its full blocks."""
     counts, indices, full_counts, full_indices = lists
     kinds: Tensor = indices.new_zeros(*counts.shape, columns + 1, dtype=torch.int32)
     for kind, count, blocks in ((PARTIAL, counts, indices), (FULL, full_counts, full_indices)):
@@ -84,7 +84,7 @@ class Axis:
         return -(-self.length // self.side)
 
     def places(self, part: int | Tensor) -> tuple[Tensor, Tensor]:
-        """Its indices, in which the last stands for any beyond it, and which of them are real."""
+        """Returns the indices of one part, clamped to the last valid one, and a mask of those that were in range."""
         places = count_to(self.side) + part * self.side
         return places.clamp(max=self.length - 1), places < self.length
 
@@ -138,14 +138,14 @@ class Tiles:
                 yield Tile(row, column, full[column] and self.rows.is_whole(row) and self.columns.is_whole(column))
 
     def _grouped(self, x: Tensor) -> Tensor:
-        """With the rows of the heads that share a key head one after another."""
+        """Reshapes x so that the rows of all the heads that share a key head follow one another."""
         return x.reshape(x.size(0), self.k.size(1), -1, x.size(3))
 
     def _by_head(self, x: Tensor) -> Tensor:
         return x.reshape(*self.q.shape[:2], self.rows.side, x.size(3))
 
     def _open(self, tile: Tile) -> tuple[list[Tensor], list[Tensor], Tensor | None]:
-        """Its indices, its queries, keys and values, and which of its scores count unless all do."""
+        """Returns a tile's indices, its queries, keys and values, and a mask of its visible scores or None for all."""
         (queries, real_queries), (keys, real_keys) = self.rows.places(tile.row), self.columns.places(tile.column)
         indices = [count_to(self.q.size(0)), count_to(self.q.size(1)), queries, keys]
         operands = [self.rows.take(self.q, queries), self.columns.take(self.k, keys), self.columns.take(self.v, keys)]

@@ -71,7 +71,7 @@ def encoder_layer(
     eps: float,
     *rest: Any,
 ) -> Tensor:
-    """The rest is a weight and a bias for each of two norms and two linear layers, and then any mask and its type."""
+    """`rest` holds a weight and a bias for each of two norms and two linear layers, and then any mask and its type."""
     first_norm, second_norm, widen, narrow = (rest[i : i + 2] for i in range(0, 8, 2))
     mask, mask_type, *_ = *rest[8:], None, None
 

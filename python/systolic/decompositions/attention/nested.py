@@ -18,7 +18,7 @@ aten = torch.ops.aten
 
 
 def _nest(padded: Tensor, lengths: Tensor) -> Tensor:
-    """The batch must fill a storage of its own."""
+    """Views a padded batch, which must fill a storage of its own, as a nested tensor."""
     batch, tokens, width = padded.shape
     sizes = torch.stack([lengths, torch.full_like(lengths, width)], 1)
     strides = lengths.new_tensor([width, 1]).repeat(batch, 1)
@@ -28,7 +28,7 @@ def _nest(padded: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _stack(nested: Tensor, padding: float, shape: Sequence[int]) -> Tensor:
-    """The members, whatever their rank and layout, each padded to `shape`."""
+    """Pads each member of a nested tensor of any rank and layout to `shape`, and stacks them."""
     rows = []
     for member in nested.unbind():
         margins = [side for want, have in zip(shape, member.shape, strict=True) for side in (want - have, 0)]
@@ -117,7 +117,7 @@ def _layer_norm(x: Tensor, shape: Sequence[int], *rest: Any) -> tuple[Tensor, Te
 
 
 def _alike(*nested: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
-    """As `_unnest`, for several that have the same lengths."""
+    """Does what `_unnest` does, for several nested tensors that must have the same lengths."""
     first, lengths, hidden = _unnest(nested[0])
     others = [first if x is nested[0] else _unnest(x)[0] for x in nested[1:]]
     check(

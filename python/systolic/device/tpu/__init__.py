@@ -61,7 +61,7 @@ class _Module(types.ModuleType):
 
     @property
     def default_generators(self) -> tuple[Any, ...]:
-        """By device index. Every index up to this process's own gives the one generator."""
+        """The generators by device index. Every index up to this process's own gives the same one."""
         return (random.default_generator(),) * (chip.current_device() + 1)
 
     def __getattr__(self, name: str) -> Any:

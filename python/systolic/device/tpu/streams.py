@@ -102,7 +102,7 @@ def stream(stream: torch.Stream | None) -> contextlib.AbstractContextManager[obj
 
 
 class StreamContext:
-    """Makes what `stream` does. Dynamo traces a `with` of a stream, but not a class of ours around one."""
+    """Returns the same object as `stream`, because Dynamo can trace a `with` of a stream but not of our own class."""
 
     def __new__(cls, stream: torch.Stream | None) -> Any:
         return contextlib.nullcontext() if stream is None else stream

@@ -54,7 +54,7 @@ def wait_device_ops(devices: Any = ()) -> None:
 
 
 def add_step_closure(closure: Callable[..., object], args: Sequence[Any] = (), run_async: bool = False) -> None:
-    """Calls it at once: reading a tensor in the middle of a step costs no compile here."""
+    """Calls the closure at once, because reading a tensor in the middle of a step costs no compile here."""
     closure(*args)
 
 
@@ -123,7 +123,7 @@ class _AllReduce(torch.autograd.Function):
 def all_reduce(
     reduce_type: str, inputs: Any, scale: float = 1.0, groups: Groups = None, pin_layout: bool = True
 ) -> Any:
-    """A tensor gives a new one, with a gradient. The tensors of a list are changed in place."""
+    """Given one tensor, returns a new one that has a gradient. Given a list, changes its tensors in place."""
     if torch.is_tensor(inputs):
         return _AllReduce.apply(inputs, reduce_type, scale, groups)  # type: ignore[no-untyped-call]
     for each in inputs:

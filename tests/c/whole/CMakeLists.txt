@@ -2,7 +2,7 @@
 # It also includes every header in one file, so a type, constant or inline function with two meanings fails to compile.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/*.h)
 # The binding is C++, and the others are compiled once for each instruction set.
-list(FILTER headers EXCLUDE REGEX "^torch/|^host/kernels/(simd|vector/loops|ukernels/loops)/")
+list(FILTER headers EXCLUDE REGEX "^torch/|^host/kernels/(simd/|vector/loops/|vector/fft_passes|ukernels/loops/)")
 list(TRANSFORM headers REPLACE ".+" "#include \"\\0\"\n")
 string(JOIN "" includes ${headers})
 file(CONFIGURE OUTPUT every_header.h CONTENT "${includes}" @ONLY)

@@ -35,6 +35,7 @@ class ModelOptions:
     offload: bool = False
     compile: bool = False
     shards: int = 1  # If above 1, this process is one of so many ranks that share the model.
+    context_ranks: int = 1  # If above 1, it is one of so many that each hold the model and share the tokens.
 
     transformer: Path | None = None
     text_encoders: Mapping[str, Path] = field(default_factory=dict)  # The keys are among TEXT_ENCODERS.

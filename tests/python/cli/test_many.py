@@ -113,6 +113,8 @@ def test_a_video_goes_to_mp4_or_webp(generate, systolic):
         ("--count 2 --parallel shards", 1 << 30, "shards"),
         ("--count 2 --parallel replicas", 1 << 10, "replicas"),
         ("--count 2 --offload", 1 << 10, "replicas"),
+        ("--count 2 --parallel context", 1 << 30, "context"),
+        ("--offload", 1 << 30, "context"),
     ],
 )
 def test_chips_hold_replicas_if_the_model_fits_and_there_are_several_pictures(
@@ -120,7 +122,7 @@ def test_chips_hold_replicas_if_the_model_fits_and_there_are_several_pictures(
 ):
     started = []
     monkeypatch.setattr(chips, "_memory_of_a_chip", lambda _: memory)
-    monkeypatch.setattr(chips, "start_ranks", lambda *_: started.append("shards"))
+    monkeypatch.setattr(chips, "start_ranks", lambda args, _: started.append(args.parallel))
     monkeypatch.setattr("systolic.cli.commands.generate._run_on_replicas", lambda *_: started.append("replicas"))
     generate(hollow / "flux2", "-p", "a", "--chips", 2, *options.split())
     assert started == [way]
@@ -128,6 +130,13 @@ def test_chips_hold_replicas_if_the_model_fits_and_there_are_several_pictures(
 
 def test_a_model_without_a_plan_is_not_sharded(systolic, hollow):
     systolic("generate", hollow / "sd", "-p", "a", "--chips", 2).assert_refused("no plan for sharding", "replicas")
+
+
+def test_a_way_that_cannot_work_is_refused_with_one_that_can(systolic, hollow):
+    command = ["generate", hollow / "flux", "-p", "a", "--chips"]
+    systolic(*command, 2, "--parallel", "shards", "--offload").assert_refused("--offload", "use --parallel context")
+    systolic(*command, 2, "--parallel", "context", "--step-cache").assert_refused("--step-cache", "--parallel shards")
+    systolic(*command, 4, "--parallel", "context").assert_refused("2 attention heads", "leave out --chips")
 
 
 @pytest.mark.slow

@@ -50,7 +50,11 @@ def add_arguments(parser: argparse.ArgumentParser, model_is_optional: bool = Fal
     add("--offload", action="store_true", help="keep each model on the device only while it runs")
     add("--compile", action="store_true", help="run the denoiser and the image decoder as whole programs")
     add("--chips", type=values.chips, default=1, metavar="N", help="use N chips, with one process for each")
-    add("--parallel", choices=("replicas", "shards"), help="a whole model on each chip, or one model over all of them")
+    add(
+        "--parallel",
+        choices=("replicas", "shards", "context"),
+        help="what the chips divide: the pictures, the model's weights, or the tokens of each picture",
+    )
     add("--scheduler", choices=SCHEDULERS, help="the sampler; default: the model's own")
     add("--karras", action="store_true", help="space the steps by Karras sigmas")
     add(

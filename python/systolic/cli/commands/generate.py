@@ -114,7 +114,7 @@ def run(args: argparse.Namespace) -> int:
     pictures = len(asked) * len(asked[0].seeds)
     output = Output(args.output, pictures)
 
-    options = dataclasses.replace(model_options.read(args), shards=args.chips if args.as_rank else 1)
+    options = chips.options_of_process(args, model_options.read(args))
     with _importing():
         painter = Painter(options)
         # The other requests differ from the first only in their prompts and seeds.
@@ -123,11 +123,9 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"{args.model} takes no --seed")
     size = Size(*(side * (args.enlarge or 1) for side in painter.size_of(asked[0])))
     output.expect(size, painter.model.makes_video and args.frames != 1)
-    if args.as_rank:
-        args.parallel = "shards"
-    elif args.chips > 1:
+    if args.chips > 1 and not args.as_rank:
         args.parallel = chips.choose(args, painter, pictures)
-        if args.parallel == "shards":
+        if args.parallel != "replicas":
             return chips.start_ranks(args, asked[0].seeds[0])
         args.chips = min(args.chips, pictures)
 

@@ -51,8 +51,8 @@ def _log_to_stderr() -> None:
 
 def run(args: argparse.Namespace) -> None:
     require("fastapi", "uvicorn", "python_multipart", "diffusers", "PIL", extra="serve", purpose="the server")
-    if args.parallel == "shards":
-        raise UserError("the server runs one replica on each chip, and cannot shard a model")
+    if args.parallel not in (None, "replicas"):
+        raise UserError("the server runs one replica on each chip, and cannot shard a model or its tokens")
 
     from systolic.pictures.replicas import Replicas
     from systolic.server import service

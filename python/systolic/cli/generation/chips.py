@@ -1,6 +1,7 @@
-"""How `systolic generate --chips` uses its chips: a replica of the model on each, or one model sharded over all."""
+"""How `systolic generate --chips` uses its chips: for replicas, for shards of one model, or for shares of tokens."""
 
 import argparse
+import dataclasses
 import json
 import queue
 import subprocess
@@ -9,8 +10,8 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 
 from systolic.errors import UserError
-from systolic.pictures.loading.loader import sharding_obstacle
-from systolic.pictures.options import DTYPES
+from systolic.pictures.loading.loader import context_obstacle, sharding_obstacle
+from systolic.pictures.options import DTYPES, ModelOptions
 from systolic.pictures.painter import Painter
 from systolic.pictures.replicas import Replica
 from systolic.pictures.request import Request, Result
@@ -43,23 +44,36 @@ def _fits(painter: Painter, replicas: int) -> bool:
 
 
 def choose(args: argparse.Namespace, painter: Painter, pictures: int) -> str:
-    """Returns "replicas" or "shards". Replicas make many pictures sooner, since they never wait for each other."""
+    """Returns a value of --parallel. Replicas make many pictures sooner, since they never wait for each other."""
     if args.parallel == "replicas":
         return "replicas"
-    obstacle = sharding_obstacle(painter.model, painter.options, args.chips)
-    if not args.parallel and pictures > 1 and (obstacle or _fits(painter, min(args.chips, pictures))):
+    given = painter.model, painter.options, args.chips
+    obstacles = {"shards": sharding_obstacle(*given), "context": context_obstacle(*given)}
+    if not args.parallel and pictures > 1 and (obstacles["shards"] or _fits(painter, min(args.chips, pictures))):
         return "replicas"
-    if obstacle:
-        raise UserError(f"{obstacle}, so change or leave out --chips, or make several pictures on replicas")
-    return "shards"
+    ways: list[str] = [args.parallel] if args.parallel else list(obstacles)
+    if possible := [way for way in ways if not obstacles[way]]:
+        return possible[0]
+    other = next((f"--parallel {way}" for way, obstacle in obstacles.items() if not obstacle), None)
+    advice = f"use {other}" if other else "change or leave out --chips"
+    raise UserError(f"{obstacles[ways[0]]}, so {advice}, or make several pictures on replicas")
 
 
 def start_ranks(args: argparse.Namespace, seed: int) -> int:
     """Runs the command again as each rank. All must start from the same noise, so a random seed is drawn for them."""
     from systolic.distributed.launch import run_ranks
 
-    added = [AS_RANK] if args.seed else [AS_RANK, f"--seed={seed}"]
+    added = [AS_RANK, f"--parallel={args.parallel}", *([] if args.seed else [f"--seed={seed}"])]
     return run_ranks(args.chips, [sys.executable, "-m", "systolic", args.argv[0], *added, *args.argv[1:]])
+
+
+def options_of_process(args: argparse.Namespace, options: ModelOptions) -> ModelOptions:
+    """Adds this process's part to the options for a whole model, if `start_ranks` has started it."""
+    if not args.as_rank:
+        return options
+    if args.parallel == "context":
+        return dataclasses.replace(options, context_ranks=args.chips)
+    return dataclasses.replace(options, shards=args.chips)
 
 
 def share_out(replicas: Iterable[Replica], jobs: Sequence[Request]) -> Iterator[tuple[int, Result]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from systolic.errors import UserError, describe
-from systolic.pictures.loading import engines, int8, parts, sharding, text_encoders
+from systolic.pictures.loading import context, engines, int8, parts, sharding, text_encoders
 from systolic.pictures.loading.addons import Addon, IpAdapter
 from systolic.pictures.loading.checkpoint import DENOISERS
 from systolic.pictures.loading.files import WeightFile
@@ -18,8 +18,12 @@ from systolic.pictures.options import DTYPES, ModelOptions, is_quantizable
 
 # A ControlNet and a denoiser that differ in one of these were not made for each other.
 _WIDTHS = ("cross_attention_dim", "joint_attention_dim")
-# Diffusers logs these for every single file, for every part that a LoRA leaves alone, and for a tiny VAE.
-_FALSE_ALARMS = re.compile(r"kept in float32: \[\]|^No LoRA keys associated|^Expected types for vae")
+# Diffusers logs these for every single file, for every part that a LoRA leaves alone, and for a tiny VAE. It logs
+# the last two on every rank of context parallelism, one of them for Wan's single timestep.
+_FALSE_ALARMS = re.compile(
+    r"kept in float32: \[\]|^No LoRA keys associated|^Expected types for vae"
+    r"|^`enable_parallelism` is an experimental|but got 1 dimensions, split will not"
+)
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:
@@ -45,6 +49,17 @@ def sharding_obstacle(model: Model, options: ModelOptions, chips: int) -> str | 
         return f"a model cannot be sharded with {given[0]}"
     kind = parts.class_of(model.parts["transformer"]) if "transformer" in model.parts else None
     return sharding.obstacle(model.name, kind, model.config("transformer"), chips)
+
+
+def context_obstacle(model: Model, options: ModelOptions, chips: int) -> str | None:
+    """Says why so many chips cannot share this model's tokens, or returns None if they can."""
+    if model.engines:
+        return f"{model.name} holds engines, which cannot share their tokens"
+    # The first two add to the tokens without dividing them, and with a cache each rank could skip other steps.
+    if given := [name for name in ("controlnet", "ip_adapter", "step_cache") if getattr(options, name)]:
+        return f"context parallelism does not work with {_flag(given[0])}"
+    kind = parts.class_of(model.parts["transformer"]) if "transformer" in model.parts else None
+    return context.obstacle(model.name, kind, model.config("transformer"), chips)
 
 
 class Loader:
@@ -138,6 +153,8 @@ class Loader:
         if self._ip_adapter:
             self._ip_adapter.load_into(pipe, dtype, device)
         self.loras.load_into(pipe)
+        if self._options.context_ranks > 1:
+            context.enable(pipe)
         return pipe, others
 
     def _assemble(self, dtype: Any, device: str) -> tuple[Any, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""The configuration files of three published pipelines, as far as they decide sizes."""
+"""The configuration files of four published pipelines, as far as they decide sizes."""
 
 import json
 
@@ -72,6 +72,14 @@ PIPELINES = {
         "tokenizer": ("transformers", "PixtralProcessor", {}),
         "transformer": ("diffusers", "Flux2Transformer2DModel", {"in_channels": 128, "num_attention_heads": 48}),
         "vae": ("diffusers", "AutoencoderKLFlux2", _VAE | {"latent_channels": 32}),
+    },
+    # Wan 2.1 with 14 billion parameters, which are the defaults of its classes.
+    "WanPipeline": {
+        "scheduler": _SCHEDULER,
+        "text_encoder": ("transformers", "UMT5EncoderModel", _T5_XXL[2] | {"vocab_size": 256384}),
+        "tokenizer": _T5_TOKENIZER,
+        "transformer": ("diffusers", "WanTransformer3DModel", {"num_attention_heads": 40}),
+        "vae": ("diffusers", "AutoencoderKLWan", {"z_dim": 16}),
     },
 }
 

@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from cli import published
 from cli.commands import spawn
+from pictures.support import build
 from systolic import _C
 from systolic.selftest import small
 
@@ -49,9 +50,34 @@ def test_more_or_smaller_chips_change_the_verdict(estimate, tmp_path):
     assert estimate(flux, "--chip", "v5p")["verdict"] == "whole"
     report = estimate(flux, "--chips", 8)
     assert (report["verdict"], report["chips_needed"]) == ("sharded", 8)
+    assert estimate(flux, "--chip", "v5p", "--chips", 4)["generate"] == "--chips 4 --parallel replicas --count 4"
     report = estimate(published.write("StableDiffusion3Pipeline", tmp_path / "sd3"), "--chip", "v5e", "--count", 16)
     assert (report["verdict"], report["python"]) == (None, None)
     assert "no plan for sharding" in report["ways"][-1]["obstacle"]
+
+
+@pytest.mark.slow
+def test_the_chips_share_the_tokens_of_a_video(estimate, tmp_path):
+    wan = published.write("WanPipeline", tmp_path)
+    report = estimate(wan, "--chip", "v5p", "--chips", 4, "--frames", 5)
+    assert [(way["name"], way["fits"]) for way in report["ways"][:2]] == [("context", True), ("replicas", True)]
+    assert report["verdict"] == "context" and "ContextParallelConfig(ulysses_degree=4)" in report["python"]
+    report = estimate(wan, "--chips", 8, "--frames", 5)
+    assert report["generate"] == "--chips 8 --parallel context --offload"
+    denoiser, needs = report["components"]["transformer"], {way["name"]: way["needs"] for way in report["ways"]}
+    shared = needs["context-offload"] - denoiser["padded_weight_bytes"]
+    assert 1 / 8 < shared / denoiser["padded_activation_bytes"] < 1 / 2
+
+
+def test_attention_has_the_memory_of_the_kernel_or_else_of_the_scores(estimate, hollow):
+    """T5's bias differs between queries, which the kernel cannot take."""
+    report = estimate(hollow / "flux", "--height", 256)["components"]
+    rows = 2 * (64 * 64 + 512)  # Two heads, each padded from 16 channels to 128.
+    kernel = rows * 128 * (4 * 2 + 4)  # q, k, v and y in bf16, and the logsumexp in f32.
+    assert report["transformer"]["attention"] == {"kernel_calls": 2, "plain_calls": 0, "scratch_bytes": kernel}
+    assert kernel < report["transformer"]["padded_activation_bytes"] < rows * rows // 2 * 4
+    t5 = report["text_encoder_2"]["attention"]
+    assert (t5["kernel_calls"], t5["scratch_bytes"]) == (0, 2 * 512 * 512 * (4 + 2))
 
 
 def test_it_advises_only_slices_that_the_launcher_can_start(estimate, hollow, monkeypatch):
@@ -186,16 +212,27 @@ def test_its_lines_run_and_a_name_stays_text(systolic, models):
 
 
 @pytest.mark.slow
-def test_its_sharded_lines_run(estimate, models, monkeypatch):
+@pytest.mark.parametrize(
+    ("model", "options", "way", "files"),
+    [
+        ("flux", "--height 32", "replicas", ["out-0.png", "out-1.png"]),
+        ("flux", "--height 32", "sharded", ["out.png"]),
+        ("flux", "--height 12", "context-offload", ["out.png"]),  # Nine tokens do not divide.
+        ("wan", "--height 32 --frames 5", "context", ["out.mp4"]),
+    ],
+)
+def test_its_lines_for_several_chips_run(estimate, monkeypatch, model, options, way, files):
     from systolic.cli.estimate.placement import Placements, Way
 
-    monkeypatch.setattr(Placements, "whole", lambda _: Way("whole", 1, 64 * GIB, False))
-    report = estimate(models / "flux", "--chip", "v4", "--chips", 2, "--height", 32)
+    build(model).save_pretrained(model)
+    monkeypatch.setattr(Placements, "choose", lambda _, chips: ([], Way(way, chips, 0, True)))
+    report = estimate(model, "--chip", "v4", "--chips", 2, *options.split())
+    assert ("ulysses_anything" in report["python"]) == (options == "--height 12")
     Path("paint.py").write_text(report["python"])
-    assert report["verdict"] == "sharded"
     result = spawn("run", "--chips", 2, "paint.py", SYSTOLIC_PLUGIN="host")
     assert result.status == 0, result.err
-    assert Path("out.png").exists()
+    assert sorted(path.name for path in Path().glob("out*")) == files
+    assert len({Path(name).read_bytes() for name in files}) == len(files)
 
 
 def test_an_unconditional_pipeline(estimate, hollow):
@@ -205,6 +242,7 @@ def test_an_unconditional_pipeline(estimate, hollow):
 def test_refusals(systolic, hollow, tmp_path):
     systolic("inspect", hollow / "flux", "--chip", "v9").assert_refused("'v9'", "v6e")
     systolic("inspect", hollow / "flux", "--height", 33).assert_refused("multiple of 4")
+    systolic("inspect", hollow / "flux", "--frames", 5).assert_refused("still pictures")
     systolic("inspect", hollow / "flux", "--verify").assert_refused("engine files")
     systolic("inspect", hollow / "flux/model_index.json", "--chips", 2).assert_refused("--chips", "is a file")
     folder = published.write("FluxPipeline", tmp_path / "flux")

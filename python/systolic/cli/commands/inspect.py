@@ -15,7 +15,7 @@ from systolic.pictures.loading.model import Model
 from systolic.pictures.options import DTYPES
 from systolic.pictures.request import MAX_SIDE, Size
 
-_FOR_MODELS = ("chip", "chips", "height", "width", "count", "dtype", "quantize")
+_FOR_MODELS = ("chip", "chips", "height", "width", "frames", "count", "dtype", "quantize")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--chips", type=values.chips, metavar="N", help="how many there are; default: 1")
     add("--height", type=side, metavar="H", help="of the image; default: the width, or else the model's")
     add("--width", type=side, metavar="W", help="of the image; default: the height, or else the model's")
+    add("--frames", type=values.whole_number(1, 10_000), metavar="N", help="of a video; default: the pipeline's")
     add("--count", type=values.whole_number(1, 256), metavar="N", help="images made at once; default: 1")
     add("--dtype", type=values.dtype, choices=DTYPES, help="default: bf16")
     model_options.add_quantize(add)
@@ -41,6 +42,10 @@ def _arguments(args: argparse.Namespace, model: Model) -> dict[str, Any]:
         size = Size(args.width or args.height, args.height or args.width)
         model.check_size(size)
         offered = size._asdict()
+    if args.frames:
+        if not model.makes_video:
+            raise UserError(f"{model.name} makes still pictures, so leave out --frames")
+        offered["num_frames"] = args.frames
     if args.count:
         if args.count > 1 and not batch_argument(model.pipeline, args.count):
             raise UserError(f"{model.name} makes one image at a time")

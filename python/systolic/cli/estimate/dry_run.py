@@ -8,7 +8,7 @@ import functools
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import diffusers
@@ -20,7 +20,7 @@ from systolic import _C
 from systolic.adapters.torch_private import tree_map_only
 from systolic.cli.estimate.tally import Tally, Usage
 from systolic.errors import UserError, describe
-from systolic.pictures.loading import int8
+from systolic.pictures.loading import context, int8
 from systolic.pictures.loading.model import Model
 from systolic.pictures.loading.parts import class_of, has_weights
 from systolic.pictures.options import is_quantizable
@@ -39,6 +39,7 @@ class Component:
     name: str
     module: Any
     usage: Usage
+    tokens: dict[str, int] = field(default_factory=dict)  # of each input that context parallelism would divide
 
 
 class _Decoded(Exception):
@@ -141,7 +142,13 @@ def _watch(name: str, module: Any, chip: _C.Chip, steps: _Steps) -> Component:
     tally = Tally(module, chip)
     entry = "decode" if hasattr(module, "decode") else "forward"
     setattr(module, entry, _counted(getattr(module, entry), tally, steps, entry == "decode"))
-    return Component(name, module, tally.usage)
+    component = Component(name, module, tally.usage)
+    if getattr(module, "_cp_plan", None):
+        module.register_forward_pre_hook(
+            lambda _module, _args, given: component.tokens.update(context.split_lengths(module, given)),
+            with_kwargs=True,
+        )
+    return component
 
 
 def _assemble(model: Model, parts: dict[str, Any]) -> Any:

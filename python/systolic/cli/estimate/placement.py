@@ -1,6 +1,7 @@
-"""The three ways to put a pipeline on chips, what each needs of one chip, and which to choose."""
+"""The ways to put a pipeline on chips, what each needs of one chip, and which to choose."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 
 from systolic import _C
 from systolic.cli.estimate.dry_run import Component
-from systolic.pictures.loading import sharding
+from systolic.pictures.loading import context, sharding
 from systolic.pictures.loading.model import Model
 
 _MOST_CHIPS = 256
@@ -16,7 +17,7 @@ _MOST_CHIPS = 256
 
 @dataclass
 class Way:
-    name: str  # whole, offload or sharded
+    name: str  # whole, offload, replicas, sharded, context or context-offload
     chips: int
     needs: int | None  # bytes of one device, or None if there is an obstacle
     fits: bool
@@ -32,6 +33,11 @@ def is_sharded(component: Component, chips: int) -> bool:
     if component.name.startswith("text_encoder") and hasattr(component.module.config, "get_text_config"):
         return sharding.divides(component.module.config, chips)
     return component.name == "transformer"
+
+
+def shares_tokens(component: Component) -> bool:
+    """Tells whether context parallelism applies to this component."""
+    return component.name.startswith("transformer")
 
 
 def _split_dim(plan: dict[str, Any], path: str) -> int | None:
@@ -71,30 +77,68 @@ class Placements:
     def whole(self) -> Way:
         return self._way("whole", 1, self._resident(1))
 
-    def offload(self) -> Way:
+    def _activations(self, component: Component, chips: int) -> int:
+        """Returns the component's peak on each of so many chips under context parallelism."""
+        usage = component.usage
+        return usage.shared_activations(chips) if chips > 1 and shares_tokens(component) else usage.padded_activations
+
+    def offload(self, chips: int = 1) -> Way:
+        """On several chips, each one offloads its own copy of the weights, and they share the tokens."""
+        name = "offload" if chips == 1 else "context-offload"
         if not self._model.pipeline.model_cpu_offload_seq:
-            return Way("offload", 1, None, False, f"a {self._model.pipeline.__name__} cannot be offloaded")
-        needs = max(padded_weights(each, self._chip) + each.usage.padded_activations for each in self._components)
-        return self._way("offload", 1, needs)
+            return Way(name, chips, None, False, f"a {self._model.pipeline.__name__} cannot be offloaded")
+        needs = max(padded_weights(each, self._chip) + self._activations(each, chips) for each in self._components)
+        return self._way(name, chips, needs)
+
+    def replicas(self, chips: int) -> Way:
+        return replace(self.whole(), name="replicas", chips=chips)
+
+    def _obstacle(self, find: Callable[..., str | None], chips: int) -> str | None:
+        denoiser = next((each.module for each in self._components if each.name == "transformer"), None)
+        obstacle = find(self._model.name, denoiser, getattr(denoiser, "config", {}), chips)
+        if not obstacle and not self._chip.has_slice(chips):
+            return f"no slice of TPU {self._chip.name} has {chips} ranks"
+        return obstacle
 
     def sharded(self, chips: int) -> Way:
-        denoiser = next((each.module for each in self._components if each.name == "transformer"), None)
-        if obstacle := sharding.obstacle(self._model.name, denoiser, getattr(denoiser, "config", {}), chips):
+        if obstacle := self._obstacle(sharding.obstacle, chips):
             return Way("sharded", chips, None, False, obstacle)
-        if not self._chip.has_slice(chips):
-            return Way("sharded", chips, None, False, f"no slice of TPU {self._chip.name} has {chips} ranks")
         return self._way("sharded", chips, self._resident(chips))
+
+    def context(self, chips: int) -> Way:
+        if obstacle := self._obstacle(context.obstacle, chips):
+            return Way("context", chips, None, False, obstacle)
+        weights = sum(padded_weights(each, self._chip) for each in self._components)
+        return self._way("context", chips, weights + max(self._activations(each, chips) for each in self._components))
+
+    def _on(self, chips: int) -> list[Way]:
+        """Returns the ways in which the chips make one picture together, the best first.
+
+        Sharing the tokens sends less between the chips than sharding does. Offloading copies the weights for every
+        picture, so it comes last.
+        """
+        shared = self.context(chips)
+        return [shared, self.sharded(chips), *([] if shared.obstacle else [self.offload(chips)])]
 
     def choose(self, chips: int) -> tuple[list[Way], Way | None]:
         """Returns the ways that were weighed, and the best that fits, which may be on another number of chips.
 
         If no other number fits either, the one that comes closest is listed.
         """
-        # Offloading copies the weights for every image, so sharding over chips that are there comes first.
-        ways = [self.whole(), *([self.sharded(chips)] if chips > 1 else []), self.offload()]
+        ways = [self.whole()]
+        if chips > 1:
+            # Replicas never wait for each other, so they make the most pictures. One video takes so long that the
+            # chips should share it.
+            ways = [self.replicas(chips) if self._chip.has_slice(chips) else self.whole(), *self._on(chips)]
+            if self._model.makes_video:
+                ways.insert(0, ways.pop(1))
+        ways.append(self.offload())
         if not any(way.fits for way in ways):
             counts = [1 << i for i in range(1, _MOST_CHIPS.bit_length())]
-            others = [self.sharded(count) for count in counts if count != chips and self._chip.has_slice(count)]
-            possible = [way for way in others if not way.obstacle] or others[:1]
+            slices = [count for count in counts if count != chips and self._chip.has_slice(count)]
+            others = [way for count in slices for way in self._on(count)]
+            possible = [way for way in others if not way.obstacle] or [self.sharded(slices[0])]
+            # More chips that hold the weights are better than fewer that must offload them.
+            possible.sort(key=lambda way: way.name == "context-offload")
             ways.append(next((way for way in possible if way.fits), min(possible, key=lambda way: way.needs or 0)))
         return ways, next((way for way in ways if way.fits), None)

@@ -9,7 +9,7 @@ import torch
 
 from systolic import _C
 from systolic.cli.estimate import dry_run, script
-from systolic.cli.estimate.placement import Placements, padded_weights, weights_of
+from systolic.cli.estimate.placement import Placements, Way, padded_weights, weights_of
 from systolic.cli.estimate.tally import LANES, SUBLANES, Site
 from systolic.cli.messages import in_units
 from systolic.pictures.loading.model import Model
@@ -19,8 +19,24 @@ _NOTABLE = 0.005  # of a component's useful work
 _VERDICTS = {
     "whole": "it fits whole on one {device}",
     "offload": "it needs offload on one {device}",
+    "replicas": "it fits whole, so put a replica on each of the {chips} {device}s",
+    "context": "share its tokens among {chips} {device}s by context parallelism",
+    "context-offload": "it needs offload, so offload it on each of {chips} {device}s and share its tokens among them",
     "sharded": "it does not fit whole, so shard it over {chips} {device}s",
     None: "it does not fit on {device}s; try a smaller image, quantised weights or enable_sequential_cpu_offload()",
+}
+_WAYS = {
+    "replicas": "replicas on {chips}",
+    "context": "context over {chips}",
+    "context-offload": "context over {chips}, offload",
+    "sharded": "sharded over {chips}",
+}
+# The options of `systolic generate` for each way that has several chips.
+_OPTIONS = {
+    "replicas": "--parallel replicas --count {chips}",
+    "context": "--parallel context",
+    "context-offload": "--parallel context --offload",
+    "sharded": "--parallel shards",
 }
 
 
@@ -39,6 +55,11 @@ def _component(component: dry_run.Component, chip: _C.Chip) -> dict[str, Any]:
         "padded_weight_bytes": padded_weights(component, chip),
         "activation_bytes": usage.activations,
         "padded_activation_bytes": usage.padded_activations,
+        "attention": {
+            "kernel_calls": usage.attention_calls["kernel"],
+            "plain_calls": usage.attention_calls["plain"],
+            "scratch_bytes": usage.attention_scratch,
+        },
         "calls": usage.calls,
         "flops": usage.flops,
         "padding": {
@@ -46,6 +67,13 @@ def _component(component: dry_run.Component, chip: _C.Chip) -> dict[str, Any]:
             "bytes": _padding(usage.padding_bytes, usage.written),
         },
     }
+
+
+def _options_of_generate(way: Way, chip: _C.Chip) -> str | None:
+    """`systolic generate` serves only one host."""
+    if not 1 < way.chips <= chip.host_ranks:
+        return None
+    return f"--chips {way.chips} {_OPTIONS[way.name].format(chips=way.chips)}"
 
 
 def gather(
@@ -66,6 +94,7 @@ def gather(
         "ways": [asdict(way) for way in ways],
         "verdict": chosen and chosen.name,
         "chips_needed": chosen and chosen.chips,
+        "generate": chosen and _options_of_generate(chosen, chip),
         "command": chosen and script.command(chosen, chip),
         "python": chosen and script.write(model, components, chosen, str(dtype), arguments),
     }
@@ -90,7 +119,11 @@ def _components(components: dict[str, Any]) -> list[str]:
     for name, each in components.items():
         ran = [in_units(each["padded_activation_bytes"]), _flops(each["flops"]), *map(_share, each["padding"].values())]
         rows.append([name, in_units(each["padded_weight_bytes"]), *(ran if each["calls"] else ["not run"] * 4)])
-    return [*_table(rows), "Memory includes padding. The denoiser's arithmetic is that of one step."]
+    lines = [*_table(rows), "The denoiser's arithmetic is that of one step."]
+    lines.append("Memory includes padding, and the flash kernel's arrays or the plain attention's scores.")
+    if plain := [name for name, each in components.items() if each["attention"]["plain_calls"]]:
+        lines.append(f"The flash kernel cannot take all of the attention in {', '.join(plain)}.")
+    return lines
 
 
 def _worst(components: dict[str, Any]) -> list[str]:
@@ -105,9 +138,9 @@ def _worst(components: dict[str, Any]) -> list[str]:
 
 
 def _way(way: dict[str, Any]) -> str:
-    name = f"sharded over {way['chips']}" if way["name"] == "sharded" else way["name"]
+    name = _WAYS.get(way["name"], way["name"]).format(chips=way["chips"])
     outcome = way["obstacle"] or f"{in_units(way['needs']):>10}  {'fits' if way['fits'] else 'does not fit'}"
-    return f"  {name:18}{outcome}"
+    return f"  {name:26}{outcome}"
 
 
 def render(report: dict[str, Any]) -> str:
@@ -129,6 +162,8 @@ def render(report: dict[str, Any]) -> str:
         "",
         f"Verdict: {verdict}.",
     ]
+    if report["generate"]:
+        lines.append(f"`systolic generate` does that with `{report['generate']}`.")
     if report["python"]:
         where = " on each host" if report["command"].startswith("torchrun") else ""
         lines += [

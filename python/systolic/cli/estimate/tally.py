@@ -1,8 +1,10 @@
 """Counts the memory and the arithmetic of a model as it runs on PyTorch's meta device, where tensors are only sizes.
 
-The peak of activations is the most bytes in tensors at one time during an eager call, its inputs included. Arithmetic
-is that of matmuls, convolutions and attention. A TPU pads each product's rows to a multiple of 8, and its other two
-sizes to a multiple of 128, so a head of 64 channels doubles the work of attention.
+The peak of activations is the most bytes in tensors at one time during an eager call, its inputs included. The padded
+peak is that of a TPU, so it also has the memory that attention needs there while it runs.
+
+Arithmetic is that of matmuls, convolutions and attention. A TPU pads each product's rows to a multiple of 8, and its
+other two sizes to a multiple of 128, so a head of 64 channels doubles the work of attention.
 """
 
 import math
@@ -18,6 +20,7 @@ import torch
 
 from systolic import _C
 from systolic.adapters.torch_private import TorchDispatchMode, tree_leaves, tree_map_only
+from systolic.cli.estimate.attention import Attention
 
 SUBLANES, LANES = 8, 128
 # These are counted as the products that PyTorch makes of them. Any other op is one launch, with no inner arrays.
@@ -100,6 +103,14 @@ class Usage:
     written: int = 0  # bytes of all results
     padding_flops: Counter[Site] = field(default_factory=Counter)
     padding_bytes: Counter[Site] = field(default_factory=Counter)
+    attention_calls: Counter[str] = field(default_factory=Counter)  # by "kernel" or "plain"
+    attention_scratch: int = 0  # the most that one call needs
+    # For each amount of padded bytes that were made outside the blocks, the most that the blocks had at the same time.
+    in_blocks: Counter[int] = field(default_factory=Counter)
+
+    def shared_activations(self, chips: int) -> int:
+        """Returns the padded peak on one of so many chips that share the tokens. Only the blocks count as divided."""
+        return max((whole - (-divided // chips) for whole, divided in self.in_blocks.items()), default=0)
 
 
 class Tally(TorchDispatchMode):
@@ -110,7 +121,7 @@ class Tally(TorchDispatchMode):
         self.usage = Usage()
         self._model, self._chip = model, chip
         self._path = [""]
-        self._live = self._padded_live = 0
+        self._live = self._padded_live = self._live_in_blocks = 0
         self._known = weakref.WeakSet(each.untyped_storage() for each in (*model.parameters(), *model.buffers()))
 
     @contextmanager
@@ -138,15 +149,28 @@ class Tally(TorchDispatchMode):
         self._known.add(storage)
         plain = storage.nbytes()
         padded = max(plain, self._chip.padded_bytes(tensor.shape, tensor.dtype)) if plain == tensor.nbytes else plain
-        self._change(plain, padded)
-        weakref.finalize(storage, self._change, -plain, -padded)
+        is_in_block = "*" in self._path[-1]
+        self._change(plain, padded, is_in_block)
+        weakref.finalize(storage, self._change, -plain, -padded, is_in_block)
         return plain, padded
 
-    def _change(self, plain: int, padded: int) -> None:
+    def _change(self, plain: int, padded: int, is_in_block: bool) -> None:
         self._live += plain
         self._padded_live += padded
-        self.usage.activations = max(self.usage.activations, self._live)
-        self.usage.padded_activations = max(self.usage.padded_activations, self._padded_live)
+        self._live_in_blocks += padded * is_in_block
+        self._note_peaks()
+
+    def _note_peaks(self, scratch: int = 0, exchanged: int = 0) -> None:
+        usage, outside = self.usage, self._padded_live - self._live_in_blocks
+        usage.activations = max(usage.activations, self._live)
+        usage.padded_activations = max(usage.padded_activations, self._padded_live + scratch)
+        usage.in_blocks[outside] = max(usage.in_blocks[outside], self._live_in_blocks + scratch + exchanged)
+
+    def _count_attention(self, call: Attention) -> None:
+        """Under context parallelism, a rank also holds the queries, keys and values that it has received."""
+        self.usage.attention_calls["kernel" if call.uses_kernel else "plain"] += 1
+        self.usage.attention_scratch = max(self.usage.attention_scratch, call.scratch)
+        self._note_peaks(call.scratch, sum(self._chip.padded_bytes(each.shape, each.dtype) for each in call[:3]))
 
     def _count(self, name: str, args: Sequence[Any], result: Any) -> None:
         for tensor in _tensors(result):
@@ -170,4 +194,6 @@ class Tally(TorchDispatchMode):
         fused = name == "scaled_dot_product_attention" and args[0].dim() == 4
         result = _attention(args[0], args[2]) if fused else func(*args, **kwargs)
         self._count(name, args, result)
+        if fused:
+            self._count_attention(Attention(args[0], args[1], args[2], args[3] if len(args) > 3 else None))
         return result

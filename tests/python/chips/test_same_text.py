@@ -113,9 +113,9 @@ def test_each_collective_and_dtype(world, chip, tmp_path):
     assert ("(tensor<4x6xf32>) -> tensor<4x6xf32>" if chip else "(tensor<4x6xbf16>) -> tensor<4x6xbf16>") in text
 
 
-def train_in_parallel(rank, size, folder, way):
+def train_in_parallel(rank, size, folder, way, dtype):
     dump_to(folder, rank)
-    model, mesh = network().to("tpu"), init_device_mesh("tpu", (size,))
+    model, mesh = network().to("tpu", dtype), init_device_mesh("tpu", (size,))
     if way == "ddp":
         model = nn.parallel.DistributedDataParallel(model)
     elif way == "fsdp2":
@@ -128,8 +128,23 @@ def train_in_parallel(rank, size, folder, way):
 
 @pytest.mark.parametrize("way", ["ddp", "fsdp2", "tensor"])
 def test_training(world, chip, tmp_path, way):
-    world.call(train_in_parallel, tmp_path, way)
-    assert check_one_text(tmp_path, chip)
+    for dtype, name in {torch.float32: "Float", torch.bfloat16: "BFloat16", torch.float16: "Half"}.items():
+        world.call(train_in_parallel, tmp_path, way, dtype)
+        assert any(f" of {name}[" in label for label in check_one_text(tmp_path, chip))
+
+
+def share_tokens(rank, size, folder):
+    from chips.test_context import paint_alone_and_together, paint_unevenly
+
+    dump_to(folder, rank)
+    paint_alone_and_together(rank, size, "flux", {"max_sequence_length": 8})
+    paint_unevenly(rank, size, "wan")
+
+
+@pytest.mark.slow
+def test_context_parallelism(world, chip, tmp_path):
+    world.call(share_tokens, tmp_path)
+    assert any(label.startswith("all_to_all of") for label in check_one_text(tmp_path, chip))
 
 
 def reduce_in_subgroups(rank, size, folder):

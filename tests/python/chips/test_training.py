@@ -20,7 +20,8 @@ def network():
 def train(model, device, part=slice(None)):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, foreach=False)
     for step in range(4):
-        batch = torch.randn(8, 12, generator=torch.Generator().manual_seed(step))[part].to(device)
+        batch = torch.randn(8, 12, generator=torch.Generator().manual_seed(step))[part]
+        batch = batch.to(device, next(model.parameters()).dtype)
         optimizer.zero_grad()
         nn.functional.mse_loss(model(batch[:, :7]), batch[:, 7:]).backward()
         optimizer.step()

@@ -30,6 +30,14 @@ def accepted(folder):
     return programs
 
 
+def check_graphs_and_kernel(folder, chip):
+    """The verifier would also accept a dump in which attention had fallen back to the plain lowering."""
+    assert "graph" in accepted(folder)
+    kernel = "__cudnn$fmha" if chip == "h100" else "tpu_custom_call"
+    assert any(kernel in path.read_text() for path in folder.glob("*-graph.mlir"))
+    assert chip == "h100" or lint.check(folder) == []
+
+
 def dump_layer(chip, folder):
     run(SCRIPT, SYSTOLIC_PLUGIN="host", SYSTOLIC_DUMP_FOR=chip, SYSTOLIC_DUMP=str(folder))
     programs = accepted(folder)
@@ -67,7 +75,7 @@ def test_an_unknown_chip_is_an_error_that_lists_the_known_ones():
 @pytest.mark.parametrize("chip", ["v5e", "v6e", "h100"])
 def test_the_small_pipelines(chip, tmp_path):
     emit(tmp_path, *(f"{name}:bfloat16" for name in small.TEXT_TO_IMAGE), chip=chip)
-    assert "graph" in accepted(tmp_path)
+    check_graphs_and_kernel(tmp_path, chip)
 
 
 @pytest.mark.slow
@@ -75,5 +83,4 @@ def test_the_small_pipelines(chip, tmp_path):
 @pytest.mark.parametrize("model", blocks.BLOCKS)
 def test_a_block_of_real_size(model, chip, tmp_path):
     emit(tmp_path, f"block-{model}:bfloat16", chip=chip)
-    assert "graph" in accepted(tmp_path)
-    assert chip == "h100" or lint.check(tmp_path) == []
+    check_graphs_and_kernel(tmp_path, chip)

@@ -136,7 +136,8 @@ test-libtpu: install $(if $(TPU_LIBRARY_PATH),,build/libtpu) ## Compile three pi
 	SYSTOLIC_PLUGIN=host $(PYTEST) tests/python/tpu/test_libtpu.py
 
 test-install: install $(filter wheel,$(INSTALLS)) ## Install the wheel, an sdist and a git URL beside the second release of PyTorch
-	OTHER_TORCH=$(SECOND) $(PYTEST) $(INSTALLS:%=tests/python/install/test_install.py::test_%)
+	OTHER_TORCH=$(SECOND) $(PYTEST) $(INSTALLS:%=tests/python/install/test_install.py::test_%) \
+		$(if $(filter sdist,$(INSTALLS)),tests/python/docs/test_notebook.py::test_it_runs_from_nothing)
 
 test-second: ## Run `make test` on the second release of PyTorch
 	$(MAKE) test TORCH=$(SECOND)

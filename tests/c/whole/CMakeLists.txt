@@ -2,12 +2,12 @@
 # It also includes every header in one file, so a type, constant or inline function with two meanings fails to compile.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/*.h)
 # The binding is C++, and the others are compiled once for each instruction set.
-list(FILTER headers EXCLUDE REGEX "^torch/|^host/kernels/(simd/|vector/loops/|vector/fft_passes|ukernels/loops/)")
+list(FILTER headers EXCLUDE REGEX "^torch/|^host/linalg/vector_loops|^host/kernels/(simd/|vector/loops/|vector/fft_passes|ukernels/loops/)")
 list(TRANSFORM headers REPLACE ".+" "#include \"\\0\"\n")
 string(JOIN "" includes ${headers})
 file(CONFIGURE OUTPUT every_header.h CONTENT "${includes}" @ONLY)
 
-set(rooms base ir kernels host runtime aten engine)
+set(rooms base ir kernels linalg host runtime aten engine)
 list(TRANSFORM rooms REPLACE ".+" "$<TARGET_OBJECTS:sy_\\0>" OUTPUT_VARIABLE objects)
 file(GLOB api CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/api/*.c)
 add_executable(whole_test_both_halves test_both_halves.c ${api} ${objects})

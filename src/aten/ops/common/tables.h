@@ -1,4 +1,4 @@
-// Each file of lowerings ends in its table, closed by a row without names.
+// Each file of lowerings ends in a table that is named after the file. An empty row closes it.
 #pragma once
 
 #include "aten/program/op.h"
@@ -6,6 +6,7 @@
 #define SY_OP_TABLES(X)         \
   X(sy_activation_backward_ops) \
   X(sy_activation_ops)          \
+  X(sy_advanced_indexing_ops)   \
   X(sy_arithmetic_ops)          \
   X(sy_attention_ops)           \
   X(sy_batch_norm_ops)          \
@@ -21,11 +22,10 @@
   X(sy_fourier_ops)             \
   X(sy_fractional_pool_ops)     \
   X(sy_gamma_ops)               \
-  X(sy_gather_ops)              \
-  X(sy_grid_ops)                \
+  X(sy_gather_scatter_ops)      \
   X(sy_gguf_linear_ops)         \
+  X(sy_grid_sample_ops)         \
   X(sy_grouped_matmul_ops)      \
-  X(sy_index_ops)               \
   X(sy_int4_matmul_ops)         \
   X(sy_int8_linear_ops)         \
   X(sy_logic_ops)               \
@@ -33,16 +33,16 @@
   X(sy_lu_ops)                  \
   X(sy_matmul_ops)              \
   X(sy_norm_ops)                \
-  X(sy_numeric_ops)             \
   X(sy_optimizer_ops)           \
   X(sy_order_ops)               \
-  X(sy_orthogonal_ops)          \
+  X(sy_polynomials_ops)         \
   X(sy_pool_ops)                \
   X(sy_qr_ops)                  \
   X(sy_quantised_matmul_ops)    \
   X(sy_random_ops)              \
   X(sy_recurrent_ops)           \
   X(sy_reduction_ops)           \
+  X(sy_representation_ops)      \
   X(sy_resample_ops)            \
   X(sy_shape_backward_ops)      \
   X(sy_shape_ops)               \

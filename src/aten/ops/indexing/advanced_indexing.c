@@ -199,7 +199,7 @@ static void lower_index_put(sy_lowering *l, const sy_arg *a) {
   sy_yield(l, sy_put_selected(x, &s, values, (sy_combining){.op = sy_flag(&a[3]) ? SY_OP_ADD : SY_OP_PARAMETER}));
 }
 
-const sy_aten_op sy_index_ops[] = {
+const sy_aten_op sy_advanced_indexing_ops[] = {
     {"nonzero", "Tensor self", lower_nonzero, .measure = measure_nonzero},
     {"nonzero_static", "Tensor self, int size, int fill_value", .lower = lower_nonzero_static},
     {"masked_scatter", "Tensor self, Tensor mask, Tensor source", .lower = lower_masked_scatter},

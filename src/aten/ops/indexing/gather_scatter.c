@@ -146,7 +146,7 @@ static void lower_put(sy_lowering *l, const sy_arg *a) {
   sy_yield(l, sy_reshape(sy_put_selected(x, &s, source, how), sy_sizes_of(&a[0])));
 }
 
-const sy_aten_op sy_gather_ops[] = {
+const sy_aten_op sy_gather_scatter_ops[] = {
     {"embedding", "Tensor weight, Tensor indices, int padding_idx, bool scale_grad_by_freq, bool sparse",
      .lower = lower_embedding},
     {"index_select", "Tensor self, int dim, Tensor index", .lower = lower_index_select},

@@ -57,7 +57,7 @@ static sy_node *polynomial(const sy_operands *o) {
 #define FAMILY(name, variant) \
   {name, "Tensor x, Tensor n", sy_pointwise_to_float, variant, .formula = polynomial, .measure = measure_degree}
 
-const sy_aten_op sy_orthogonal_ops[] = {
+const sy_aten_op sy_polynomials_ops[] = {
     FAMILY("special_chebyshev_polynomial_t", CHEBYSHEV_T),
     FAMILY("special_chebyshev_polynomial_u", CHEBYSHEV_U),
     FAMILY("special_chebyshev_polynomial_v", CHEBYSHEV_V),

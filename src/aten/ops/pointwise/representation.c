@@ -89,7 +89,7 @@ static sy_node *common_multiple(const sy_operands *o) {
   return sy_dtype_bytes(o->dtype) < 4 ? sy_mul(sy_abs(factor), sy_abs(o->x[1])) : sy_abs(sy_mul(factor, o->x[1]));
 }
 
-const sy_aten_op sy_numeric_ops[] = {
+const sy_aten_op sy_representation_ops[] = {
     {"signbit", "Tensor self", sy_pointwise_test, .formula = sign_bit},
     {"copysign.Tensor copysign.Scalar", SY_SELF_AND_OTHER, sy_pointwise_to_float, .formula = copy_sign},
     {"hypot", SY_SELF_AND_OTHER, sy_pointwise_floats, .formula = hypotenuse},

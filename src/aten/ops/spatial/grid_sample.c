@@ -265,7 +265,7 @@ static void lower_sample_backward(sy_lowering *l, const sy_arg *args) {
   sy_yield(l, sy_reshape(sy_convert(sy_concatenate(s.naxes, to_grid, 1), dtype), sy_sizes_of(&a[GRID])));
 }
 
-const sy_aten_op sy_grid_ops[] = {
+const sy_aten_op sy_grid_sample_ops[] = {
     {"grid_sampler_2d", "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners",
      lower_sample, .variant = 2},
     {"grid_sampler_3d", "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners",

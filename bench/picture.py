@@ -1,17 +1,20 @@
 """`systolic generate` makes one Stable Diffusion 1.5 picture of 512x512 in 4 guided steps, in bf16. The model has its
 real size, and seeded weights that are saved in f16 as the published ones are. Its files are in the page cache. The
 time for imports is that of another process, which only imports PyTorch and the pipeline's class. Peak memory counts
-the pages of mapped files too.
+the pages of mapped files too. The last column is the time that the system takes to supply as much new memory as the
+weights fill. That is part of the rest, and is long on a virtual machine whose host takes free pages back.
 
     python -m bench.picture [--model FOLDER]
 """
 
 import argparse
+import mmap
 import re
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bench.contender import prepare_environment, usable_cpus
@@ -53,6 +56,19 @@ def timed(*arguments: str) -> tuple[float, str]:
     return time.perf_counter() - start, output
 
 
+def first_touch(size: int, threads: int) -> float:
+    """Returns the seconds that it takes to write once to each page of so many new bytes, mapped as the plugin does."""
+    import numpy
+
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory, ThreadPoolExecutor(threads) as pool:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        start = time.perf_counter()
+        shares = numpy.array_split(numpy.frombuffer(memory, numpy.uint8)[:: mmap.PAGESIZE], threads)
+        list(pool.map(lambda share: numpy.add(share, 1, out=share).size, shares))
+        del shares
+        return time.perf_counter() - start
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, help="keep the model in this folder, or take it from there")
@@ -63,13 +79,14 @@ def main() -> None:
         if not model.exists():
             save_model(model)
         weights = sum(file.stat().st_size for file in model.rglob("*.safetensors"))
+        touch = first_touch(weights, min(usable_cpus(), 4))  # The loader has at most as many threads.
         imports = min(timed("-c", IMPORTS)[0] for _ in range(2))
         total, line = timed("-m", "systolic", "generate", str(model), *SETTINGS, "-o", f"{scratch}/out.png")
     [(generating, peak)] = re.findall(r"([\d.]+) s of it generating; peak memory (.+) in the process", line)
-    print("| Whole command | Generating | Importing PyTorch and Diffusers | The rest | Weights | Peak memory |")
-    print("|---:|---:|---:|---:|---:|---:|")
+    print("| Whole command | Generating | Importing the libraries | The rest | Weights | Peak memory | New pages |")
+    print("|---:|---:|---:|---:|---:|---:|---:|")
     seconds = (total, float(generating), imports, total - float(generating) - imports)
-    print("|", *(f"{each:.1f} s |" for each in seconds), f"{weights / 2**30:.2f} GiB | {peak} |")
+    print("|", *(f"{each:.1f} s |" for each in seconds), f"{weights / 2**30:.2f} GiB | {peak} | {touch:.1f} s |")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from systolic.pictures.options import ModelOptions
 from systolic.pictures.painter import Painter
 from systolic.pictures.replicas import Replicas
 from systolic.pictures.request import Request, Result, Size, Step
-from systolic.requirements import require_diffusers
+from systolic.requirements import open_device, require_diffusers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,9 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(parser=parser)
 
 
-def _advance(bar: Any, step: Step) -> None:
+def _advance(bar: Any, is_last_job: bool, step: Step) -> None:
     bar.total = step.total
     bar.update(step.number - bar.n)
+    if is_last_job and step.number == step.total:
+        # The denoiser will not run again, so what was cached for it makes room for decoding, which needs the most.
+        open_device().empty_cache()
 
 
 def _paint(painter: Painter, jobs: list[Request], silent: bool) -> Iterator[tuple[int, Result]]:
@@ -55,7 +58,7 @@ def _paint(painter: Painter, jobs: list[Request], silent: bool) -> Iterator[tupl
         title = "denoising" if len(jobs) == 1 else f"denoising {index + 1} of {len(jobs)}"
         total = job.steps or painter.defaults.get("steps")
         with tqdm(desc=title, total=total, unit="step", leave=False, disable=silent) as bar:
-            result = painter.paint(job, functools.partial(_advance, bar))
+            result = painter.paint(job, functools.partial(_advance, bar, index == len(jobs) - 1))
         yield index, result
 
 

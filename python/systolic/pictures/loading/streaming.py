@@ -6,6 +6,7 @@ three times if the dtype changes. Here a file is mapped again after every few te
 
 import contextlib
 import json
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 DIFFUSERS_STEM = "diffusion_pytorch_model"
 _MOST_MAPPED = 64 << 20  # bytes
 _MOST_THREADS = 4
+_PIECE = 1 << 17  # So many numbers in f32 stay in a core's cache.
 
 
 @contextlib.contextmanager
@@ -65,6 +67,29 @@ def batches(file: Path, names: Sequence[str]) -> Iterator[dict[str, Any]]:
         yield batch
 
 
+class _Caster(threading.local):
+    """Changes the dtype of tensors on their way to the device.
+
+    Each thread casts into one buffer of its own, since the page faults of a new tensor cost more than the cast.
+    """
+
+    def __init__(self, dtype: Any, device: str) -> None:
+        import torch
+
+        self._buffer, self._device = torch.empty(0, dtype=dtype), device
+
+    def upload(self, tensor: Any) -> Any:
+        if not tensor.is_floating_point() or tensor.dtype == self._buffer.dtype:
+            return tensor
+        if len(self._buffer) < tensor.numel():
+            self._buffer = self._buffer.new_empty(tensor.numel())
+        cast = self._buffer[: tensor.numel()]
+        # Between f16 and bf16 PyTorch converts one number at a time. By way of f32, in pieces, it is twice as fast.
+        for source, target in zip(tensor.flatten().split(_PIECE), cast.split(_PIECE), strict=True):
+            target.copy_(source.float())
+        return cast.view(tensor.shape).to(self._device, copy=True)
+
+
 def load(kind: Any, folder: Path, variant: str | None, dtype: Any, device: str) -> Any:
     """Returns the model, or None if it needs `from_pretrained`, as when its tensors must be renamed or are missing."""
     import diffusers
@@ -83,8 +108,13 @@ def load(kind: Any, folder: Path, variant: str | None, dtype: Any, device: str) 
     if {name for each in names.values() for name in each} != model.state_dict().keys():
         return None
     options = {"dtype": dtype, "device_map": {"": device}, "keep_in_fp32_modules": model._keep_in_fp32_modules}
+    caster, wide = _Caster(dtype, device), set(model._keep_in_fp32_modules or ())
+
+    def fill(batch: dict[str, Any]) -> None:
+        batch |= {name: caster.upload(each) for name, each in batch.items() if wide.isdisjoint(name.split("."))}
+        load_model_dict_into_meta(model, batch, **options)
+
     # Most of the time goes to page faults and copies, which run side by side. A batch that waits takes no memory.
     with ThreadPoolExecutor(min(_MOST_THREADS, torch.get_num_threads())) as pool:
-        waiting = (batch for file in files for batch in batches(file, names[file]))
-        list(pool.map(lambda batch: load_model_dict_into_meta(model, batch, **options), waiting))
+        list(pool.map(fill, (batch for file in files for batch in batches(file, names[file]))))
     return model.eval().to(device)

@@ -90,6 +90,19 @@ def test_a_picture_is_made_again_from_its_png(generate, systolic, models):
     assert systolic("generate", "-p", "a").status == 2
 
 
+def test_the_caches_are_emptied_only_before_the_last_picture_is_decoded(generate, models, monkeypatch):
+    written = []
+    monkeypatch.setattr("torch.tpu.empty_cache", lambda: written.append(len(list(Path().glob("*.png")))))
+    generate(models / "ddpm", "--steps", 2, "--count", 3, "-o", "{n}.png")
+    assert written == [2]
+
+
+def test_another_scheduler_does_not_inherit_the_karras_sigmas_of_a_png(generate, models):
+    generate(models / "ddpm", "--steps", 2, "--scheduler", "dpm", "--karras")
+    generate("--from-png", "out.png", "--scheduler", "ddim")
+    assert ("karras" in texts("out.png"), "karras" in texts("out-2.png")) == (True, False)
+
+
 @pytest.mark.slow
 def test_a_video_goes_to_mp4_or_webp(generate, systolic):
     build("wan").save_pretrained("wan")

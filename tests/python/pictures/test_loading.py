@@ -1,5 +1,7 @@
 """Weights from outside a pipeline's folder: LoRAs, single files, text encoders and VAEs."""
 
+import io
+import logging
 import re
 import shutil
 
@@ -12,7 +14,7 @@ import transformers
 
 from pictures.support import assert_same, build, expect, load, paint, write_lora
 from pipelines import quantised
-from systolic.errors import UserError
+from systolic.errors import UserError, describe
 from systolic.pictures.loading import parts, streaming, text_encoders
 from systolic.pictures.loading.checkpoint import Checkpoint
 from systolic.pictures.loading.files import WeightFile
@@ -67,6 +69,39 @@ def test_a_second_lora_that_matches_no_layer_is_refused(saved, tmp_path):
     ]
     with pytest.raises(UserError, match=r"unet.safetensors does not fit this model"):
         load(saved("flux"), loras=tuple(LoraOption(file.stem, file) for file in files))
+
+
+@SLOW
+def test_a_new_strength_is_not_compiled_again(saved, tmp_path):
+    pipe = build("flux")
+    file = write_lora(tmp_path / "ink.safetensors", pipe.transformer, LAYERS)
+    pipe.load_lora_weights(str(file), adapter_name="ink")
+    painter = load(saved("flux"), loras=(LoraOption("ink", file),), compile=True)
+    first = paint(painter)
+    assert_same(first, expect(pipe))
+    pipe.set_adapters(["ink"], [0.3])
+    compiles = torch.tpu.stats()["compiles"]
+    with torch.compiler.set_stance("fail_on_recompile"):
+        second = paint(painter, loras={"ink": 0.3})
+    assert torch.tpu.stats()["compiles"] == compiles
+    assert_same(second, expect(pipe), unlike=first)
+
+
+def test_loras_load_and_fail_without_the_noise_of_the_libraries(saved, tmp_path, monkeypatch, recwarn):
+    log = io.StringIO()
+    monkeypatch.setattr(logging.getLogger("diffusers"), "handlers", [logging.StreamHandler(log)])
+    layers = ["mid_block.attentions.0.transformer_blocks.0.attn2.to_v"]
+    files = [write_lora(tmp_path / f"{name}.safetensors", build(name).unet, layers, "unet") for name in ("sd", "sdxl")]
+    with pytest.raises(UserError, match=r"sdxl.safetensors does not fit this model: its layers have other shapes"):
+        load(saved("sd"), loras=tuple(LoraOption(file.stem, file) for file in files))
+    assert not log.getvalue()
+    assert not [each for each in recwarn if "peft" in each.filename]
+
+
+def test_an_error_that_announces_its_cause_is_described_with_it():
+    assert describe(ValueError("Wrong keys: \n\n\ta, b\nc")) == "ValueError: Wrong keys: a, b"
+    assert describe(ValueError("one\ntwo")) == "ValueError: one"
+    assert describe(ValueError()) == "ValueError"
 
 
 def original_vae_name(name):
@@ -213,14 +248,16 @@ def test_another_vae(saved, painters, tmp_path):
         assert_same(paint(load(saved("sd"), vae=str(name))), expect(pipe), unlike=plain)
 
 
+@pytest.mark.parametrize("part", ["transformer", "vae"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_streaming_gives_the_model_that_diffusers_loads(tmp_path, monkeypatch, dtype):
+def test_streaming_gives_the_model_that_diffusers_loads(tmp_path, monkeypatch, part, dtype):
+    monkeypatch.setattr(streaming, "_PIECE", 100)
     monkeypatch.setattr(streaming, "_MOST_MAPPED", 5000)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
-    original = build("wan").transformer  # It keeps some of its layers in f32.
+    original = getattr(build("wan"), part).half()  # The transformer keeps some of its layers in f32.
     original.save_pretrained(tmp_path, max_shard_size="100KB", variant="big")
     streamed = streaming.load(type(original), tmp_path, "big", dtype, "tpu")
-    whole = parts.load_model(tmp_path, "transformer", type(original), dtype, "cpu", "big")
+    whole = parts.load_model(tmp_path, part, type(original), dtype, "cpu", "big")
     for kind in ("named_parameters", "named_buffers"):
         got, want = (dict(getattr(each, kind)()) for each in (streamed, whole))
         torch.testing.assert_close(got, want, rtol=0, atol=0, check_device=False)

@@ -27,7 +27,9 @@ def _texts(path: Path) -> dict[str, str]:
     try:
         with PIL.PngImagePlugin.PngImageFile(path) as image:
             texts = {key: str(value) for key, value in image.info.items() if isinstance(key, str)}
-    except (OSError, SyntaxError, ValueError) as error:  # Pillow reports a file of another format as a syntax error.
+    except SyntaxError as error:  # This is how Pillow reports a file of another format.
+        raise UserError(f"cannot read {path}: it is not a PNG, the only format that keeps every setting") from error
+    except (OSError, ValueError) as error:
         raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or describe(error)}") from error
     if not texts.get("Software", "").startswith("Systolic") or "model" not in texts:
         raise UserError(f"{path} has no settings from Systolic in it")
@@ -50,6 +52,8 @@ def fill_in(args: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
     recorded = parser.parse_args(_command_line(texts))
     if args.prompts:
         recorded.prompt = None
+    if args.scheduler:  # It may have no Karras sigmas, and no option could turn them off.
+        recorded.karras = False
     if args.count and recorded.seed:
         del recorded.seed[1:]
     if args.model and args.model != recorded.model:

@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import logging
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,12 @@ from systolic.pictures.options import DTYPES, ModelOptions, is_quantizable
 # A ControlNet and a denoiser that differ in one of these were not made for each other.
 _WIDTHS = ("cross_attention_dim", "joint_attention_dim")
 # Diffusers logs these for every single file, for every part that a LoRA leaves alone, and for a tiny VAE. It logs
-# the last two on every rank of context parallelism, one of them for Wan's single timestep.
+# the next two on every rank of context parallelism, one of them for Wan's single timestep.
 _FALSE_ALARMS = re.compile(
     r"kept in float32: \[\]|^No LoRA keys associated|^Expected types for vae"
     r"|^`enable_parallelism` is an experimental|but got 1 dimensions, split will not"
+    r"|^The config attributes {'block_out_channels': [^']*} were passed to AutoencoderTiny"
+    r"|^Loading \w+ was unsuccessful"  # This has a line for each layer, and the same error is then raised.
 )
 
 
@@ -83,7 +86,7 @@ class Loader:
             self._add_controlnet(options.controlnet)
         if options.loras and not hasattr(model.pipeline, "load_lora_weights"):
             raise UserError(f"a {model.pipeline.__name__} takes no LoRA")
-        self.loras = Loras(options.loras)
+        self.loras = Loras(options.loras, options.compile)
         self._ip_adapter = None
         if options.ip_adapter:
             if not hasattr(model.pipeline, "load_ip_adapter"):
@@ -145,7 +148,9 @@ class Loader:
         if model.engines:
             return engines.load_pipeline(model.pipeline, model.source.fetch(None), model.parts, model.index), {}
         try:
-            pipe, others = self._assemble(dtype, device)
+            # What the libraries deprecate in their own code is nothing that a user can change.
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                pipe, others = self._assemble(dtype, device)
         except UserError:
             raise
         except Exception as error:

@@ -1,6 +1,8 @@
 """LoRAs are loaded once and never merged, so they work on quantised weights and each request can choose its own."""
 
+import functools
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,10 +29,30 @@ def _check(path: Path) -> None:
         raise UserError(f"{path} holds no LoRA weights")
 
 
-def _load(pipe: Any, path: Path, adapter: str) -> None:
-    """Diffusers passes over the weights that it finds no layer for, so the layers are counted."""
+def _scales(pipe: Any) -> list[dict[str, Any]]:
+    """Returns, for each layer that has LoRAs, the dict in which PEFT keeps their scales."""
     from peft.tuners.tuners_utils import BaseTunerLayer
 
+    layers = [layer for part in pipe.components.values() if hasattr(part, "modules") for layer in part.modules()]
+    return [getattr(layer, "scaling", {}) for layer in layers if isinstance(layer, BaseTunerLayer)]
+
+
+def _make_scales_inputs(pipe: Any, adapters: Sequence[str]) -> None:
+    """Dynamo takes a float for a constant, and would compile the model again for each strength. A tensor is an input.
+
+    The layers of one LoRA share a tensor where their scales are equal, which is so at every strength or at none.
+    """
+    import torch
+
+    for adapter in adapters:
+        as_tensor = functools.cache(torch.tensor)
+        for scales in _scales(pipe):
+            if adapter in scales:
+                scales[adapter] = as_tensor(float(scales[adapter]))
+
+
+def _load(pipe: Any, path: Path, adapter: str) -> None:
+    """Diffusers passes over the weights that it finds no layer for, so the layers are counted."""
     unfit = f"{path} does not fit this model"
     # Diffusers reads the file whatever it is called, in the format that it takes from this name's ending.
     options = {"weight_name": "lora.safetensors", "use_safetensors": True}
@@ -38,12 +60,16 @@ def _load(pipe: Any, path: Path, adapter: str) -> None:
     layout = {"unet_config": pipe.unet.config} if hasattr(pipe, "unet") else {}
     try:
         read = pipe.lora_state_dict(str(path), **options, **layout)
-        pipe.load_lora_weights(str(path), adapter_name=adapter, **options)
+        with warnings.catch_warnings():
+            # PEFT warns of any LoRA after the first, and again when Diffusers removes one that does not fit.
+            warnings.filterwarnings("ignore", category=UserWarning, module="peft")
+            pipe.load_lora_weights(str(path), adapter_name=adapter, **options)
     except Exception as error:
-        raise UserError(f"{unfit}: {describe(error)}") from error
+        is_for_another = "size mismatch" in str(error)
+        why = "its layers have other shapes, so it was made for another" if is_for_another else describe(error)
+        raise UserError(f"{unfit}: {why}") from error
     named = sum(bool(_DOWN.search(name)) for name in (read[0] if isinstance(read, tuple) else read))
-    layers = [layer for part in pipe.components.values() if hasattr(part, "modules") for layer in part.modules()]
-    adapted = sum(isinstance(layer, BaseTunerLayer) and adapter in getattr(layer, "scaling", ()) for layer in layers)
+    adapted = sum(adapter in scales for scales in _scales(pipe))
     if not adapted:
         raise UserError(f"{unfit}: it names none of its layers")
     if adapted < named:
@@ -53,7 +79,8 @@ def _load(pipe: Any, path: Path, adapter: str) -> None:
 class Loras:
     """Making one reads only each file's list of tensors."""
 
-    def __init__(self, options: Sequence[LoraOption]) -> None:
+    def __init__(self, options: Sequence[LoraOption], is_compiled: bool = False) -> None:
+        self._is_compiled = is_compiled
         for each in options:
             _check(each.path)
         self.given = {each.name: each for each in options}
@@ -79,7 +106,10 @@ class Loras:
         self._active = None
         if chosen:
             pipe.enable_lora()
-            pipe.set_adapters([self._adapters[each.name] for each in chosen], [each.strength for each in chosen])
+            adapters = [self._adapters[each.name] for each in chosen]
+            pipe.set_adapters(adapters, [each.strength for each in chosen])
+            if self._is_compiled:
+                _make_scales_inputs(pipe, adapters)
         else:
             pipe.disable_lora()
         self._active = chosen

@@ -1,6 +1,7 @@
 """Requests that come with pictures, and videos, against the same call to Diffusers on the CPU."""
 
 import dataclasses
+import sys
 
 import diffusers
 import numpy
@@ -125,6 +126,19 @@ def test_a_video(painters):
     got = paint(painters("wan"), lambda step: previews.append(step.preview()), frames=5)
     assert_same(got, expect(build("wan"), num_frames=5))
     assert [each.size for each in previews] == [(2, 2)] * 2
+
+
+@SLOW
+def test_a_video_from_its_first_frame_on_a_model_that_also_takes_text_alone(tmp_path, monkeypatch):
+    pipe = build("wan")
+    pipe.register_to_config(expand_timesteps=True)
+    pipe.save_pretrained(tmp_path)
+    painter = load(tmp_path)
+    want = expect(diffusers.WanImageToVideoPipeline.from_pretrained(tmp_path), image=photo(), num_frames=5)
+    assert_same(paint(painter, images=(photo(),), frames=5), want, unlike=paint(painter, frames=5))
+    monkeypatch.setitem(sys.modules, "ftfy", None)
+    with pytest.raises(UserError, match="WanImageToVideoPipeline needs ftfy"):
+        paint(painter, images=(photo(),), frames=5)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from systolic.pictures.loading.loras import Loras
 from systolic.pictures.loading.model import Model, parameters_of
 from systolic.pictures.options import LoraOption, ModelOptions
 from systolic.pictures.request import MAX_SIDE, MAX_STEPS, SEEDS, Request
+from systolic.requirements import require
 
 # These fields of a request go straight to the pipeline, under these names.
 PARAMETERS = {
@@ -108,6 +110,13 @@ def _check_memory(model: Model, request: Request, frames: int) -> None:
         raise RequestError(f"{size} is impossible for {model.name}: {why}", "size")
 
 
+def _check_packages(pipeline: Any) -> None:
+    """Several video pipelines call ftfy without asking whether it is installed, and only once the model is loaded."""
+    clean = getattr(sys.modules[pipeline.__module__], "basic_clean", None)
+    if clean and "is_ftfy_available" not in clean.__code__.co_names:
+        require("ftfy", extra="video", purpose=f"a {pipeline.__name__}")
+
+
 def _check_loras(loras: Loras, request: Request) -> None:
     for name, strength in (request.loras or {}).items():
         if name not in loras.given:
@@ -142,6 +151,7 @@ def make(model: Model, options: ModelOptions, loras: Loras, request: Request) ->
     _check_loras(loras, request)
     notes: list[str] = []
     pipeline = tasks.choose(model, request)
+    _check_packages(pipeline)
     inputs.check(model, pipeline, request)
     if request.size:
         model.check_size(request.size)

@@ -50,6 +50,8 @@ def _relative(model: Model, given: set[str]) -> Any:
         return getattr(diffusers, _MORE_INPAINTING[family])
     if "mask" in given:
         return tables.AUTO_INPAINT_PIPELINES_MAPPING.get(family)
+    if family == "wan" and given and model.index.get("expand_timesteps"):  # Wan 2.2's TI2V model does both tasks.
+        return diffusers.WanImageToVideoPipeline
     if model.makes_video:
         videos = tables.AUTO_IMAGE2VIDEO_PIPELINES_MAPPING if given else tables.AUTO_TEXT2VIDEO_PIPELINES_MAPPING
         return videos.get(family)

@@ -77,8 +77,13 @@ static void count_compile(sy_context *context, const char *name) {
 
 static int64_t new_programs(void) { return sy_counter_value(SY_COUNT_COMPILES) + sy_counter_value(SY_COUNT_DISK_HITS); }
 
-static sy_error *compile_lowered(const sy_context *context, const sy_compile_job *job, const sy_lowering *l) {
-  sy_program_source source = {.module = l->module, .label = job->name, .options = l->options, .eager = job->eager};
+static sy_error *compile_lowered(sy_context *context, const sy_compile_job *job, const sy_lowering *l) {
+  sy_program_source source = {.module = l->module,
+                              .label = job->name,
+                              .options = l->options,
+                              .eager = job->eager,
+                              .in_background = job->in_background,
+                              .held = job->unlocks ? &context->lock : NULL};
   const sy_target *chip = sy_device_dump_target(context->device);
   if (!chip) return sy_program_compile(context->device, &source, &l->recipe->program);
   sy_lowering for_chip;

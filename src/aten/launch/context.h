@@ -47,6 +47,8 @@ typedef struct sy_compile_job {
   // Opens the lowering for this target and lowers the calls. It may be called twice, and fails only if it cannot open.
   sy_error *(*lower)(const void *user, const sy_target *target, sy_lowering *l);
   const void *user;
+  bool in_background; // as in sy_program_source
+  bool unlocks;       // the context's lock may be released during the compile, whose wait can then be interrupted
 } sy_compile_job;
 
 // Lowers and compiles a program for the context's device.

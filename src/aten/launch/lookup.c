@@ -172,14 +172,16 @@ static sy_error *create_signature(const sy_context *context, const lowered_call 
   return error;
 }
 
-static sy_error *create(sy_context *context, const sy_lower_request *request, sy_lookup lookup, sy_recipe **out) {
+static sy_error *create(sy_context *context, const sy_lower_request *request, sy_lookup lookup, bool waits,
+                        sy_recipe **out) {
   int64_t *offsets = context->offsets.items;
   for (int i = 0; lookup == SY_FIND_MOVABLE && i < request->call->nargs; i++) {
     if (offsets[i] != SY_NO_OFFSET) offsets[i] = SY_OFFSET_VARIES;
   }
   lowered_call c = {request, offsets, lookup == SY_FIND_SIGNATURE};
   if (c.signature) return create_signature(context, &c, out);
-  return sy_compile(context, &(sy_compile_job){request->call->name, true, lower_call, &c}, out);
+  return sy_compile(context, &(sy_compile_job){request->call->name, true, lower_call, &c, .in_background = !waits},
+                    out);
 }
 
 sy_error *sy_find_recipe(sy_context *context, const sy_lower_request *request, sy_lookup lookup, sy_recipe **out) {
@@ -190,6 +192,6 @@ sy_error *sy_find_recipe(sy_context *context, const sy_lower_request *request, s
     if ((*out)->program) sy_counter_bump(SY_COUNT_CACHE_HITS);
     return NULL;
   }
-  SY_TRY(create(context, request, lookup, out));
+  SY_TRY(create(context, request, lookup, *out && sy_recipe_failed(*out), out));
   return sy_context_keep(context, context->key.items, bytes, *out);
 }

@@ -54,6 +54,7 @@ typedef struct sy_aten_op {
   sy_lower_fn measure;
   bool random;             // it reads sy_call.seed
   bool contracts;          // it reads sy_call.precisions
+  bool attends;            // it is attention or its gradient, of which a transformer has one in each block
   bool takes_complex;      // the formula also serves complex numbers
   const sy_schema *schema; // filled in by sy_aten_op_at
 } sy_aten_op;

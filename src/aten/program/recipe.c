@@ -12,6 +12,8 @@ uint64_t sy_input_bits(const sy_recipe_input *input, const sy_scalar *number) {
   return bits;
 }
 
+bool sy_recipe_failed(const sy_recipe *recipe) { return recipe->program && sy_program_failed(recipe->program); }
+
 bool sy_recipe_serves(const sy_recipe *recipe, int count, int64_t *offsets) {
   bool all = true;
   for (int i = 0; i < count; i++) {
@@ -19,7 +21,7 @@ bool sy_recipe_serves(const sy_recipe *recipe, int count, int64_t *offsets) {
     all = all && recipe->offsets[i] == SY_OFFSET_VARIES;
     offsets[i] = SY_OFFSET_VARIES;
   }
-  return all;
+  return all && !sy_recipe_failed(recipe);
 }
 
 int64_t sy_recipe_bytes(const sy_recipe *recipe) {

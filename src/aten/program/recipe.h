@@ -64,6 +64,9 @@ typedef struct sy_recipe {
 
 int64_t sy_recipe_bytes(const sy_recipe *recipe); // with its program
 void sy_recipe_release(sy_recipe *recipe);
+// Returns whether its program has failed to compile in the background. Whoever finds such a recipe compiles it again
+// and waits, so that the call either works or fails at once.
+bool sy_recipe_failed(const sy_recipe *recipe);
 // Returns whether a recipe can be launched with these offsets. Each offset that differs from the recipe's is replaced
 // by SY_OFFSET_VARIES, so an offset is a constant of the program until it has changed once, and an input from then on.
 bool sy_recipe_serves(const sy_recipe *recipe, int count, int64_t *offsets);

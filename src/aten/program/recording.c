@@ -63,7 +63,7 @@ void sy_recording_clear(sy_recording *recording) {
   }
   recording->nplaces = 0;
   recording->input_bytes = 0;
-  recording->contracts = false;
+  recording->contracts = recording->attends = false;
 }
 
 void sy_recording_destroy(sy_recording *recording) {

@@ -20,6 +20,7 @@ typedef struct sy_recording {
   sy_growable wiring, offsets, numbers;
   int64_t input_bytes; // in the buffers of its cells
   bool contracts;      // it includes a matrix product, a convolution or attention
+  bool attends;        // it includes attention
 } sy_recording;
 
 static inline sy_recorded_call *sy_recorded_calls(const sy_recording *recording) { return recording->steps.items; }

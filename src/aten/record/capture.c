@@ -184,8 +184,8 @@ sy_error *sy_capture_finish(sy_capture *capture, int count, sy_cell *const *retu
   pthread_mutex_lock(&capture->context->lock);
   sy_error *error = note_results(capture, count, returned);
   if (!error) error = prepare_feed(capture);
-  if (!error)
-    error = sy_compile(capture->context, &(sy_compile_job){"graph", false, lower_graph, capture}, &capture->recipe);
+  const sy_compile_job job = {"graph", false, lower_graph, capture, .unlocks = true};
+  if (!error) error = sy_compile(capture->context, &job, &capture->recipe);
   sy_recording_destroy(&capture->recording);
   pthread_mutex_unlock(&capture->context->lock);
   return error;

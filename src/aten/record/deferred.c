@@ -15,6 +15,16 @@ static bool reads_table_entry(const sy_call *call) {
   return false;
 }
 
+// The bytes of the inputs that only the recording still holds. A block's weights would be alive in any case.
+static int64_t abandoned_bytes(const sy_recording *recording) {
+  int64_t bytes = 0;
+  for (int slot = 0; slot < recording->nslots; slot++) {
+    const sy_cell *cell = sy_cells(recording)[slot];
+    if (cell->buffer && cell->users == 1) bytes += cell->bytes;
+  }
+  return bytes;
+}
+
 // Where a run ends depends on its calls and never on when it began, so that each iteration of a loop is cut in the same
 // places and finds its programs in the cache. The target sets the limits. Reading one entry of a table, such as a
 // timestep, also starts a new run, because a new stage of a loop usually begins that way.
@@ -25,8 +35,11 @@ bool sy_ends_run(const sy_context *context, const sy_call *next) {
   if (next->timing != SY_DEFER || pending->nsteps == 0) return false;
   if (pending->nsteps >= limits->long_run && next->name == sy_recorded_calls(pending)->signature->call.name)
     return true;
-  return (limits->one_product && next->op->contracts && pending->contracts) || reads_table_entry(next) ||
-         pending->nsteps >= limits->longest_run || pending->input_bytes > limits->input_bytes;
+  if (limits->whole_blocks ? next->op->attends && pending->attends : next->op->contracts && pending->contracts)
+    return true;
+  if (reads_table_entry(next) || pending->nsteps >= limits->longest_run) return true;
+  return pending->input_bytes > limits->input_bytes &&
+         (!limits->whole_blocks || abandoned_bytes(pending) > limits->input_bytes);
 }
 
 // The key has a word for each slot that says whether its cell is a result, then the types of the cells' buffers, and
@@ -69,7 +82,8 @@ static sy_error *find_program(sy_context *context, sy_recipe **out) {
     if ((*out)->program) sy_counter_bump(SY_COUNT_CACHE_HITS);
     return NULL;
   }
-  SY_TRY(sy_compile(context, &(sy_compile_job){"deferred", false, lower_run, context}, out));
+  const bool waits = *out && sy_recipe_failed(*out);
+  SY_TRY(sy_compile(context, &(sy_compile_job){"deferred", false, lower_run, context, .in_background = !waits}, out));
   return sy_context_keep(context, context->key.items, bytes, *out);
 }
 

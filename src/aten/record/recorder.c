@@ -32,6 +32,7 @@ static sy_error *append(const sy_context *context, sy_recording *recording, cons
   sy_recorded_calls(recording)[recording->nsteps++] = step;
   recording->nplaces += (int)count;
   recording->contracts = recording->contracts || call->op->contracts;
+  recording->attends = recording->attends || call->op->attends;
   return NULL;
 }
 

@@ -57,7 +57,7 @@ static sy_error *compile(sy_context *context, sy_recording *recording, const sy_
     return sy_errorf(SY_INVALID, "a replicated function must not change a tensor that it is not given");
   }
   recorded_function function = {recording, call};
-  SY_TRY(sy_compile(context, &(sy_compile_job){"replicate", false, lower_function, &function}, out));
+  SY_TRY(sy_compile(context, &(sy_compile_job){"replicate", false, lower_function, &function, .unlocks = false}, out));
   int64_t key[] = {-1, (int64_t)(uintptr_t)(*out)->program}; // no other key starts with -1
   return sy_context_keep(context, key, sizeof key, *out);
 }

@@ -14,6 +14,7 @@ enum { STAGED_BYTES = 64 << 10 };
 struct sy_transfer {
   sy_device *device;
   PJRT_Event *done;
+  sy_error *lost; // why the buffer has no contents, which gives way to that failure's own first report
   uint64_t suspects;
   int64_t ticket;       // the work that came before
   int64_t bytes, start; // for an observer; `start` is 0 without one
@@ -32,7 +33,9 @@ sy_buffer *sy_buffer_create(sy_device *device, const sy_type *type, int64_t byte
   buffer->bytes = bytes;
   buffer->type = *type;
   buffer->users = 1;
-  buffer->donated = buffer->borrowed = false;
+  buffer->holds = 0;
+  buffer->donated = buffer->borrowed = buffer->promised = false;
+  buffer->failure = NULL;
   buffer->suspects = 0;
   return buffer;
 }
@@ -46,13 +49,22 @@ sy_buffer *sy_buffer_share(sy_buffer *buffer) {
   return buffer;
 }
 
+void sy_buffer_hold(sy_buffer *buffer) { __atomic_add_fetch(&buffer->holds, 1, __ATOMIC_RELAXED); }
+
+// The users together have one more hold, which is not counted.
+void sy_buffer_unhold(sy_buffer *buffer) {
+  if (__atomic_load_n(&buffer->holds, __ATOMIC_ACQUIRE) && __atomic_fetch_sub(&buffer->holds, 1, __ATOMIC_ACQ_REL))
+    return;
+  if (buffer->handle && sy_client_alive(buffer->device->client)) destroy_handle(buffer);
+  if (buffer->failure) sy_error_release(buffer->failure);
+  free(buffer);
+}
+
 void sy_buffer_release(sy_buffer *buffer) {
   if (!buffer || __atomic_sub_fetch(&buffer->users, 1, __ATOMIC_ACQ_REL) > 0) return;
-  if (buffer->handle && sy_client_alive(buffer->device->client)) {
-    destroy_handle(buffer);
-    if (!buffer->donated && !buffer->borrowed) buffer->device->allocated -= buffer->bytes;
-  }
-  free(buffer);
+  if (!buffer->donated && !buffer->borrowed && sy_client_alive(buffer->device->client))
+    buffer->device->allocated -= buffer->bytes;
+  sy_buffer_unhold(buffer);
 }
 
 static sy_error *create_handle(sy_buffer *buffer, const void *elements, PJRT_HostBufferSemantics semantics,
@@ -173,6 +185,7 @@ sy_error *sy_buffer_borrow(sy_device *device, const sy_type *type, const void *e
 sy_error *sy_buffer_start_copy(const sy_buffer *buffer, void *elements, PJRT_Event **done) {
   *done = NULL;
   if (buffer->donated) return sy_errorf(SY_FAILED_PRECONDITION, "the buffer was donated, so it cannot be read");
+  SY_TRY(sy_buffer_await(buffer));
   if (!buffer->bytes) return NULL;
   if (!elements) return sy_errorf(SY_INVALID, "there is no memory to download to");
   // Without a layout the copy would keep the device's own order.
@@ -209,10 +222,11 @@ sy_error *sy_buffer_download(const sy_buffer *buffer, void *elements, sy_transfe
                             .bytes = buffer->bytes,
                             .start = sy_current_observer() ? sy_now() : 0};
   sy_error *error = sy_buffer_start_copy(buffer, elements, &transfer->done);
-  if (error) {
+  if (error && !buffer->failure) {
     free(transfer);
     return error;
   }
+  transfer->lost = error;
   sy_counter_bump(SY_COUNT_DOWNLOADS);
   *out = transfer;
   return NULL;
@@ -221,8 +235,11 @@ sy_error *sy_buffer_download(const sy_buffer *buffer, void *elements, sy_transfe
 sy_error *sy_transfer_finish(sy_transfer *transfer) {
   sy_transfer copy = *transfer;
   free(transfer);
-  SY_TRY(sy_device_check(copy.device));
-  sy_error *error = sy_event_finish(copy.device->api, copy.done);
+  if (!sy_client_alive(copy.device->client)) {
+    sy_error_release(copy.lost);
+    return sy_client_gone();
+  }
+  sy_error *error = copy.lost ? copy.lost : sy_event_finish(copy.device->api, copy.done);
   report_copy("download", copy.bytes, copy.start);
   sy_queue_wait(&copy.device->queue, copy.ticket);
   sy_error *earlier = sy_queue_take_failure(&copy.device->queue, copy.suspects);
@@ -232,7 +249,7 @@ sy_error *sy_transfer_finish(sy_transfer *transfer) {
 }
 
 // The flag's copy to the host joins the queue, so whoever waits for the device sees it in turn.
-static sy_error *queue_flag(sy_device *device, const sy_buffer *flag, sy_code code, const char *message) {
+static sy_error *queue_flag(sy_device *device, sy_buffer *flag, sy_code code, const char *message) {
   SY_TRY(sy_device_check(device));
   if (flag->device != device || flag->type.dtype != SY_BOOL || flag->bytes != 1) {
     return sy_errorf(SY_INVALID, "a watched flag must be a single bool on the device");
@@ -242,6 +259,7 @@ static sy_error *queue_flag(sy_device *device, const sy_buffer *flag, sy_code co
   if (!entry) return sy_out_of_memory();
   entry->code = code;
   memcpy(entry->message, message, bytes);
+  if (device->backlog.length && sy_backlog_add_flag(flag, entry)) return NULL;
   sy_error *error = sy_buffer_start_copy(flag, &entry->raised, &entry->event);
   if (error) {
     free(entry);

@@ -91,6 +91,8 @@ sy_error *sy_client_create(const sy_search *search, sy_client **out) {
 void sy_client_destroy(sy_client *client) {
   if (!client || !sy_client_alive(client)) return;
   for (int i = 0; i < client->ndevices; i++) {
+    sy_backlog_join(&client->devices[i]);
+    sy_compilers_join(&client->devices[i]);
     sy_queue_destroy(&client->devices[i].queue);
     sy_map_clear(&client->devices[i].programs, NULL);
   }

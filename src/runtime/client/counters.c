@@ -1,10 +1,14 @@
 #include <stdatomic.h>
 
-#include "runtime/client/runtime.h"
+#include "runtime/client/state.h"
 
 static _Atomic int64_t values[SY_COUNTERS];
 
-void sy_counter_bump(sy_counter counter) { atomic_fetch_add_explicit(&values[counter], 1, memory_order_relaxed); }
+void sy_counter_add(sy_counter counter, int64_t change) {
+  atomic_fetch_add_explicit(&values[counter], change, memory_order_relaxed);
+}
+
+void sy_counter_bump(sy_counter counter) { sy_counter_add(counter, 1); }
 
 int64_t sy_counter_value(sy_counter counter) { return atomic_load_explicit(&values[counter], memory_order_relaxed); }
 

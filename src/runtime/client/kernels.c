@@ -14,12 +14,12 @@ typedef struct chooser {
   int admitted, declined;
 } chooser;
 
-static void warn_once(const sy_attention_kernel *kernel, const char *reason) {
+static void warn_once(const char *kernel, const char *reason) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static sy_map said;
   pthread_mutex_lock(&lock);
   if (!sy_map_find(&said, reason, strlen(reason))) {
-    (void)fprintf(stderr, "systolic: the slower plain attention serves in place of %s: %s\n", kernel->name, reason);
+    (void)fprintf(stderr, "systolic: the slower plain attention serves in place of %s: %s\n", kernel, reason);
     sy_error_release(sy_map_put(&said, reason, strlen(reason), &said));
   }
   pthread_mutex_unlock(&lock);
@@ -36,7 +36,7 @@ static sy_error *run_proof(sy_program *program, float *difference) {
   sy_buffer *input = NULL, *result = NULL;
   PJRT_Event *copied = NULL;
   sy_error *error = sy_buffer_upload(program->device, &program->values[0].type, noise, &input);
-  if (!error) error = sy_program_launch(program, &input, &result);
+  if (!error) error = sy_program_launch_ahead(program, &input, &result);
   if (!error) error = sy_buffer_start_copy(result, difference, &copied);
   if (!error) error = sy_event_finish(program->device->api, copied);
   sy_buffer_release(result);
@@ -74,7 +74,7 @@ static bool is_proved(const chooser *c, const sy_attention_call *call) {
     const bool interrupted = error && sy_error_code(error) == SY_CANCELLED;
     if (!interrupted) *verdict = error ? SY_FAILED : SY_PROVED;
     if (error && !atomic_exchange(&c->device->kernel_failed, true))
-      warn_once(c->substitution.kernel, sy_error_message(error));
+      warn_once(c->substitution.kernel->name, sy_error_message(error));
     sy_error_release(error);
   }
   const bool proved = *verdict == SY_PROVED;
@@ -86,7 +86,7 @@ static bool is_proved(const chooser *c, const sy_attention_call *call) {
 
 static bool admit(void *user, const sy_attention_call *call, const char *obstacle) {
   chooser *c = user;
-  if (obstacle) warn_once(c->substitution.kernel, obstacle);
+  if (obstacle) warn_once(c->substitution.kernel->name, obstacle);
   const bool admitted = !obstacle && (!c->device || is_proved(c, call));
   ++*(admitted ? &c->admitted : &c->declined);
   return admitted;
@@ -100,12 +100,26 @@ static void open_chooser(chooser *c, sy_device *device, const sy_target *target,
 }
 
 static sy_error *compile_with(chooser *c, sy_program_source source, sy_program **out) {
+  const sy_module *original = source.module;
   sy_module *substituted = NULL;
   SY_TRY(sy_substitute_kernels(source.module, &c->substitution, &substituted));
+  if (c->admitted) {
+    source.plain = source.module;
+    source.kernel = c->substitution.kernel->name;
+    source.kernel_calls = c->admitted;
+  }
   if (substituted) source.module = substituted;
+  // A function that JAX has exported is the user's own code, and its mistakes should be raised at the call.
+  if (substituted && sy_calls_exported(sy_module_main(original))) source.in_background = false;
   sy_error *error = sy_program_compile_verbatim(c->device, &source, out);
   sy_module_destroy(substituted);
   return error;
+}
+
+void sy_note_retreat(sy_device *device, const char *kernel, int calls, const sy_error *refusal) {
+  sy_counter_add(SY_COUNT_ATTENTION_KERNELS, -calls);
+  sy_counter_add(SY_COUNT_ATTENTION_FALLBACKS, calls);
+  if (!atomic_exchange(&device->kernel_failed, true)) warn_once(kernel, sy_error_message(refusal));
 }
 
 // A kernel that has proved itself may still be refused at another size, as when its blocks do not fit the chip. If the
@@ -118,7 +132,7 @@ static sy_error *compile_or_retreat(chooser *c, const sy_program_source *source,
   c->declined += c->admitted;
   c->admitted = 0;
   sy_error *error = compile_with(c, *source, out);
-  if (!error && !atomic_exchange(&c->device->kernel_failed, true)) warn_once(kernel, sy_error_message(refusal));
+  if (!error && !atomic_exchange(&c->device->kernel_failed, true)) warn_once(kernel->name, sy_error_message(refusal));
   sy_error_release(refusal);
   return error;
 }

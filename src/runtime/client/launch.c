@@ -23,25 +23,18 @@ __attribute__((cold)) static sy_error *refuse(const sy_program *program, const s
 }
 
 // The types are checked here, because PJRT checks only an argument's size in bytes.
-static sy_error *take_arguments(const sy_program *program, sy_buffer *const *arguments, PJRT_Buffer **handles) {
+static sy_error *check_arguments(const sy_program *program, sy_buffer *const *arguments) {
   for (int i = 0; i < program->nparams; i++) {
     const sy_buffer *buffer = arguments[i];
     if (!buffer || buffer->donated || buffer->device != program->device ||
         !has_type(buffer, &program->values[i].type)) {
       return refuse(program, buffer, i);
     }
-    handles[i] = buffer->handle;
   }
   return NULL;
 }
 
-// The arguments that the program would donate, but which have other users.
-typedef struct withheld {
-  size_t count;
-  int64_t *places; // ascending
-} withheld;
-
-static sy_error *withhold(const sy_program *program, sy_buffer *const *arguments, withheld *out) {
+static sy_error *withhold(const sy_program *program, sy_buffer *const *arguments, sy_withheld *out) {
   for (int i = 0; i < program->nparams; i++) {
     if (!program->values[i].donated || __atomic_load_n(&arguments[i]->users, __ATOMIC_ACQUIRE) == 1) continue;
     if (!out->places) out->places = malloc((size_t)program->nparams * sizeof *out->places);
@@ -51,8 +44,8 @@ static sy_error *withhold(const sy_program *program, sy_buffer *const *arguments
   return NULL;
 }
 
-// `handles` has the arguments, then room for the results.
-static sy_error *execute(sy_program *program, PJRT_Buffer **handles, const withheld *kept, PJRT_Event **done) {
+sy_error *sy_program_execute(sy_program *program, PJRT_Buffer **handles, const sy_withheld *kept,
+                             const sy_observer *observer, PJRT_Event **done) {
   int64_t bytes = program->new_bytes + program->scratch_bytes;
   SY_TRY(sy_device_admit(program->device, bytes));
   if (program->scratch_bytes && program->device->client->target.fails_after_donating)
@@ -61,7 +54,6 @@ static sy_error *execute(sy_program *program, PJRT_Buffer **handles, const withh
                                            .num_non_donatable_input_indices = kept->count);
   PJRT_Buffer *const *inputs = handles;
   PJRT_Buffer **outputs = handles + program->nparams;
-  const sy_observer *observer = sy_current_observer();
   void *record = observer ? observer->launching(program, options) : NULL;
   sy_error *error =
       SY_DO(program->device->api, PJRT_LoadedExecutable_Execute, .executable = program->handle, .options = options,
@@ -71,68 +63,112 @@ static sy_error *execute(sy_program *program, PJRT_Buffer **handles, const withh
   return error;
 }
 
+static int64_t take_uploads(sy_device *device) { return device->uploaded ? atomic_exchange(&device->uploaded, 0) : 0; }
+
+// One launch, and the room that it works in.
+typedef struct launch {
+  sy_program *program;
+  sy_buffer *const *arguments;
+  bool in_order; // behind the backlog
+  sy_withheld kept;
+  PJRT_Buffer **handles;
+  sy_buffer **made;
+} launch;
+
+static sy_error *start_now(launch *l) {
+  sy_program *program = l->program;
+  sy_device *device = program->device;
+  if (program->state != SY_PROGRAM_READY) SY_TRY(sy_program_await(program, NULL));
+  for (int i = 0; i < program->nparams; i++) {
+    const sy_buffer *argument = l->arguments[i];
+    if (__atomic_load_n(&argument->promised, __ATOMIC_ACQUIRE) || argument->failure) SY_TRY(sy_buffer_await(argument));
+    l->handles[i] = argument->handle;
+  }
+  const sy_observer *observer = sy_current_observer();
+  PJRT_Event *done = NULL;
+  sy_error *error = sy_program_execute(program, l->handles, &l->kept, observer, &done);
+  if (error && sy_device_recover(device, error))
+    error = sy_program_execute(program, l->handles, &l->kept, observer, &done);
+  if (error) return error;
+  for (int i = 0; i < program->nresults; i++) l->made[i]->handle = l->handles[program->nparams + i];
+  sy_queue_add_event(&device->queue, done, program->weight + take_uploads(device));
+  return NULL;
+}
+
+// A profiler has to see each launch on its caller's thread, so nothing is held back while there is one.
+static sy_error *start(launch *l) {
+  sy_device *device = l->program->device;
+  if (!l->in_order || (!device->backlog.length && l->program->state != SY_PROGRAM_COMPILING)) return start_now(l);
+  const int64_t uploaded = take_uploads(device);
+  if (!sy_current_observer() && sy_backlog_add_launch(l->program, l->arguments, l->made, &l->kept, uploaded))
+    return NULL;
+  device->uploaded += uploaded;
+  sy_backlog_catch_up(device);
+  return start_now(l);
+}
+
 // Whatever can fail is done before the plugin is called, since that may donate. The new buffers wait in `made`,
 // so a failure leaves `results` as it was.
-static sy_error *launch(sy_program *program, sy_buffer *const *arguments, sy_buffer **results, PJRT_Buffer **handles,
-                        sy_buffer **made) {
-  sy_device *device = program->device;
-  SY_TRY(take_arguments(program, arguments, handles));
+static sy_error *run(launch *l, sy_buffer **results) {
+  const sy_program *program = l->program;
+  sy_buffer *const *arguments = l->arguments;
+  SY_TRY(check_arguments(program, arguments));
 
-  withheld kept = {0};
-  sy_error *error = withhold(program, arguments, &kept);
-  int nresults = program->nresults;
+  sy_error *error = withhold(program, arguments, &l->kept);
+  const int nresults = program->nresults;
   for (int i = 0; i < nresults; i++) {
     const sy_program_value *value = &program->values[program->nparams + i];
-    made[i] = sy_buffer_create(device, &value->type, value->bytes);
-    if (!made[i] && !error) error = sy_out_of_memory();
+    l->made[i] = sy_buffer_create(program->device, &value->type, value->bytes);
+    if (!l->made[i] && !error) error = sy_out_of_memory();
   }
-  PJRT_Event *done = NULL;
-  if (!error) {
-    error = execute(program, handles, &kept, &done);
-    if (error && sy_device_recover(device, error)) error = execute(program, handles, &kept, &done);
-  }
+  uint64_t suspects = 0;
+  int64_t new_bytes = program->new_bytes;
+  for (size_t i = 0; i < l->kept.count; i++) new_bytes += arguments[l->kept.places[i]]->bytes;
+  if (!error) error = start(l);
   if (error) {
-    for (int i = 0; i < nresults; i++) free(made[i]);
-    free(kept.places);
+    for (int i = 0; i < nresults; i++) free(l->made[i]);
+    free(l->kept.places);
     return error;
   }
 
-  uint64_t suspects = 0;
-  int64_t new_bytes = program->new_bytes;
   for (int i = 0, next = 0; i < program->nparams; i++) {
-    if ((size_t)next < kept.count && kept.places[next] == i) {
-      new_bytes += arguments[i]->bytes;
+    if ((size_t)next < l->kept.count && l->kept.places[next] == i) {
       next++;
     } else if (program->values[i].donated) {
       arguments[i]->donated = true;
     }
     suspects |= arguments[i]->suspects;
   }
-  free(kept.places);
+  free(l->kept.places);
   for (int i = 0; i < nresults; i++) {
-    results[i] = made[i];
+    results[i] = l->made[i];
     results[i]->suspects = suspects;
-    results[i]->handle = handles[program->nparams + i];
   }
-  sy_device_account(device, new_bytes);
-  int64_t uploaded = device->uploaded ? atomic_exchange(&device->uploaded, 0) : 0;
-  sy_queue_add_event(&device->queue, done, program->weight + uploaded);
+  sy_device_account(program->device, new_bytes);
   sy_counter_bump(SY_COUNT_LAUNCHES);
   return NULL;
 }
 
-sy_error *sy_program_launch(sy_program *program, sy_buffer *const *arguments, sy_buffer **results) {
+static sy_error *launch_program(sy_program *program, sy_buffer *const *arguments, sy_buffer **results, bool in_order) {
   SY_TRY(sy_device_check(program->device));
   size_t count = (size_t)program->nparams + (size_t)program->nresults;
   if (count <= HANDLES_ON_STACK) {
     PJRT_Buffer *handles[HANDLES_ON_STACK];
     sy_buffer *made[HANDLES_ON_STACK];
-    return launch(program, arguments, results, handles, made);
+    return run(&(launch){program, arguments, in_order, .handles = handles, .made = made}, results);
   }
-  PJRT_Buffer **handles = malloc(count * sizeof(PJRT_Buffer *));
-  sy_buffer **made = malloc(count * sizeof(sy_buffer *));
-  sy_error *error = handles && made ? launch(program, arguments, results, handles, made) : sy_out_of_memory();
-  free(handles);
-  free(made);
+  launch l = {program, arguments, in_order, .handles = malloc(count * sizeof(PJRT_Buffer *)),
+              .made = malloc(count * sizeof(sy_buffer *))};
+  sy_error *error = l.handles && l.made ? run(&l, results) : sy_out_of_memory();
+  free(l.handles);
+  free(l.made);
   return error;
+}
+
+sy_error *sy_program_launch(sy_program *program, sy_buffer *const *arguments, sy_buffer **results) {
+  return launch_program(program, arguments, results, true);
+}
+
+sy_error *sy_program_launch_ahead(sy_program *program, sy_buffer *const *arguments, sy_buffer **results) {
+  return launch_program(program, arguments, results, false);
 }

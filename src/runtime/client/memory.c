@@ -73,6 +73,15 @@ sy_error *sy_device_check_room(const sy_device *device, int64_t bytes) {
                    memory.allocated, memory.limit);
 }
 
+// Half of what is free is left for scratch memory, and for the buffers that only queued work keeps alive.
+int64_t sy_device_room(const sy_device *device) {
+  if (device->cap || sy_address_limit() != INT64_MAX) return 0;
+  const sy_memory memory = ask_plugin(device);
+  int64_t available = memory.limit ? memory.limit - memory.allocated : INT64_MAX;
+  if (device->client->target.overcommits) available = sy_system_memory_available() - SY_MEMORY_RESERVE;
+  return sy_max64(available - device->queue.bytes, 0) / 2;
+}
+
 // The limit of a device whose memory is the system's. The survey reads several files, so it is made once.
 static int64_t system_limit(void) {
   static _Atomic int64_t total;
@@ -109,10 +118,14 @@ void sy_client_trim(sy_client *client) {
   sy_trim_malloc();
 }
 
-bool sy_device_recover(sy_device *device, sy_error *error) {
+static bool recover(sy_device *device, sy_error *error, bool with_backlog) {
   if (!error || sy_error_code(error) != SY_EXHAUSTED) return false;
   sy_error_release(error);
-  sy_queue_wait(&device->queue, sy_queue_ticket(&device->queue));
+  sy_queue_wait(&device->queue, with_backlog ? sy_queue_ticket(&device->queue) : sy_backlog_launched(device));
   sy_client_trim(device->client);
   return true;
 }
+
+bool sy_device_recover(sy_device *device, sy_error *error) { return recover(device, error, true); }
+
+bool sy_device_recover_ahead(sy_device *device, sy_error *error) { return recover(device, error, false); }

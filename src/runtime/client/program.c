@@ -4,11 +4,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "ir/core/collective.h"
 #include "ir/sharding/shards.h"
+#include "runtime/client/observer.h"
 #include "runtime/client/wait.h"
 #include "runtime/target/dump.h"
 #include "runtime/target/rewrite.h"
+#include "runtime/target/routine.h"
 
 // ---- Programs for several devices of this process
 
@@ -63,55 +66,61 @@ static sy_error *plan_replicas(sy_program *program, const sy_module *module) {
 
 // ---- Getting an executable
 
-static sy_error *compile(sy_program *program, const sy_proto *options) {
+static sy_error *call_compiler(sy_program *program, const sy_executable_key *key) {
   const sy_device *device = program->device;
   PJRT_Program source = {.struct_size = PJRT_Program_STRUCT_SIZE,
-                         .code = program->text,
-                         .code_size = program->length,
+                         .code = (char *)key->text.data,
+                         .code_size = key->text.size,
                          .format = "mlir",
                          .format_size = strlen("mlir")};
-  PJRT_Client_Compile_Args args = SY_ARGS(PJRT_Client_Compile, .client = device->client->handle, .program = &source,
-                                          .compile_options = options->bytes, .compile_options_size = options->length);
+  PJRT_Client_Compile_Args args =
+      SY_ARGS(PJRT_Client_Compile, .client = device->client->handle, .program = &source,
+              .compile_options = key->options.data, .compile_options_size = key->options.size);
   SY_TRY(SY_CALL(device->api, PJRT_Client_Compile, &args));
   program->handle = args.executable;
-  sy_counter_bump(SY_COUNT_COMPILES);
   return NULL;
 }
 
-static sy_error *load_or_compile(sy_program *program, const sy_module *module, sy_tuning tuning) {
-  sy_device *device = program->device;
-  sy_client *client = device->client;
-  sy_proto options =
-      sy_compile_options(&client->target, device->id, sy_module_placement(module), tuning, program->options);
-  sy_executable_key key = {device->description, {options.bytes, options.length}, {program->text, program->length}};
-  program->handle = sy_disk_cache_load(&client->disk_cache, &key);
-  if (program->handle) {
-    sy_counter_bump(SY_COUNT_DISK_HITS);
-    return NULL;
-  }
-  sy_error *error = compile(program, &options);
-  if (sy_device_recover(device, error)) error = compile(program, &options);
-  if (!error) sy_disk_cache_save(&client->disk_cache, &key, program->handle);
-  return error;
+static sy_proto options_of(const sy_program *program, const sy_placement *placement, sy_tuning tuning) {
+  return sy_compile_options(&program->device->client->target, program->device->id, placement, tuning, program->options);
 }
 
-static sy_tuning tuning_of(const sy_program_source *source) {
-  return source->eager ? SY_TUNE_FOR_EAGER : SY_TUNE_FOR_GRAPH;
+static bool load(sy_program *program, sy_bytes text, const sy_proto *options) {
+  const sy_executable_key key = {program->device->description, {options->bytes, options->length}, text};
+  program->handle = sy_disk_cache_load(&program->device->client->disk_cache, &key);
+  return program->handle != NULL;
+}
+
+// A program that goes to the device's compilers is counted as it is handed over. The backlog may be waiting for it.
+static sy_error *load_or_compile(sy_program *program, sy_bytes text, const sy_placement *placement, sy_tuning tuning) {
+  sy_device *device = program->device;
+  const bool handed_over = program->state == SY_PROGRAM_COMPILING;
+  const sy_proto options = options_of(program, placement, tuning);
+  if (load(program, text, &options)) {
+    if (!handed_over) sy_counter_bump(SY_COUNT_DISK_HITS);
+    return NULL;
+  }
+  const sy_executable_key key = {device->description, {options.bytes, options.length}, text};
+  sy_error *error = call_compiler(program, &key);
+  if ((handed_over ? sy_device_recover_ahead : sy_device_recover)(device, error)) error = call_compiler(program, &key);
+  if (error) return error;
+  if (!handed_over) sy_counter_bump(SY_COUNT_COMPILES);
+  sy_disk_cache_save(&device->client->disk_cache, &key, program->handle);
+  return NULL;
 }
 
 // A release of the plugin may not know one of the optional flags. The process then does without them.
-static sy_error *make_executable(sy_program *program, const sy_program_source *source) {
+static sy_error *make_executable(sy_program *program, sy_bytes text, const sy_placement *placement) {
   sy_client *client = program->device->client;
-  SY_TRY(plan_replicas(program, source->module));
   if (!client->refuses_tuning) {
-    sy_error *error = load_or_compile(program, source->module, tuning_of(source));
+    sy_error *error = load_or_compile(program, text, placement, program->tuning);
     if (!sy_refuses_tuning(&client->target, program->options, error)) return error;
     if (!atomic_exchange(&client->refuses_tuning, true))
       (void)fprintf(stderr, "systolic: compiling without the optional flags, since the plugin says: %s\n",
                     sy_error_message(error));
     sy_error_release(error);
   }
-  return load_or_compile(program, source->module, SY_UNTUNED);
+  return load_or_compile(program, text, placement, SY_UNTUNED);
 }
 
 static sy_error *dump(const sy_program *program, const sy_program_source *source) {
@@ -122,7 +131,7 @@ static sy_error *dump(const sy_program *program, const sy_program_source *source
   size_t length = 0;
   SY_TRY(sy_print_for(chip, module, &text, &length));
   sy_proto options =
-      sy_compile_options(chip, program->device->id, sy_module_placement(module), tuning_of(source), program->options);
+      sy_compile_options(chip, program->device->id, sy_module_placement(module), program->tuning, program->options);
   sy_error *error = sy_dump_program(source->label, text, length, &options);
   free(text);
   return error;
@@ -192,6 +201,8 @@ static void destroy(sy_program *program) {
   for (int i = 0; program->replicas && i < program->replicas->nvalues; i++)
     sy_program_release(program->replicas->values[i].converter);
   free(program->replicas);
+  sy_error_release(program->failure);
+  free(program->retreat.text);
   free(program->text);
   free(program->device_ids);
   free(program);
@@ -206,14 +217,17 @@ static bool same_program(const sy_program *a, const sy_program *b) {
   return same;
 }
 
-// Gives a reference to the live program with the same text, if there is one. Otherwise a program that has been compiled
-// is listed for sharing. One that cannot be listed works all the same.
-static sy_program *share(sy_program *program) {
+// Gives a reference to the live program with the same text, if there is one. Otherwise, with `lists`, this one is
+// listed for sharing. One that cannot be listed works all the same.
+static sy_program *share(sy_program *program, bool lists) {
   sy_device *device = program->device;
   pthread_mutex_lock(&device->programs_lock);
   sy_program *live = sy_map_find(&device->programs, &program->hash, sizeof program->hash);
-  if (!live && program->handle)
-    sy_error_release(sy_map_put(&device->programs, &program->hash, sizeof program->hash, program));
+  if (live && sy_program_failed(live)) {
+    sy_map_remove(&device->programs, &program->hash, sizeof program->hash);
+    live = NULL;
+  }
+  if (!live && lists) sy_error_release(sy_map_put(&device->programs, &program->hash, sizeof program->hash, program));
   if (live && !same_program(live, program)) live = NULL;
   if (live) live->references++;
   pthread_mutex_unlock(&device->programs_lock);
@@ -232,20 +246,81 @@ static sy_error *identify(sy_program *program, const sy_placement *placement) {
   return NULL;
 }
 
-// No lock is held while compiling, so another thread may get there first.
-static sy_error *find_or_compile(sy_program *program, const sy_program_source *source, sy_program **live) {
-  SY_TRY(sy_print_for(&program->device->client->target, source->module, &program->text, &program->length));
-  SY_TRY(identify(program, sy_module_placement(source->module)));
-  *live = share(program);
-  if (*live) return NULL;
-  SY_TRY(dump(program, source));
+static sy_bytes text_of(const sy_program *program) { return (sy_bytes){program->text, program->length}; }
+
+sy_error *sy_program_build(sy_program *program) {
+  sy_error *error = make_executable(program, text_of(program), NULL);
+  sy_retreat *retreat = &program->retreat;
+  if (error && retreat->text) {
+    sy_error *refusal = error;
+    error = make_executable(program, (sy_bytes){retreat->text, retreat->length}, NULL);
+    if (!error) sy_note_retreat(program->device, retreat->kernel, retreat->calls, refusal);
+    sy_error_release(refusal);
+  }
+  free(retreat->text);
+  retreat->text = NULL;
+  if (!error) measure(program);
+  return sy_error_context(error, "compiling %s", program->label);
+}
+
+// No lock of the runtime's is held while compiling, so another thread may get there first.
+static sy_error *compile_here(sy_program *program, const sy_module *module, sy_program **live) {
   sy_count_compiling(1);
-  sy_error *error = make_executable(program, source);
+  sy_error *error = plan_replicas(program, module);
+  if (!error) error = make_executable(program, text_of(program), sy_module_placement(module));
   sy_count_compiling(-1);
   SY_TRY(sy_error_context(error, "compiling %s", program->label));
   measure(program);
-  *live = share(program);
+  *live = share(program, true);
   return NULL;
+}
+
+// Loading from the disk cache is quick, and is done at once.
+static sy_error *hand_over(sy_program *program, const sy_program_source *source, bool waits, sy_program **live) {
+  const sy_client *client = program->device->client;
+  const sy_proto options = options_of(program, NULL, client->refuses_tuning ? SY_UNTUNED : program->tuning);
+  sy_count_compiling(1);
+  const bool loaded = load(program, text_of(program), &options);
+  sy_count_compiling(-1);
+  if (loaded) {
+    measure(program);
+  } else if (!waits && source->plain) {
+    program->retreat = (sy_retreat){.kernel = source->kernel, .calls = source->kernel_calls};
+    SY_TRY(sy_print_for(&client->target, source->plain, &program->retreat.text, &program->retreat.length));
+  }
+  sy_counter_bump(loaded ? SY_COUNT_DISK_HITS : SY_COUNT_COMPILES);
+  if (!loaded) program->state = SY_PROGRAM_COMPILING;
+  *live = share(program, true);
+  if (!loaded && !*live) sy_compilers_add(program);
+  return NULL;
+}
+
+// The caller waits for whatever might fail: a program that the plugin may refuse, one with the user's own options, and
+// one that may not find memory.
+static bool must_wait(const sy_program *program, const sy_program_source *source) {
+  const sy_target *target = &program->device->client->target;
+  if (!source->in_background || !target->compile_threads || source->options || program->ndevices) return true;
+  if (sy_current_observer() || !sy_is_routine(target, sy_module_main(source->plain ? source->plain : source->module)))
+    return true;
+  return program->new_bytes + sy_largest_value(sy_module_main(source->module)) >= sy_device_room(program->device);
+}
+
+// A thread that could be interrupted has the program compiled by another. Under a ulimit there may be no addresses left
+// for one.
+static sy_error *find_or_compile(sy_program *program, const sy_program_source *source, sy_program **live) {
+  const sy_target *target = &program->device->client->target;
+  SY_TRY(sy_print_for(target, source->module, &program->text, &program->length));
+  SY_TRY(identify(program, sy_module_placement(source->module)));
+  const bool waits = must_wait(program, source);
+  *live = share(program, false);
+  if (!*live) {
+    SY_TRY(dump(program, source));
+    const bool yields =
+        source->held && target->compile_threads && !program->ndevices && sy_address_limit() == INT64_MAX;
+    SY_TRY(!waits || yields ? hand_over(program, source, waits, live) : compile_here(program, source->module, live));
+  }
+  sy_program *chosen = *live ? *live : program;
+  return waits && chosen->state != SY_PROGRAM_READY ? sy_program_await(chosen, source->held) : NULL;
 }
 
 sy_error *sy_program_compile_verbatim(sy_device *device, const sy_program_source *source, sy_program **out) {
@@ -254,12 +329,16 @@ sy_error *sy_program_compile_verbatim(sy_device *device, const sy_program_source
   sy_program *program = describe(device, sy_module_main(source->module)), *live = NULL;
   if (!program) return sy_out_of_memory();
   program->options = source->options;
+  program->tuning = source->eager ? SY_TUNE_FOR_EAGER : SY_TUNE_FOR_GRAPH;
   (void)snprintf(program->label, sizeof program->label, "%s", source->label ? source->label : "a program");
   sy_error *error = find_or_compile(program, source, &live);
   if (!error) *out = live ? live : program;
-  if (error || live) destroy(program);
+  if (error || live) sy_program_release(program);
+  if (error) sy_program_release(live);
   return error;
 }
+
+bool sy_program_failed(const sy_program *program) { return program->state == SY_PROGRAM_FAILED; }
 
 sy_program *sy_program_retain(sy_program *program) {
   pthread_mutex_lock(&program->device->programs_lock);

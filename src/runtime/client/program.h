@@ -4,6 +4,7 @@
 #include "ir/core/ir.h"
 #include "runtime/client/compile.h"
 #include "runtime/client/state.h"
+#include "runtime/target/options.h"
 
 typedef struct sy_program_value {
   sy_type type;
@@ -25,9 +26,24 @@ typedef struct sy_replicas {
   sy_sharded_value values[];           // the parameters, then the results
 } sy_replicas;
 
+typedef enum sy_program_state { SY_PROGRAM_READY, SY_PROGRAM_COMPILING, SY_PROGRAM_FAILED } sy_program_state;
+
+// The same program with the plain attention in place of a kernel, for a compile that cannot ask its caller for that.
+typedef struct sy_retreat {
+  char *text; // NULL if there is none
+  size_t length;
+  const char *kernel;
+  int calls;
+} sy_retreat;
+
 struct sy_program {
   sy_device *device;
-  PJRT_LoadedExecutable *handle;
+  _Atomic sy_program_state state;
+  PJRT_LoadedExecutable *handle; // once it is ready
+  sy_error *failure;             // once it has failed
+  sy_program *next_to_compile;
+  sy_tuning tuning;
+  sy_retreat retreat;
   sy_replicas *replicas; // NULL for one device, and for a collective between processes
   int references;        // guarded by the device's programs_lock
   char label[64];        // given by the first caller that asked for this text
@@ -35,15 +51,24 @@ struct sy_program {
   char *text;
   size_t length;
   int ndevices;
-  int64_t *device_ids;               // of its placement, which the text does not have
-  uint64_t hash;                     // of both, and of the options
-  int64_t new_bytes;                 // of the results, less what is donated to them
-  int64_t weight;                    // what a launch counts for in the queue
-  int64_t code_bytes, scratch_bytes; // as the plugin reports them; scratch only where the runtime checks for room
+  int64_t *device_ids; // of its placement, which the text does not have
+  uint64_t hash;       // of both, and of the options
+  int64_t new_bytes;   // of the results, less what is donated to them
+  int64_t weight;      // what a launch counts for in the queue
+  // These two are as the plugin reports them, and the second only where the runtime checks for room.
+  _Atomic int64_t code_bytes, scratch_bytes;
   int nparams, nresults;
   sy_program_value values[]; // the parameters, then the results
 };
 
 // As sy_program_compile, but the modules stay as they are.
 sy_error *sy_program_compile_verbatim(sy_device *device, const sy_program_source *source, sy_program **out);
+sy_error *sy_program_build(sy_program *program); // compiles one that was handed to the device's compilers
 sy_program *sy_program_retain(sy_program *program);
+
+// As sy_program_launch, but it waits for its arguments and passes the backlog. The program must donate nothing.
+sy_error *sy_program_launch_ahead(sy_program *program, sy_buffer *const *arguments, sy_buffer **results);
+struct sy_observer;
+// Calls the plugin. `handles` has the arguments, then room for the results.
+sy_error *sy_program_execute(sy_program *program, PJRT_Buffer **handles, const sy_withheld *kept,
+                             const struct sy_observer *observer, PJRT_Event **done);

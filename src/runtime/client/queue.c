@@ -46,7 +46,7 @@ sy_error *sy_queue_take_failure(sy_queue *queue, uint64_t callers) {
   return failure;
 }
 
-void sy_queue_add(sy_queue *queue, sy_pending *entry) {
+int64_t sy_queue_add(sy_queue *queue, sy_pending *entry) {
   entry->next = NULL;
   entry->caller = sy_queue_caller();
   entry->bytes += SY_QUEUE_ENTRY_BYTES;
@@ -54,7 +54,18 @@ void sy_queue_add(sy_queue *queue, sy_pending *entry) {
   *(queue->last ? &queue->last->next : &queue->first) = entry;
   queue->last = entry;
   queue->bytes += entry->bytes;
-  queue->added++;
+  const int64_t ticket = ++queue->added;
+  pthread_mutex_unlock(&queue->lock);
+  return ticket;
+}
+
+void sy_queue_begin(sy_queue *queue, sy_pending *entry, PJRT_Event *event, int64_t bytes, sy_error *failure) {
+  pthread_mutex_lock(&queue->lock);
+  keep_failure(queue, entry->caller, failure);
+  entry->event = event;
+  entry->bytes += bytes;
+  queue->bytes += bytes;
+  sy_stamp_attach(entry->stamp, event);
   pthread_mutex_unlock(&queue->lock);
 }
 

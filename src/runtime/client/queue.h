@@ -20,7 +20,7 @@ enum {
 typedef struct sy_pending {
   struct sy_pending *next;
   PJRT_Event *event;
-  sy_stamp *stamp; // once somebody has waited for it
+  sy_stamp *stamp; // once somebody has waited for it, and from the start in the backlog
   int64_t bytes;
   int caller;
   sy_code code;
@@ -47,8 +47,11 @@ static inline bool sy_queue_empty(sy_queue *queue) { return queue->retired == qu
 static inline int64_t sy_queue_ticket(sy_queue *queue) { return queue->added; }
 
 void sy_queue_add_event(sy_queue *queue, PJRT_Event *event, int64_t bytes); // takes the event
-void sy_queue_add(sy_queue *queue, sy_pending *entry);                      // takes the entry, which is from malloc
-void sy_queue_poll(sy_queue *queue);                                        // retires what is done, without waiting
+int64_t sy_queue_add(sy_queue *queue, sy_pending *entry); // takes the entry, which is from malloc, and gives its ticket
+// Gives an entry that was added with a promised stamp its event and further bytes. Takes the event, which may be NULL,
+// and the failure of a launch that did not begin.
+void sy_queue_begin(sy_queue *queue, sy_pending *entry, PJRT_Event *event, int64_t bytes, sy_error *failure);
+void sy_queue_poll(sy_queue *queue); // retires what is done, without waiting
 // Gives the present ticket, and a stamp for the end of that work.
 sy_error *sy_queue_mark(sy_queue *queue, int64_t *ticket, sy_stamp **out);
 

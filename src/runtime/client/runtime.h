@@ -48,6 +48,10 @@ typedef struct sy_buffer {
   bool donated;      // a launch took its memory
   bool borrowed;     // it may be the caller's memory, so it is not counted as allocated
   uint64_t suspects; // a bit for each thread whose watched flags say whether its contents are valid
+  // A launch that waits for its program keeps its buffers alive without being their user; see backlog.h.
+  int holds;         // changed atomically
+  bool promised;     // that launch has yet to give it a handle
+  sy_error *failure; // why it did not
 } sy_buffer;
 
 // The elements are dense and row-major. They are free for reuse on return.

@@ -4,6 +4,8 @@
 #include "base/arena.h"
 #include "base/map.h"
 #include "runtime/cache/disk_cache.h"
+#include "runtime/client/backlog.h"
+#include "runtime/client/compilers.h"
 #include "runtime/client/queue.h"
 #include "runtime/client/runtime.h"
 #include "runtime/kernels/proof.h"
@@ -21,6 +23,8 @@ struct sy_device {
   sy_property *properties;
   sy_bytes description; // all the properties in one text, for the keys of the disk cache
   sy_queue queue;
+  sy_backlog backlog;
+  sy_compilers compilers;
   _Atomic int64_t abandoned; // the ticket of the last wait that was given up
   _Atomic int64_t allocated, peak_allocated, peak_reserved;
   _Atomic int64_t plugin_peak_at_reset; // PJRT cannot reset its own peak, so that counts only once it has passed this
@@ -77,7 +81,16 @@ sy_error *sy_device_admit(sy_device *device, int64_t bytes);
 sy_error *sy_device_check_room(const sy_device *device, int64_t bytes);
 // If the error says that memory ran out, releases it, frees all that can be freed, and returns true for another try.
 bool sy_device_recover(sy_device *device, sy_error *error);
+bool sy_device_recover_ahead(sy_device *device, sy_error *error); // the same, for work that the backlog waits for
+// The bytes that can safely be promised to later launches. It is 0 under a limit that only the launch itself can check.
+int64_t sy_device_room(const sy_device *device);
+
+void sy_counter_add(sy_counter counter, int64_t change);
+// Counts these attention calls as plain after all, since the plugin has refused the program with their kernel.
+void sy_note_retreat(sy_device *device, const char *kernel, int calls, const sy_error *refusal);
 
 // A buffer with no handle yet, which is not accounted for. NULL without memory.
 sy_buffer *sy_buffer_create(sy_device *device, const sy_type *type, int64_t bytes);
+void sy_buffer_hold(sy_buffer *buffer); // for one of its users to call
+void sy_buffer_unhold(sy_buffer *buffer);
 sy_error *sy_buffer_start_copy(const sy_buffer *buffer, void *elements, PJRT_Event **done);

@@ -3,9 +3,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "runtime/client/background.h"
 #include "runtime/client/state.h"
-
-enum { CHECK_INTERVAL = 50 * SY_MILLISECOND };
 
 struct sy_marker {
   sy_device *device;
@@ -31,7 +30,7 @@ bool sy_is_interrupted(void) {
   static _Thread_local int64_t last_check;
   bool (*check)(void) = interrupt_check;
   int64_t now = sy_now();
-  if (!check || ignores_interrupts || now - last_check < CHECK_INTERVAL) return false;
+  if (!check || ignores_interrupts || now - last_check < SY_INTERRUPT_INTERVAL) return false;
   last_check = now;
   return check();
 }
@@ -39,7 +38,7 @@ bool sy_is_interrupted(void) {
 static sy_error *wait_until(sy_device *device, int64_t ticket, int64_t deadline) {
   SY_TRY(sy_device_check(device));
   for (bool done = device->queue.retired >= ticket; !done;) {
-    done = sy_queue_advance(&device->queue, ticket, sy_min64(CHECK_INTERVAL, sy_max64(0, deadline - sy_now())));
+    done = sy_queue_advance(&device->queue, ticket, sy_min64(SY_INTERRUPT_INTERVAL, sy_max64(0, deadline - sy_now())));
     bool interrupted = sy_is_interrupted();
     if (interrupted || (!done && sy_now() >= deadline)) {
       device->abandoned = ticket;
@@ -60,7 +59,8 @@ sy_error *sy_device_pace(sy_device *device) {
   sy_queue_poll(queue);
   for (;;) {
     int64_t retired = queue->retired;
-    if (queue->added - retired < SY_QUEUE_ALWAYS || queue->bytes < device->client->target.queue_bytes) return NULL;
+    bool has_room = queue->added - retired < SY_QUEUE_ALWAYS || queue->bytes < device->client->target.queue_bytes;
+    if (has_room && !sy_backlog_is_full(device)) return NULL;
     SY_TRY(wait_for(device, retired + 1));
   }
 }

@@ -13,7 +13,8 @@ void sy_ignore_interrupts(void); // for a thread of our own, which is never inte
 // Sets a function that is called before each download, for PyTorch's sync debug mode. Its error fails the download.
 void sy_set_download_check(sy_error *(*check)(void));
 
-// Compiling cannot be interrupted, and XLA crashes if the process exits under it. So an exit waits while this is true.
+// Whether a caller's own thread is in a compile, which cannot be interrupted. XLA crashes if the process exits under
+// one, so an exit should wait while this is true. The runtime does that by itself for its own threads.
 bool sy_is_compiling(void);
 void sy_count_compiling(int change); // 1 before a plugin compiles or loads a program, and -1 afterwards
 

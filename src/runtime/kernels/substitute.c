@@ -57,11 +57,18 @@ static sy_node *replace(sy_node_copy *copy) {
   return NULL;
 }
 
-static bool has_work(const sy_func *func, const sy_substitution *how) {
+bool sy_calls_exported(const sy_func *func) {
   for (int id = 0; id < func->nnodes; id++) {
-    if (sy_is_exported_call(func->nodes[id]) || (how->kernel && is_attention(func->nodes[id]))) return true;
+    if (sy_is_exported_call(func->nodes[id])) return true;
   }
   return false;
+}
+
+static bool has_work(const sy_func *func, const sy_substitution *how) {
+  for (int id = 0; how->kernel && id < func->nnodes; id++) {
+    if (is_attention(func->nodes[id])) return true;
+  }
+  return sy_calls_exported(func);
 }
 
 sy_error *sy_substitute_kernels(const sy_module *module, const sy_substitution *substitution, sy_module **out) {

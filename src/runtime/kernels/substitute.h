@@ -15,3 +15,5 @@ typedef struct sy_substitution {
 // Also expands the calls of exported.h. `*out` is NULL if the module has nothing to replace. Otherwise it is a new
 // module, which must not outlive the old one.
 sy_error *sy_substitute_kernels(const sy_module *module, const sy_substitution *substitution, sy_module **out);
+
+bool sy_calls_exported(const sy_func *func); // whether it calls a function that JAX has exported

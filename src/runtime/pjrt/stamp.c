@@ -39,6 +39,21 @@ sy_error *sy_stamp_create(const PJRT_Api *api, PJRT_Event *event, sy_stamp **out
   return NULL;
 }
 
+sy_stamp *sy_stamp_promise(const PJRT_Api *api) {
+  sy_stamp *stamp = malloc(sizeof *stamp);
+  if (stamp) *stamp = (sy_stamp){api, 1, 0, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+  return stamp;
+}
+
+// If the plugin will not call back, the stamp is ready now, and whoever finishes the event waits for it.
+void sy_stamp_attach(sy_stamp *stamp, PJRT_Event *event) {
+  sy_stamp_retain(stamp);
+  sy_error *error =
+      event ? SY_DO(stamp->api, PJRT_Event_OnReady, .event = event, .callback = on_ready, .user_arg = stamp) : NULL;
+  if (error || !event) on_ready(NULL, stamp);
+  sy_error_release(error);
+}
+
 sy_stamp *sy_stamp_retain(sy_stamp *stamp) {
   stamp->references++;
   return stamp;

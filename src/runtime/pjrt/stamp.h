@@ -8,6 +8,9 @@ typedef struct sy_stamp sy_stamp;
 
 // The event stays the caller's. A NULL one is ready now.
 sy_error *sy_stamp_create(const PJRT_Api *api, PJRT_Event *event, sy_stamp **out);
+// A stamp for an event that does not exist yet, which sy_stamp_attach gives it later. NULL without memory.
+sy_stamp *sy_stamp_promise(const PJRT_Api *api);
+void sy_stamp_attach(sy_stamp *stamp, PJRT_Event *event);
 sy_stamp *sy_stamp_retain(sy_stamp *stamp);
 void sy_stamp_release(sy_stamp *stamp);
 

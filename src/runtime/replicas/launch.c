@@ -45,9 +45,10 @@ static sy_error *distribute_argument(launch *l, int replica, int index, sy_buffe
   if (!whole || whole->donated || wanted->donated || !sy_type_equal(&whole->type, &wanted->type)) {
     return sy_errorf(SY_INVALID, "argument %d of replica %d is not what the program takes", index, replica);
   }
+  SY_TRY(sy_buffer_await(whole));
   sy_buffer **parts = v->converter ? l->held + l->nheld : &whole;
   if (v->converter) {
-    SY_TRY(sy_program_launch(v->converter, &whole, parts));
+    SY_TRY(sy_program_launch_ahead(v->converter, &whole, parts));
     l->nheld += (int)v->nshards;
   }
   for (int core = 0, device = replica * l->r->cores; core < l->r->cores; core++, device++) {
@@ -95,7 +96,7 @@ static sy_error *collect_result(launch *l, sy_buffer **made, int result, sy_buff
     parts[i] = made[i * (l->r->cores / v->nshards) * nresults + result];
     SY_TRY(copy_to(l, &parts[i], l->program->device));
   }
-  if (v->converter) return sy_program_launch(v->converter, parts, out);
+  if (v->converter) return sy_program_launch_ahead(v->converter, parts, out);
   *out = parts[0];
   *(*out == made[result] ? &made[result] : &l->held[l->nheld - 1]) = NULL;
   return NULL;

@@ -2,6 +2,8 @@
 
 #include <strings.h>
 
+#include "runtime/system/files.h"
+
 static void put_varint(sy_proto *to, uint64_t value) {
   for (; value >= 0x80; value >>= 7) to->bytes[to->length++] = (char)(value | 0x80);
   to->bytes[to->length++] = (char)value;
@@ -36,6 +38,11 @@ static const flag flags[] = {
     {SY_TARGET_XLA_CPU, SY_UNTUNED, "xla_cpu_enable_fast_min_max", "false"},
     // With this one, a matrix product reuses the old contents of a large operand whose address has not changed.
     {SY_TARGET_XLA_CPU, SY_UNTUNED, "xla_cpu_use_xnnpack", "false"},
+    // One op is too little work to share among threads, or to gain from LLVM's costlier passes.
+    {SY_TARGET_XLA_CPU, SY_TUNE_FOR_EAGER, "xla_cpu_parallel_codegen_split_count", "1"},
+    {SY_TARGET_XLA_CPU, SY_TUNE_FOR_EAGER, "xla_backend_optimization_level", "1"},
+    // The older emitters write LLVM's IR directly, with no pipeline of MLIR passes before it.
+    {SY_TARGET_XLA_CPU, SY_TUNE_FOR_EAGER, "xla_cpu_use_fusion_emitters", "false"},
     // These are the settings of TorchTPU, which has run on chips.
     {SY_TARGET_TPU, SY_TUNE_FOR_GRAPH, "xla_tpu_enable_deduplicated_calls", "ENABLED"},
     {SY_TARGET_TPU, SY_TUNE_FOR_GRAPH, "xla_tpu_vmem_scavenging_mode", "SAFE"},
@@ -64,6 +71,12 @@ static bool sets_flag(const sy_user_options *user, const char *name) {
     if (strcmp(user->flags[i].name, name) == 0) return true;
   }
   return false;
+}
+
+// An optional flag also gives way to XLA_FLAGS, which it would otherwise override.
+static bool gives_way(const flag *f, const sy_user_options *user) {
+  const char *variable = f->least_tuning == SY_UNTUNED ? NULL : sy_variable("XLA_FLAGS");
+  return sets_flag(user, f->name) || (variable && strstr(variable, f->name));
 }
 
 // A TPU's own flags are left out elsewhere, so that one script runs on every plugin.
@@ -115,7 +128,7 @@ sy_proto sy_compile_options(const sy_target *target, int device_id, const sy_pla
   if (user && user->memory_fitting_level) put_int(&build, MEMORY_FITTING_LEVEL, user->memory_fitting_level);
   put_message(&options, BUILD_OPTIONS, &build);
   for (const flag *f = flags; f < flags + SY_COUNT(flags); f++) {
-    if (f->target == target->kind && tuning >= f->least_tuning && !sets_flag(user, f->name)) put_flag(&options, f);
+    if (f->target == target->kind && tuning >= f->least_tuning && !gives_way(f, user)) put_flag(&options, f);
   }
   put_user_flags(&options, target->kind, user);
   return options;

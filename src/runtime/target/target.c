@@ -6,10 +6,11 @@
 
 #define MIB(count) ((int64_t)(count) << 20)
 
-// A product takes the ops after it along, since those are what can be folded into it.
-#define RUNS {.one_product = true, .long_run = 64, .longest_run = 256, .input_bytes = MIB(256)}
+// On the host plugin, a product takes the ops after it along, since those are what can be folded into it. XLA fuses and
+// lays out arrays across products too.
+#define RUNS(blocks) {.whole_blocks = (blocks), .long_run = 64, .longest_run = 256, .input_bytes = MIB(256)}
 // Either bound on a cache holds a few thousand small programs.
-#define XLA .cache_bytes = MIB(512), .runs = RUNS, .groups_long_joins = true
+#define XLA .cache_bytes = MIB(512), .runs = RUNS(true), .compile_threads = 16, .groups_long_joins = true
 
 // A CPU takes long enough over 64 MiB of results to keep ahead of. A chip needs several layers' activations in flight,
 // or it would idle while Python prepares the next launch.
@@ -17,10 +18,11 @@ static const struct {
   const char *platform;
   sy_target target;
 } platforms[] = {
-    [SY_TARGET_HOST] = {"systolic",
-                        {.queue_bytes = MIB(64), .cache_bytes = MIB(64), .runs = RUNS, .widens_collectives = true}},
+    [SY_TARGET_HOST] =
+        {"systolic", {.queue_bytes = MIB(64), .cache_bytes = MIB(64), .runs = RUNS(false), .widens_collectives = true}},
     [SY_TARGET_XLA_CPU] = {"cpu", {.queue_bytes = MIB(64), XLA, .overcommits = true}},
-    [SY_TARGET_TPU] = {"tpu", {.queue_bytes = MIB(1024), XLA, .collectives_span_slice = true}},
+    [SY_TARGET_TPU] = {"tpu",
+                       {.queue_bytes = MIB(1024), XLA, .emulates_64_bits = true, .collectives_span_slice = true}},
     [SY_TARGET_CUDA] = {"cuda", {.queue_bytes = MIB(1024), XLA, .fails_after_donating = true}},
     [SY_TARGET_OTHER] = {NULL, {.queue_bytes = MIB(64), XLA}},
 };

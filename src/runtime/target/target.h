@@ -3,6 +3,7 @@
 //
 // - options.h: the compile options of each kind of target;
 // - rewrite.h: the passes that work around its compiler;
+// - routine.h: the programs that its compiler can be trusted with;
 // - runtime/kernels: its own kernels, which replace parts of what the lowerings have built.
 #pragma once
 
@@ -18,10 +19,12 @@ typedef enum sy_target_kind {
 
 // Where fused eager mode ends a run of deferred ops and launches it as one program.
 typedef struct sy_run_limits {
-  bool one_product;    // a run ends before its second matrix product, convolution or attention
+  // A run ends before its second attention, so that it spans one block of a transformer and equal blocks share a
+  // program. Otherwise it ends before its second matrix product, convolution or attention.
+  bool whole_blocks;
   int long_run;        // from this many ops on, a run ends when its first op comes again
   int longest_run;     // in ops
-  int64_t input_bytes; // of the inputs that a run may keep alive
+  int64_t input_bytes; // of the inputs that a run may keep alive; whole blocks count only those that nothing else does
 } sy_run_limits;
 
 typedef struct sy_target {
@@ -33,8 +36,10 @@ typedef struct sy_target {
   int64_t queue_bytes; // how much work may be in flight before the caller waits
   int64_t cache_bytes; // the bound on each cache of programs in memory
   sy_run_limits runs;
-  bool groups_long_joins;      // a long `cat` or `stack` runs in groups, since each length would be a slow compile
-  bool widens_collectives;     // the plugin itself combines f16 and bf16 in f32, and rounds once
+  int compile_threads;     // the most programs that are compiled side by side; with 0 the caller compiles each itself
+  bool emulates_64_bits;   // and refuses some ops on such types
+  bool groups_long_joins;  // a long `cat` or `stack` runs in groups, since each length would be a slow compile
+  bool widens_collectives; // the plugin itself combines f16 and bf16 in f32, and rounds once
   bool collectives_span_slice; // a subgroup's collective is compiled for all devices, with every group listed
   bool overcommits;            // its memory is the host's, and it allocates without asking whether there is any
   bool fails_after_donating;   // a launch that lacks scratch memory fails late, and still consumes donated buffers

@@ -1,9 +1,12 @@
-// Several threads in one context on the host plugin, each using it in another way. `make sanitize` runs this under
-// ThreadSanitizer.
+// Several threads in one context, each using it in another way. They run on the host plugin, and again while that poses
+// as one of XLA's, whose programs are compiled in the background. `make sanitize` runs this under ThreadSanitizer.
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "aten/record/capture.h"
+#include "base/pjrt.h"
 #include "base/util.h"
 #include "check.h"
 #include "runtime/trace/trace.h"
@@ -14,6 +17,7 @@ enum { SIDE = 192, COUNT = SIDE * SIDE, ROUNDS = 12 };
 #define MUST(call) (CHECK_OK(call) ? (void)0 : abort())
 
 static const int64_t square[] = {SIDE, SIDE}, rows[] = {SIDE, 1}, one[] = {1};
+static bool profiles;
 static sy_device *device;
 static sy_context *context;
 static sy_tensor identity; // which all threads read
@@ -139,7 +143,7 @@ static void check_span(void *user, const sy_trace_span *span) {
 
 static void onlooker(void) {
   for (int round = 0; round < ROUNDS; round++) {
-    sy_trace_start(no_tag);
+    if (profiles) sy_trace_start(no_tag);
     sy_marker *marker = NULL;
     MUST(sy_marker_create(device, &marker));
     CHECK(CHECK_OK(sy_marker_synchronize(marker)) && sy_marker_passed(marker));
@@ -157,7 +161,7 @@ static void *play(void *part) {
   return NULL;
 }
 
-static void threads_share_a_context(void) {
+static void play_all(void) {
   static void (*parts[])(void) = {eager, eager, deferred, deferred, captured, sized_by_data, mistaken, onlooker};
   pthread_t threads[SY_COUNT(parts)];
   identity = upload_diagonal(1);
@@ -170,15 +174,54 @@ static void threads_share_a_context(void) {
   sy_cell_release(identity.cell);
 }
 
-int main(void) {
-  setenv("SYSTOLIC_PLUGIN", "host", 1);
-  setenv("SYSTOLIC_THREADS", "3", 1);
+static void share_a_context(const char *plugin) {
+  setenv("SYSTOLIC_PLUGIN", plugin, 1);
   sy_client *client = NULL;
   MUST(sy_client_create(&(sy_search){.host_library = HOST_PLUGIN}, &client));
   device = sy_client_device(client, 0);
   MUST(sy_context_create(device, &context));
-  RUN(threads_share_a_context);
+  play_all();
   sy_context_destroy(context);
   sy_client_destroy(client);
+}
+
+static void threads_share_a_context(void) {
+  profiles = true;
+  share_a_context("host");
+}
+
+static const PJRT_Api *host;
+
+static PJRT_Error *another_platform(PJRT_Client_PlatformName_Args *args) {
+  args->platform_name = "other";
+  args->platform_name_size = strlen(args->platform_name);
+  return NULL;
+}
+
+static PJRT_Error *compile_slowly(PJRT_Client_Compile_Args *args) {
+  usleep(5000);
+  return host->PJRT_Client_Compile(args);
+}
+
+// Nothing is held back while a profiler runs, so the first round has none.
+static void threads_share_a_backlog(void) {
+  void *inner = dlopen(HOST_PLUGIN, RTLD_LAZY), *outer = dlopen(STAND_IN_PLUGIN, RTLD_LAZY);
+  if (!inner || !outer) abort();
+  host = ((const PJRT_Api *(*)(void))dlsym(inner, "GetPjrtApi"))();
+  PJRT_Api *api = dlsym(outer, "stand_in_api");
+  *api = *host;
+  api->PJRT_Client_PlatformName = another_platform;
+  api->PJRT_Client_Compile = compile_slowly;
+  for (int round = 0; round < 2; round++) {
+    profiles = round == 1;
+    share_a_context(STAND_IN_PLUGIN);
+  }
+}
+
+int main(void) {
+  setenv("SYSTOLIC_THREADS", "3", 1);
+  setenv("SYSTOLIC_CACHE", "off", 1);
+  RUN(threads_share_a_context);
+  RUN(threads_share_a_backlog);
   return check_summary();
 }

@@ -90,6 +90,7 @@ def test_exit_while_a_daemon_thread_compiles_on_xla():
 
         def serve():
             torch.tpu.eager_mode = torch.tpu.EagerMode.DEFER_AND_FUSE
+            torch.tpu.set_per_process_memory_fraction(0.5)  # under which each thread compiles for itself
             for side in range(9, 10**6):
                 x = torch.ones(side, side, device="tpu")
                 for turn in range(20):

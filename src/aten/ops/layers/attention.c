@@ -116,12 +116,12 @@ const sy_aten_op sy_attention_ops[] = {
     {"_scaled_dot_product_fused_attention_overrideable",
      "Tensor query, Tensor key, Tensor value, Tensor? attn_bias, float dropout_p, bool is_causal, "
      "bool return_debug_mask, float? scale -> (Tensor, Tensor, Tensor, Tensor, int, int, Tensor, Tensor, Tensor)",
-     lower_attention, .contracts = true},
+     lower_attention, .contracts = true, .attends = true},
     {"_scaled_dot_product_fused_attention_overrideable_backward",
      "Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor attn_bias, bool[] grad_input_mask, Tensor out, "
      "Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, int max_q, int max_k, float dropout_p, bool is_causal, "
      "Tensor philox_seed, Tensor philox_offset, float? scale -> (Tensor, Tensor, Tensor, Tensor)",
-     lower_attention_backward, .contracts = true},
+     lower_attention_backward, .contracts = true, .attends = true},
     {"_softmax", "Tensor self, int dim, bool half_to_float", lower_softmax, .variant = PLAIN},
     {"_safe_softmax", "Tensor self, int dim, ScalarType? dtype", lower_softmax, .variant = SAFE},
     {"_log_softmax", "Tensor self, int dim, bool half_to_float", lower_softmax, .variant = LOGARITHM},

@@ -45,8 +45,9 @@ typedef struct sy_conv_routines {
   // The same for an even count, from bf16: each cell holds two taps, and each two squares are nine cells in a row.
   void (*paired_weights)(const sy_transform *transform);
   void (*inputs)(const sy_transform *transform); // from the pixels that a tile reads to the points
-  // Adds to sums[i] the squares of line i of `count` lines, which are read and summed a whole vector of them at a time.
-  void (*add_energies)(float *sums, const float *lines, int64_t stride, int64_t count, int64_t width);
+  // Adds to totals[i] the squares of line i of `count` lines, which are read and summed a whole vector of them at a
+  // time.
+  void (*add_energies)(float *totals, const float *lines, int64_t stride, int64_t count, int64_t width);
   // From the points of one tile to its outputs.
   void (*outputs)(const sy_transform *transform, const float *bias, sy_tile_energy *energy);
   void (*filter)(const sy_filter *filter);

@@ -175,7 +175,7 @@ INLINE void input_squares(int side, sy_transform t) {
 
 static void transform_inputs(const sy_transform *t) { FOR_SIDE(t->side, input_squares, *t); }
 
-static void add_energies(float *sums, const float *lines, int64_t stride, int64_t count, int64_t width) {
+static void add_energies(float *totals, const float *lines, int64_t stride, int64_t count, int64_t width) {
   for (int64_t first = 0; first < count; first += LANES, lines += LANES * stride) {
     vf v[LANES];
     UNROLL for (int j = 0; j < LANES; j++) v[j] = v_splat(0);
@@ -192,7 +192,7 @@ static void add_energies(float *sums, const float *lines, int64_t stride, int64_
         v[j] = zipped[0] + zipped[1];
       }
     }
-    v_store(sums + first, v_load(sums + first) + v[0]);
+    v_store(totals + first, v_load(totals + first) + v[0]);
   }
 }
 

@@ -24,7 +24,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   add_for_isa("${avx2}" vector/loops/avx2.c ukernels/avx2_f32.c ukernels/avx2_int16.c ukernels/avx2_int8.c
               ukernels/avx2_vnni_int16.c ukernels/avx2_vnni_int8.c)
   add_for_isa("${avx512}" vector/loops/avx512.c ukernels/avx512_f32.c ukernels/avx512_int8.c)
-  add_for_isa("${avx512};-mavx512vnni" ukernels/avx512_vnni_int16.c ukernels/avx512_vnni_int8.c)
+  add_for_isa("${avx512};-mavx512vnni" ukernels/avx512_vnni_int16.c ukernels/avx512_vnni_int8.c
+              ukernels/amx_bf16.c ukernels/amx_int8.c)
   add_for_isa("${avx512};-mavx512bf16" ukernels/avx512_bf16.c)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   # GCC would load all of a step's factors first, and spill the tile's accumulators.

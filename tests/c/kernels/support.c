@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 const sy_kernels *table(int index) {
-  static const char *const names[] = {"portable", "neon",      "neon-dot", "neon-bf16",   "neon-i8mm",
-                                      "avx2",     "avx2-vnni", "avx512",   "avx512-vnni", "avx512-bf16"};
+  static const char *const names[] = {"portable",  "neon",   "neon-dot",    "neon-bf16",   "neon-i8mm", "avx2",
+                                      "avx2-vnni", "avx512", "avx512-vnni", "avx512-bf16", "amx"};
   const char *cap = getenv("SYSTOLIC_ISA"); // the tests' data depends on how many tables there are
   for (int i = 0; i < SY_COUNT(names); i++) {
     if (cap && i > 0 && strcmp(names[i - 1], cap) == 0) break;

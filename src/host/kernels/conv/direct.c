@@ -251,7 +251,7 @@ static void divide(conv_job *job, int threads) {
   driver->tolerance = sy_int16_tolerance(conv->precision, conv->dtype);
   driver->k_unit = job->channel_major ? taps : 1;
   driver->guarded = sy_guarded_ukernel(job->kernels, driver);
-  driver->finish_strips = SY_MOST_LANES; // whole cache lines of channels-last output
+  driver->band_rows = SY_LONG_BAND; // whole cache lines of channels-last output
   driver->spare_bytes = (sy_min64(driver->k, STAGED_ROWS) + 1) * PITCH * SY_FLOAT_BYTES;
   sy_driver_plan(driver, threads);
   driver->plan.scratch_bytes += (size_t)repacked_bytes(job);

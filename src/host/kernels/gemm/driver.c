@@ -61,7 +61,7 @@ static void reserve_scratch(sy_driver *d) {
   const int64_t columns = sy_largest_part(d->n, d->ukernel->nr, d->n_parts),
                 steps = sy_ukernel_steps(d->ukernel, d->kc);
   int64_t rows = sy_largest_part(d->m, d->mr, d->m_parts), *used = &d->worker_bytes;
-  if (d->kc == d->k) rows = sy_min64(rows, d->finish_strips * d->mr);
+  if (d->kc == d->k) rows = sy_min64(rows, d->band_rows);
   d->c_stride = sy_row_pitch(columns);
   d->panels_at = sy_reserve(used, d->shares_panels ? 0 : steps * columns * SY_STEP_BYTES);
   d->strip_at = sy_reserve(used, d->mr * sy_row_pitch(d->guarded ? d->kc : steps) * SY_STEP_BYTES);
@@ -81,6 +81,7 @@ void sy_driver_plan(sy_driver *d, int threads) {
   d->large = work >= SY_SMALL_PRODUCT;
   d->plan.threads = threads = d->large ? threads : 1;
   d->mr = (d->guarded ? d->guarded : d->ukernel)->mr;
+  d->band_rows = sy_round_up(d->band_rows, d->mr);
   d->kc = choose_kc(d);
   d->m_parts = sy_ceil_div(d->m, BLOCK_ROWS);
   d->n_parts = sy_ceil_div(d->n, d->guarded ? NARROW_COLUMNS : BLOCK_COLUMNS);
@@ -178,7 +179,7 @@ static void run_pass(const sy_driver *d, const sy_gemm_pass *p, const sy_gemm_pa
   const sy_block a = d->client->a(d, p->batch);
   const sy_prefetch next_a = next ? strip_prefetch(d, next, d->client->a(d, next->batch), 0) : (sy_prefetch){0};
   sy_prefetch next_b = next ? block_prefetch(d, next) : (sy_prefetch){0};
-  const int64_t mr = d->mr, band_rows = d->finish_strips * mr;
+  const int64_t mr = d->mr, band_rows = d->band_rows;
   const int64_t fetching_strips = sy_min64(FETCHING_STRIPS, sy_ceil_div(p->m.count, mr));
   const int64_t share = next_b.runs ? sy_ceil_div(next_b.runs, fetching_strips) : 0;
 

@@ -22,6 +22,9 @@
 
 #include "host/kernels/ukernels/ukernel.h"
 
+// The rows of a band. The longer one is for results that are transposed on their way out, in whole vectors.
+enum { SY_SHORT_BAND = 24, SY_LONG_BAND = 6 * SY_MOST_LANES };
+
 typedef struct sy_driver sy_driver;
 
 // A client keeps its state in a struct that starts with the driver.
@@ -60,11 +63,11 @@ struct sy_driver {
   float tolerance;           // for `guarded`
   bool stages_pairs;         // for `guarded`: b is first packed as pairs of bf16, which takes half the shuffles
   int64_t batches, m, n, k;
-  int64_t k_unit;        // kc should be a multiple of this many vectors, if it can be
-  int64_t finish_strips; // the strips in a band
-  int64_t spare_bytes;   // for pack_b
-  bool unsigned_a;       // for int8: a holds u8
-  int32_t b_offset;      // for int8: as in sy_tiles
+  int64_t k_unit;      // kc should be a multiple of this many vectors, if it can be
+  int64_t band_rows;   // the rows that are finished together; planning rounds them up to whole strips
+  int64_t spare_bytes; // for pack_b
+  bool unsigned_a;     // for int8: a holds u8
+  int32_t b_offset;    // for int8: as in sy_tiles
 
   // Worked out by sy_driver_plan.
   bool large;         // the product is worth threads and prefetching

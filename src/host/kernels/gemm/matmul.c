@@ -308,7 +308,7 @@ static void plan_floats(matmul *job, const sy_machine *machine) {
   d->ukernel = sy_float_ukernel(kernels, gemm->precision, gemm->a.dtype, gemm->k, a_step);
   d->guarded = guarded ? sy_guarded_ukernel(kernels, d) : NULL;
   d->stages_pairs = gemm->b.dtype == SY_BF16 && gemm->k % 2 == 0 && b_step == 1 && !is_gguf(gemm);
-  d->finish_strips = job->transposed ? SY_MOST_LANES : 4;
+  d->band_rows = job->transposed ? SY_LONG_BAND : SY_SHORT_BAND;
   job->gemv = d->m > 0 && d->n > 0 && d->m <= GEMV_ROWS && (b_step == 1 || b_across == 1);
   d->spare_bytes = SY_PACK_SPARE_BYTES + reserve_columns(job);
   if (job->gemv) {
@@ -331,7 +331,7 @@ static void plan_bytes(matmul *job, const sy_machine *machine) {
   d->ukernel = sy_int8_ukernel(machine->kernels, d->n);
   d->unsigned_a = a_dtype == SY_U8;
   d->b_offset = sy_packed_offset(d->ukernel, b_dtype);
-  d->finish_strips = job->transposed ? SY_MOST_LANES : 4;
+  d->band_rows = job->transposed ? SY_LONG_BAND : SY_SHORT_BAND;
   sy_driver_plan(d, sy_pool_threads(machine->pool));
 }
 

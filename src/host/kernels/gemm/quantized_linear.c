@@ -8,8 +8,7 @@
 
 enum {
   TASK_ROWS = SY_MOST_LANES, // of the activations, which one task packs
-  BAND_STRIPS = SY_MOST_LANES,
-  MOST_BAND_ROWS = 256
+  MOST_BAND_ROWS = 2 * SY_LONG_BAND,
 };
 
 typedef struct linear_job {
@@ -93,7 +92,7 @@ const sy_product_plan *sy_quantized_linear_prepare(sy_arena *arena, const sy_mac
                                .n = linear->m,
                                .k = linear->k,
                                .k_unit = 1,
-                               .finish_strips = sy_min64(BAND_STRIPS, MOST_BAND_ROWS / ukernel->mr),
+                               .band_rows = SY_LONG_BAND,
                                .b_offset = sy_packed_offset(ukernel, SY_I8)},
                     .linear = *linear,
                     .pitch = sy_row_pitch(sy_ukernel_steps(ukernel, linear->k)) * SY_STEP_BYTES};

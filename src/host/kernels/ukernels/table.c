@@ -8,6 +8,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 #endif
@@ -15,6 +17,7 @@
 extern const sy_ukernel sy_portable_f32, sy_portable_int8;
 extern const sy_ukernel sy_avx2_f32, sy_avx2_int16, sy_avx2_int8, sy_avx2_vnni_int16, sy_avx2_vnni_int8;
 extern const sy_ukernel sy_avx512_f32, sy_avx512_bf16, sy_avx512_int8, sy_avx512_vnni_int16, sy_avx512_vnni_int8;
+extern const sy_ukernel sy_amx_bf16, sy_amx_int8;
 extern const sy_ukernel sy_neon_f32, sy_neon_bf16, sy_neon_int8, sy_neon_dot_int8, sy_neon_i8mm_int8;
 
 // clang-format off
@@ -23,6 +26,7 @@ static const sy_ukernel *const ukernels[] = {
 #if defined(__x86_64__)
     &sy_avx2_f32, &sy_avx2_int16, &sy_avx2_int8, &sy_avx2_vnni_int16, &sy_avx2_vnni_int8,
     &sy_avx512_f32, &sy_avx512_bf16, &sy_avx512_int8, &sy_avx512_vnni_int16, &sy_avx512_vnni_int8,
+    &sy_amx_bf16, &sy_amx_int8,
 #elif defined(__aarch64__)
     &sy_neon_f32, &sy_neon_bf16, &sy_neon_int8, &sy_neon_dot_int8, &sy_neon_i8mm_int8,
 #endif
@@ -44,7 +48,19 @@ static const struct instruction_set {
     {"avx512", SY_CPU_AVX2 | SY_CPU_AVX512},
     {"avx512-vnni", SY_CPU_AVX2 | SY_CPU_AVX512 | SY_CPU_AVX512_VNNI},
     {"avx512-bf16", SY_CPU_AVX2 | SY_CPU_AVX512 | SY_CPU_AVX512_VNNI | SY_CPU_AVX512_BF16},
+    {"amx", SY_CPU_AVX2 | SY_CPU_AVX512 | SY_CPU_AVX512_VNNI | SY_CPU_AMX},
 };
+
+#if defined(__x86_64__)
+// A process must ask Linux before any of its threads uses the tile registers.
+static bool may_use_amx(void) {
+  enum { BF16 = 1 << 22, TILES = 1 << 24, INT8 = 1 << 25, ALL = BF16 | TILES | INT8 };
+  const long request_permission = 0x1023, tile_data = 18;
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx & ALL) == ALL &&
+         syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+}
+#endif
 
 static unsigned processor_traits(void) {
   unsigned traits = 0;
@@ -59,6 +75,7 @@ static unsigned processor_traits(void) {
     traits |= SY_CPU_AVX512;
   if (__builtin_cpu_supports("avx512vnni")) traits |= SY_CPU_AVX512_VNNI;
   if (__builtin_cpu_supports("avx512bf16")) traits |= SY_CPU_AVX512_BF16;
+  if (may_use_amx()) traits |= SY_CPU_AMX;
   if (__builtin_cpu_is("intel")) traits |= SY_CPU_INTEL;
   if (__builtin_cpu_is("amdfam17h")) traits |= SY_CPU_EARLY_ZEN;
 #elif defined(__aarch64__)
@@ -107,7 +124,7 @@ sy_error *sy_kernels_select(const char *cap, const sy_kernels **out) {
   if (index < 0) {
     return sy_errorf(SY_INVALID,
                      "unknown instruction set \"%s\": choose portable, neon, neon-dot, neon-bf16, neon-i8mm, avx2, "
-                     "avx2-vnni, avx512, avx512-vnni or avx512-bf16",
+                     "avx2-vnni, avx512, avx512-vnni, avx512-bf16 or amx",
                      cap);
   }
   pthread_once(&once, find_available);

@@ -57,8 +57,9 @@ typedef enum sy_cpu_trait {
   SY_CPU_NEON_DOT = 1 << 6,
   SY_CPU_NEON_BF16 = 1 << 7,
   SY_CPU_NEON_I8MM = 1 << 8,
-  SY_CPU_INTEL = 1 << 9,
-  SY_CPU_EARLY_ZEN = 1 << 10, // AMD's Zen, Zen+ and Zen 2
+  SY_CPU_AMX = 1 << 9, // for bf16 and int8, with Linux's permission to use it
+  SY_CPU_INTEL = 1 << 10,
+  SY_CPU_EARLY_ZEN = 1 << 11, // AMD's Zen, Zen+ and Zen 2
 } sy_cpu_trait;
 
 typedef struct sy_ukernel sy_ukernel;

@@ -171,6 +171,14 @@ static void bytes_multiply_exactly(void) {
   }
 }
 
+// A strip of AMX has 32 rows in two halves, and takes 16 steps at once.
+static void every_height_of_the_tallest_strip(void) {
+  for (int64_t m = 14; m <= 65; m++) {
+    check(shape(SY_BF16, m, random_between(5, 47), 2 * random_between(1, 35)), false, m % 2, PADDED);
+    check_bytes(shape(SY_I32, m, random_between(5, 70), random_between(1, 140)), false, false, PADDED, UNIFORM);
+  }
+}
+
 #if defined(__x86_64__)
 extern const struct sy_ukernel avx_vnni_as_evex;
 
@@ -277,6 +285,7 @@ int main(void) {
   RUN(several_blocks_and_threads);
   RUN(wide_types);
   RUN(bytes_multiply_exactly);
+  RUN(every_height_of_the_tallest_strip);
 #if defined(__x86_64__)
   RUN(the_tile_of_avx_vnni_agrees_with_that_of_avx2);
 #endif

@@ -18,6 +18,9 @@ static void the_fastest_is_chosen_and_not_the_newest(void) {
   const unsigned all = SY_CPU_AVX2 | SY_CPU_AVX_VNNI | SY_CPU_AVX512 | SY_CPU_AVX512_VNNI | SY_CPU_AVX512_BF16;
   check_choice("avx512-bf16", all, (const char *[]){"vfmadd231ps", "vdpbf16ps", "vpdpwssd", "vpdpbusd"});
   check_choice("avx512-bf16", all | SY_CPU_INTEL, (const char *[]){"vfmadd231ps", NULL, "vpdpwssd", "vpdpbusd"});
+  check_choice("amx", all | SY_CPU_AMX | SY_CPU_INTEL,
+               (const char *[]){"vfmadd231ps", "tdpbf16ps", "vpdpwssd", "tdpbssd"});
+  CHECK(!sy_kernels_for("amx", all | SY_CPU_INTEL, &(sy_kernels){0}));
   check_choice("avx512", all, (const char *[]){"vfmadd231ps", NULL, NULL, "vpmaddubsw"});
   check_choice("avx2-vnni", all, (const char *[]){"vfmadd231ps", NULL, "vpdpwssd", "vpdpbusd"});
   check_choice("avx2", all, (const char *[]){"vfmadd231ps", NULL, "vpmaddwd", "vpmaddubsw"});

@@ -9,12 +9,12 @@
 #define F32_FORMAT SY_GEMM_F32, SY_F32, TILE_SHAPE, .kr = 1, .pack_a = sy_pack_a_f32, .pack_b = sy_pack_b_f32
 #define BF16_FORMAT SY_GEMM_BF16, SY_BF16, TILE_SHAPE, .kr = 2, .pack_a = sy_pack_a_bf16, .pack_b = sy_pack_b_bf16
 #define INT16_FORMAT SY_GEMM_INT16, SY_I16, TILE_SHAPE, .kr = 2
-#define INT8_FORMAT(b_dtype)                                                                                      \
-  SY_GEMM_INT8, b_dtype, TILE_SHAPE, .kr = 4, .pack_a = sy_pack_a_int8, .pack_b = sy_pack_b_int8,                 \
-      .narrow = &(const sy_ukernel) {                                                                             \
-    "dots", SY_GEMM_INT8, b_dtype, TILE_SHAPE, .kr = 4, .pack_a = sy_pack_a_int8, .pack_b = sy_pack_columns_int8, \
-        .multiply = multiply_narrow                                                                               \
-  }
+#define INT8_FORMAT(b_dtype)                                                                      \
+  SY_GEMM_INT8, b_dtype, TILE_SHAPE, .kr = 4, .pack_a = sy_pack_a_int8, .pack_b = sy_pack_b_int8, \
+      .narrow = NARROW_INT8(b_dtype)
+#define NARROW_INT8(b_dtype)                                                                         \
+  (&(const sy_ukernel){"dots", SY_GEMM_INT8, b_dtype, TILE_SHAPE, .kr = 4, .pack_a = sy_pack_a_int8, \
+                       .pack_b = sy_pack_columns_int8, .multiply = multiply_narrow})
 
 // How far the fetching of sy_tiles.prefetch has got.
 typedef struct fetcher {

@@ -13,12 +13,10 @@
 
 enum {
   GEMV_ROWS = 4,
-  GEMV_KC = 16384,
+  GEMV_KC = 16384,    // a whole number of GGUF's blocks
   GEMV_UNIT = 64,     // a task's columns are a multiple of this
   GEMV_WIDEST = 4096, // and no more than this
   GEMV_TASKS = 16,    // for each thread, if the columns of b are contiguous
-  GEMV_DECODED_COLUMNS = 4,
-  GEMV_DECODED_DEPTH = 1024, // with the above, a piece of GGUF weights that fits the L1 cache as f32
   MODEST_ROWS = 256,
   CACHED_COLUMNS = 256, // those of the widest task, so that a producer makes none of them twice
   PACKING_ROWS = 64,    // quantising b to 16 bits takes about as long as multiplying it with this many rows
@@ -145,7 +143,7 @@ static const sy_driver_client clients[] = {
 
 static bool is_gguf(const sy_gemm *gemm) { return clients[gemm->b_encoding].pack_b == pack_gguf; }
 
-// The worker's memory for decoded or produced columns.
+// The worker's memory for produced columns.
 static char *columns_memory(const matmul *job, int worker) {
   return sy_worker_scratch(&job->driver, worker) + job->driver.spare_at + SY_PACK_SPARE_BYTES;
 }
@@ -158,26 +156,16 @@ static void add_gemv(const matmul *job, int64_t batch, sy_interval k, sy_interva
   const sy_driver *d = &job->driver;
   const sy_routines *routines = d->ukernel->routines;
   const int64_t pitch = sy_row_pitch(k.count);
-  if (!is_gguf(&job->gemm)) {
-    const sy_block all =
-        job->gemm.b_encoding == SY_ENCODING_PRODUCED
-            ? sy_column_cache_get(&job->cache, job->operands.right, columns_memory(job, worker), n.start)
-            : plain_source(d, batch, (sy_interval){0, d->k}, n);
-    const sy_block b = sy_block_part(all, k.start, k.count, 0, n.count);
-    routines->gemv(c, d->c_stride, a, pitch, d->m, &b);
+  if (is_gguf(&job->gemm)) {
+    const sy_gguf_part part = gguf_part(d, k, n);
+    routines->gemv_gguf(c, d->c_stride, a, pitch, d->m, &part);
     return;
   }
-  for (int64_t column = 0; column < n.count; column += GEMV_DECODED_COLUMNS) {
-    for (int64_t done = 0; done < k.count; done += GEMV_DECODED_DEPTH) {
-      const sy_gguf_part part = gguf_part(d, sy_interval_part(k, done, GEMV_DECODED_DEPTH),
-                                          sy_interval_part(n, column, GEMV_DECODED_COLUMNS));
-      const int64_t stride = sy_row_pitch(GEMV_DECODED_DEPTH);
-      const sy_block b = {columns_memory(job, worker), SY_F32, part.k.count, part.columns, SY_FLOAT_BYTES,
-                          stride * SY_FLOAT_BYTES};
-      routines->decode_gguf((float *)b.data, stride, &part);
-      routines->gemv(c + column, d->c_stride, a + done, pitch, d->m, &b);
-    }
-  }
+  const sy_block all = job->gemm.b_encoding == SY_ENCODING_PRODUCED
+                           ? sy_column_cache_get(&job->cache, job->operands.right, columns_memory(job, worker), n.start)
+                           : plain_source(d, batch, (sy_interval){0, d->k}, n);
+  const sy_block b = sy_block_part(all, k.start, k.count, 0, n.count);
+  routines->gemv(c, d->c_stride, a, pitch, d->m, &b);
 }
 
 static void run_gemv(const void *context, int64_t task, int worker) {
@@ -212,7 +200,7 @@ static void plan_gemv(matmul *job, int threads, bool contiguous_columns) {
   d->n_parts = sy_ceil_div(d->n, job->gemv_columns);
   d->strip_at = sy_reserve(&d->worker_bytes, d->m * sy_row_pitch(sy_min64(d->k, GEMV_KC)) * SY_FLOAT_BYTES);
   d->c_at = sy_reserve(&d->worker_bytes, d->m * d->c_stride * SY_FLOAT_BYTES);
-  if (job->gemm.b_encoding != SY_ENCODING_PLAIN) d->spare_at = sy_reserve(&d->worker_bytes, d->spare_bytes);
+  if (produced) d->spare_at = sy_reserve(&d->worker_bytes, d->spare_bytes);
   d->plan.scratch_bytes = (size_t)(d->worker_bytes * threads);
 }
 
@@ -261,12 +249,11 @@ static bool is_better_transposed(const sy_gemm *gemm, int lanes) {
          idle_lanes <= sy_max64(8, gemm->m / 16);
 }
 
-// The bytes that each worker needs for decoded or produced columns.
+// The bytes that each worker needs for produced columns.
 static int64_t reserve_columns(matmul *job) {
   const sy_gemm *gemm = &job->gemm;
   const int64_t bytes = sy_dtype_bytes(gemm->b.dtype), nr = job->driver.ukernel->nr;
-  if (gemm->b_encoding == SY_ENCODING_PLAIN) return 0;
-  if (is_gguf(gemm)) return job->gemv ? GEMV_DECODED_COLUMNS * sy_row_pitch(GEMV_DECODED_DEPTH) * SY_FLOAT_BYTES : 0;
+  if (gemm->b_encoding != SY_ENCODING_PRODUCED) return 0;
   job->cache.b = (sy_block){NULL, gemm->b.dtype, gemm->k, gemm->n, bytes, gemm->k * bytes};
   job->cache.width = job->gemv ? GEMV_UNIT : nr;
   job->cache.slots = job->gemv ? 1 : sy_ceil_div(sy_min64(gemm->n, CACHED_COLUMNS), nr);
@@ -307,7 +294,7 @@ static void plan_floats(matmul *job, const sy_machine *machine) {
   const int64_t b_across = job->transposed ? gemm->a.row_stride : gemm->b.column_stride;
   d->ukernel = sy_float_ukernel(kernels, gemm->precision, gemm->a.dtype, gemm->k, a_step);
   d->guarded = guarded ? sy_guarded_ukernel(kernels, d) : NULL;
-  d->stages_pairs = gemm->b.dtype == SY_BF16 && gemm->k % 2 == 0 && b_step == 1 && !is_gguf(gemm);
+  d->stages_pairs = gemm->b.dtype == SY_BF16 && gemm->k % 2 == 0 && b_step == 1;
   d->band_rows = job->transposed ? SY_LONG_BAND : SY_SHORT_BAND;
   job->gemv = d->m > 0 && d->n > 0 && d->m <= GEMV_ROWS && (b_step == 1 || b_across == 1);
   d->spare_bytes = SY_PACK_SPARE_BYTES + reserve_columns(job);

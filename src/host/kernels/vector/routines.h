@@ -78,8 +78,8 @@ typedef struct sy_routines {
   // room for the row in multiples of SY_MOST_LANES elements.
   float (*quantize_int8)(int8_t *to, const sy_block *row, int64_t rotation, float *spare);
   void (*dequantize)(const sy_dequantizing *block);
-  // Decodes each column of b into a row of f32.
-  void (*decode_gguf)(float *to, int64_t to_stride, const sy_gguf_part *b);
+  // As gemv, for a part that starts and ends with whole blocks.
+  void (*gemv_gguf)(float *c, int64_t c_stride, const float *a, int64_t a_stride, int64_t rows, const sy_gguf_part *b);
   // Decodes b into a panel, of f32 or of pairs of bf16. With `round`, which pairs need, the values are rounded to bf16.
   void (*pack_gguf)(float *panel, const sy_gguf_part *b, bool round, bool pairs);
 

@@ -179,7 +179,7 @@ static void check_gguf(sy_encoding encoding, sy_dtype dtype, int64_t m, int64_t 
 }
 
 static void gguf_weights_are_decoded_as_they_are_packed(void) {
-  static const int64_t shapes[][3] = {{1, 70, 2304}, {4, 3, 256},    {2, 5, 16640},
+  static const int64_t shapes[][3] = {{1, 70, 2304}, {4, 3, 256},    {3, 9, 768},   {2, 5, 16640},
                                       {7, 1, 512},   {9, 131, 2816}, {50, 67, 1792}};
   for (int i = 0; i < SY_COUNT(shapes) * 3; i++) {
     const int64_t *s = shapes[i / 3];

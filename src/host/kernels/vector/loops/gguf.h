@@ -2,16 +2,15 @@
 //
 //   Q8_0   a scale in f16, and 32 signed bytes; a value is scale * byte
 //   Q4_K   d and dmin in f16; 12 bytes that hold a scale and a minimum of 6 bits for each of eight groups; and four
-//   runs
-//          of 32 bytes, each with one group in its low nibbles and the next in its high ones. A value is
+//          runs of 32 bytes, each with one group in its low nibbles and the next in its high ones. A value is
 //          d * scale * nibble - dmin * minimum
 #pragma once
 
 #include "host/kernels/vector/loops/int8.h"
 
-enum { GROUP_VECTORS = SY_GGUF_GROUP / LANES, Q4_K_GROUPS = 8, ROWS_AHEAD = 4 };
+enum { GROUP_VECTORS = SY_GGUF_GROUP / LANES, Q4_K_GROUPS = 8, BYTES_AHEAD = 4096 };
 
-// Into rows, with the lanes along k
+// For a product with few rows, with the lanes along k. The weights go from their blocks to the sums in registers.
 
 INLINE vf v_splat_f16(const char *from) {
   uint16_t bits;
@@ -19,19 +18,33 @@ INLINE vf v_splat_f16(const char *from) {
   return v_from_f16((vu){0} + bits);
 }
 
-INLINE void fetch_rows_ahead(const char *at, int64_t stride) {
-  __builtin_prefetch((const void *)((uintptr_t)at + (uintptr_t)(ROWS_AHEAD * stride)), 0, 2);
+// The columns follow each other, so this runs on into the next. The address may lie outside the operand.
+INLINE void fetch_blocks_ahead(const char *at) {
+  __builtin_prefetch((const void *)((uintptr_t)at + BYTES_AHEAD), 0, 2);
 }
 
-INLINE void decode_q8_0(float *to, const char *row, int64_t stride, int64_t first, int64_t count) {
-  const int64_t bytes = sy_gguf_block_bytes(SY_ENCODING_Q8_0);
-  const char *from = row + first / SY_GGUF_GROUP * bytes;
-  for (int64_t i = 0; i < count; i += SY_GGUF_GROUP, from += bytes) {
+// One or two rows of a, and their sums. Each has several, so that a multiply-add need not wait for the one before it.
+enum { DOT_CHAINS = 4 };
+typedef struct gguf_dots {
+  const float *a;
+  int64_t a_stride;
+  vf sums[2][DOT_CHAINS];
+} gguf_dots;
+
+INLINE void add_weights(int rows, gguf_dots *d, int chain, int64_t k, vf weights) {
+  UNROLL for (int r = 0; r < rows; r++) {
+    vf *sum = &d->sums[r][chain % DOT_CHAINS];
+    *sum = v_fma(v_load(d->a + r * d->a_stride + k), weights, *sum);
+  }
+}
+
+INLINE void dot_q8_0(int rows, gguf_dots *d, const char *from, int64_t count) {
+  for (int64_t k = 0; k < count; k += SY_GGUF_GROUP, from += sy_gguf_block_bytes(SY_ENCODING_Q8_0)) {
     const vf scale = v_splat_f16(from) * 0x1p-24F; // the bytes are converted from the top of their lanes
-    fetch_rows_ahead(from, stride);
+    fetch_blocks_ahead(from);
     UNROLL for (int j = 0; j < GROUP_VECTORS; j++) {
       const vi codes = (vi)(v_load_bits(1, from + 2 + j * LANES, LANES) << 24);
-      v_store(to + i + j * LANES, __builtin_convertvector(codes, vf) * scale);
+      add_weights(rows, d, j, k + j * LANES, __builtin_convertvector(codes, vf) * scale);
     }
   }
 }
@@ -52,32 +65,43 @@ INLINE void q4_k_factors(const char *from, float scales[SY_MOST_LANES], float mi
   }
 }
 
-INLINE void decode_q4_k(float *to, const char *row, int64_t stride, int64_t first, int64_t count) {
+INLINE void dot_q4_k(int rows, gguf_dots *d, const char *from, int64_t count) {
   float scales[SY_MOST_LANES], minima[SY_MOST_LANES];
-  for (int64_t i = 0; i < count;) {
-    const uint64_t start = (uint64_t)(first + i) / SY_GGUF_GROUP;
-    const char *from = row + (int64_t)(start / Q4_K_GROUPS) * sy_gguf_block_bytes(SY_ENCODING_Q4_K);
+  for (int64_t k = 0; k < count; from += sy_gguf_block_bytes(SY_ENCODING_Q4_K)) {
     q4_k_factors(from, scales, minima);
-    for (uint32_t group = start % Q4_K_GROUPS; group < Q4_K_GROUPS && i < count; group++, i += SY_GGUF_GROUP) {
+    for (int group = 0; group < Q4_K_GROUPS; group += 2, k += 2 * SY_GGUF_GROUP) {
       const char *run = from + 16 + group / 2 * SY_GGUF_GROUP;
-      const vf scale = v_splat(scales[group]), minimum = v_splat(minima[group]);
-      fetch_rows_ahead(run, stride);
+      fetch_blocks_ahead(run);
       UNROLL for (int j = 0; j < GROUP_VECTORS; j++) {
-        const vi codes = (vi)(v_load_bits(1, run + j * LANES, LANES) >> (group % 2 * 4) & 15);
-        v_store(to + i + j * LANES, v_fma(__builtin_convertvector(codes, vf), scale, minimum));
+        const vu bytes = v_load_bits(1, run + j * LANES, LANES);
+        UNROLL for (int high = 0; high < 2; high++) {
+          const vf codes = __builtin_convertvector((vi)(high ? bytes >> 4 : bytes & 15), vf);
+          add_weights(rows, d, 2 * j + high, k + high * SY_GGUF_GROUP + j * LANES,
+                      v_fma(codes, v_splat(scales[group + high]), v_splat(minima[group + high])));
+        }
       }
     }
   }
 }
 
-static void decode_gguf(float *to, int64_t to_stride, const sy_gguf_part *b) {
-  for (int64_t column = 0; column < b->columns; column++, to += to_stride) {
-    const char *from = b->data + column * b->column_stride;
-    if (b->encoding == SY_ENCODING_Q8_0) {
-      decode_q8_0(to, from, b->column_stride, b->k.start, b->k.count);
-    } else {
-      decode_q4_k(to, from, b->column_stride, b->k.start, b->k.count);
-    }
+INLINE void dot_column(int rows, float *c, int64_t c_stride, gguf_dots d, const sy_gguf_part *b, const char *from) {
+  if (b->encoding == SY_ENCODING_Q8_0) {
+    dot_q8_0(rows, &d, from, b->k.count);
+  } else {
+    dot_q4_k(rows, &d, from, b->k.count);
+  }
+  UNROLL for (int r = 0; r < rows; r++) c[r * c_stride] +=
+      v_sum((d.sums[r][0] + d.sums[r][1]) + (d.sums[r][2] + d.sums[r][3]));
+}
+
+static void gemv_gguf(float *c, int64_t c_stride, const float *a, int64_t a_stride, int64_t rows,
+                      const sy_gguf_part *b) {
+  const char *from = b->data + b->k.start / sy_gguf_block_values(b->encoding) * sy_gguf_block_bytes(b->encoding);
+  for (int64_t column = 0; column < b->columns; column++, c++, from += b->column_stride) {
+    int64_t r = 0;
+    for (; r + 2 <= rows; r += 2)
+      dot_column(2, c + r * c_stride, c_stride, (gguf_dots){a + r * a_stride, .a_stride = a_stride}, b, from);
+    if (r < rows) dot_column(1, c + r * c_stride, c_stride, (gguf_dots){.a = a + r * a_stride}, b, from);
   }
 }
 

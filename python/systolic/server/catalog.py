@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import PIL.Image
 from PIL.Image import Image
 
 from systolic.errors import UserError
@@ -54,12 +55,25 @@ class Catalog:
         self._painter = Painter(options)  # It only checks requests, and never loads the weights.
         if self._painter.model.makes_video:
             raise UserError(f"{options.model} makes video, and the images API has only still pictures")
-        if defaults.size:
-            self._painter.model.check_size(defaults.size)
+        self._check_defaults()
         self._loras = {lora.name: lora.strength for lora in options.loras}
         self._created = int(time.time())
         path = Path(options.model)
         self.name = (path.resolve().name if path.exists() else options.model).encode(errors="replace").decode()
+
+    def _check_defaults(self) -> None:
+        """Refuses, before the model is loaded, the options that would make the plainest request fail."""
+        plainest, blank = replace(self._defaults, prompt="", strength=1), PIL.Image.new("RGB", (64, 64))
+        while True:
+            try:
+                self._painter.check(plainest)
+                return
+            except RequestError as error:
+                # A model that cannot work from text alone names the pictures that it needs, one at a time.
+                if error.field not in ("images", "mask", "control_image") or getattr(plainest, error.field):
+                    raise
+                needed: dict[str, Any] = {error.field: (blank,) if error.field == "images" else blank}
+                plainest = replace(plainest, **needed)
 
     @property
     def most_generation_bytes(self) -> int:

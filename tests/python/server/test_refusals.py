@@ -1,14 +1,19 @@
 """Limits, bad input, and the guards. A refused request never reaches a replica."""
 
+import json
+import shutil
 import socket
 
 import openai
 import PIL.Image
 import pytest
 
-from server.serving import PROMPT, LocalReplica, answer, file_of, local_server, noise
+from server.serving import PROMPT, LocalReplica, answer, file_of, local_server, noise, options_of
 from systolic.cli import main
+from systolic.pictures.errors import RequestError
+from systolic.pictures.request import Request
 from systolic.server import limits
+from systolic.server.catalog import Catalog
 
 GENERATIONS, EDITS = "/v1/images/generations", "/v1/images/edits"
 
@@ -135,3 +140,23 @@ def test_another_host_than_loopback_needs_a_key(folder, capsys, monkeypatch, hos
 def test_a_port_in_use_is_reported_before_the_model_is_read(server, capsys):
     assert main(["serve", "./no-such-model", "--port", server.url.rpartition(":")[2]]) == 1
     assert "already in use" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [("--step-cache", "no --step-cache"), ("--karras", "no Karras sigmas"), ("--size=33", "multiple of 8")],
+)
+def test_options_that_would_fail_every_request_are_refused_at_the_start(folder, capsys, option, words):
+    assert main(["serve", str(folder / "sd"), "--port=0", option]) == 1
+    assert words in capsys.readouterr().err
+
+
+def test_the_options_of_a_model_that_needs_pictures_are_checked_too(folder, tmp_path):
+    model = shutil.copytree(folder / "sd", tmp_path / "sd", ignore=shutil.ignore_patterns("*.safetensors"))
+    unet = model / "unet/config.json"
+    unet.write_text(json.dumps(json.loads(unet.read_text()) | {"in_channels": 9}))
+    index = model / "model_index.json"
+    index.write_text(index.read_text().replace("StableDiffusionPipeline", "StableDiffusionInpaintPipeline"))
+    assert "mask" in Catalog(options_of(model), Request(steps=1)).describe()["accepts"]
+    with pytest.raises(RequestError, match="Karras"):
+        Catalog(options_of(model, "--karras"), Request())

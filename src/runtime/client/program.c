@@ -323,13 +323,19 @@ static sy_error *find_or_compile(sy_program *program, const sy_program_source *s
   return waits && chosen->state != SY_PROGRAM_READY ? sy_program_await(chosen, source->held) : NULL;
 }
 
+static sy_tuning tuning_of(const sy_target *target, const sy_program_source *source) {
+  if (!source->eager) return SY_TUNE_FOR_GRAPH;
+  const bool routine = target->kind != SY_TARGET_HOST && sy_is_routine(target, sy_module_main(source->module));
+  return routine ? SY_TUNE_FOR_ROUTINE : SY_TUNE_FOR_EAGER;
+}
+
 sy_error *sy_program_compile_verbatim(sy_device *device, const sy_program_source *source, sy_program **out) {
   SY_TRY(sy_device_check(device));
   SY_TRY(sy_module_check(source->module));
   sy_program *program = describe(device, sy_module_main(source->module)), *live = NULL;
   if (!program) return sy_out_of_memory();
   program->options = source->options;
-  program->tuning = source->eager ? SY_TUNE_FOR_EAGER : SY_TUNE_FOR_GRAPH;
+  program->tuning = tuning_of(&device->client->target, source);
   (void)snprintf(program->label, sizeof program->label, "%s", source->label ? source->label : "a program");
   sy_error *error = find_or_compile(program, source, &live);
   if (!error) *out = live ? live : program;

@@ -41,8 +41,9 @@ static const flag flags[] = {
     // One op is too little work to share among threads, or to gain from LLVM's costlier passes.
     {SY_TARGET_XLA_CPU, SY_TUNE_FOR_EAGER, "xla_cpu_parallel_codegen_split_count", "1"},
     {SY_TARGET_XLA_CPU, SY_TUNE_FOR_EAGER, "xla_backend_optimization_level", "1"},
-    // The older emitters write LLVM's IR directly, with no pipeline of MLIR passes before it.
-    {SY_TARGET_XLA_CPU, SY_TUNE_FOR_EAGER, "xla_cpu_use_fusion_emitters", "false"},
+    // The older emitters write LLVM's IR directly, with no pipeline of MLIR passes before it. Their casts to fp8
+    // differ from the CPU's.
+    {SY_TARGET_XLA_CPU, SY_TUNE_FOR_ROUTINE, "xla_cpu_use_fusion_emitters", "false"},
     // These are the settings of TorchTPU, which has run on chips.
     {SY_TARGET_TPU, SY_TUNE_FOR_GRAPH, "xla_tpu_enable_deduplicated_calls", "ENABLED"},
     {SY_TARGET_TPU, SY_TUNE_FOR_GRAPH, "xla_tpu_vmem_scavenging_mode", "SAFE"},
@@ -122,7 +123,7 @@ sy_proto sy_compile_options(const sy_target *target, int device_id, const sy_pla
   put_int(&build, NUM_PARTITIONS, placement->cores);
   if (placement->cores > 1) put_int(&build, USE_SPMD, true);
   put_message(&build, DEVICE_ASSIGNMENT, &assignment);
-  int effort = target->kind == SY_TARGET_TPU && tuning == SY_TUNE_FOR_EAGER ? EFFORT_O1 : 0;
+  int effort = target->kind == SY_TARGET_TPU && tuning >= SY_TUNE_FOR_EAGER ? EFFORT_O1 : 0;
   if (user && user->optimization_level) effort = user->optimization_level;
   if (effort) put_int(&build, OPTIMIZATION_LEVEL, effort);
   if (user && user->memory_fitting_level) put_int(&build, MEMORY_FITTING_LEVEL, user->memory_fitting_level);

@@ -13,9 +13,10 @@ typedef struct sy_proto {
 
 // Which of a target's optional settings a program gets.
 typedef enum sy_tuning {
-  SY_UNTUNED,        // none, for a plugin that has refused one of them
-  SY_TUNE_FOR_GRAPH, // the program holds many ops, and is worth a long compile
-  SY_TUNE_FOR_EAGER, // the program is one op, and the user is waiting for it
+  SY_UNTUNED,          // none, for a plugin that has refused one of them
+  SY_TUNE_FOR_GRAPH,   // the program holds many ops, and is worth a long compile
+  SY_TUNE_FOR_EAGER,   // the program is one op, and the user is waiting for it
+  SY_TUNE_FOR_ROUTINE, // the same, and it has only the usual types and ops; see routine.h
 } sy_tuning;
 
 // The options for a module's placement. Without one, or if it names no devices, they are for `device_id` alone. The

@@ -2,7 +2,7 @@
 several calls counts. The common ops run at the sizes of real models, and their results are compared. Then every op in
 PyTorch's OpInfo database runs on one of its samples, enlarged to about a million elements.
 
-    python -m bench.ops                       the slowest common ops, and a summary of OpInfo
+    python -m bench.ops                       the slowest of each set, a few that pipelines rely on, and a summary
     python -m bench.ops 'topk*' 'linalg.*'    every call whose name matches, in both sets
 """
 
@@ -23,10 +23,11 @@ from bench.contender import prepare_environment, usable_cpus
 
 TARGET = 1.5  # the ratio that no common op should exceed
 ELEMENTS = 1 << 20  # in the operands and results of an enlarged sample
-TABLE_ROWS = 20
+SLOWEST_COMMON, SLOWEST_OPINFO = 10, 5  # rows of the table
 # An op that takes less on both devices, such as a view, shows only the cost of a call, which bench.small_op measures.
 BRIEF = 100e-6
-MOST_CALLS, ENOUGH_SECONDS = 7, 0.05
+MOST_CALLS, ENOUGH_SECONDS = 15, 0.02
+PAUSE = 0.01  # seconds in which PyTorch's idle threads stop spinning, and leave the cores to ours
 
 
 @dataclass
@@ -47,13 +48,23 @@ def _best(call: Callable[[], Any], clock: Callable[[], float]) -> tuple[float, A
     first = call()
     torch.tpu.synchronize()  # type: ignore[attr-defined]
     times: list[float] = []
-    while len(times) < MOST_CALLS and sum(times) < ENOUGH_SECONDS:
+    while len(times) < 2 or (len(times) < MOST_CALLS and sum(times) < ENOUGH_SECONDS):
         start = clock()
         result = call()
         torch.tpu.synchronize()  # type: ignore[attr-defined]
         times.append(clock() - start)
         del result
     return min(times), first
+
+
+def _race(
+    name: str, on_cpu: Callable[[], Any], on_tpu: Callable[[], Any], clock: Callable[[], float]
+) -> tuple[Timing, Any, Any]:
+    """The timing, the device's result and the CPU's."""
+    time.sleep(PAUSE)
+    tpu, got = _best(on_tpu, clock)
+    cpu, expected = _best(on_cpu, clock)
+    return Timing(name, cpu, tpu), got, expected
 
 
 def _agree(got: Any, expected: Any) -> bool:
@@ -82,10 +93,10 @@ def common_ops(patterns: list[str], clock: Callable[[], float], wrong: list[str]
         torch.manual_seed(0)
         theirs = make()
         ours = [x.to("tpu") for x in theirs]
-        (cpu, expected), (tpu, got) = (_best(partial(function, *args), clock) for args in (theirs, ours))
+        timing, got, expected = _race(name, partial(function, *theirs), partial(function, *ours), clock)
         if name not in RANDOM and not _agree(got, expected):
             wrong.append(name)
-        yield Timing(name, cpu, tpu)
+        yield timing
 
 
 def opinfo_ops(patterns: list[str], clock: Callable[[], float]) -> Iterator[Timing]:
@@ -95,25 +106,27 @@ def opinfo_ops(patterns: list[str], clock: Callable[[], float]) -> Iterator[Timi
         import_module(name) for name in ("conformance.calls", "growth.scaling", "growth.written")
     )
     for name in _chosen(calls.OPS, patterns):
-        scaled = [] if name in written.UNSCALED else scaling.problems(calls.OPS[name])
-        for problem in (scaled or written.PROBLEMS.get(name, []))[:1]:
+        problems = written.PROBLEMS.get(name) or (
+            [] if name in written.UNSCALED else scaling.problems(calls.OPS[name], most=1)
+        )
+        for problem in problems[:1]:
             try:
                 arguments = problem.make(ELEMENTS)
-                tpu, cpu = (
-                    _best(partial(problem.call, *calls.tree_map(calls.Mover(device), arguments)), clock)[0]
-                    for device in ("tpu", "cpu")
+                on_cpu, on_tpu = (
+                    partial(problem.call, *calls.tree_map(calls.Mover(device), arguments)) for device in ("cpu", "tpu")
                 )
+                timing = _race(f"OpInfo {name}", on_cpu, on_tpu, clock)[0]
             except (RuntimeError, IndexError, TypeError, ValueError) as error:
                 print(f"{name} is left out: {str(error).partition(chr(10))[0][:100]}", file=sys.stderr)
                 continue
-            if max(cpu, tpu) > BRIEF:
-                yield Timing(f"OpInfo {name}", cpu, tpu)
+            if max(timing.cpu, timing.tpu) > BRIEF:
+                yield timing
 
 
 def _ranked(timings: Iterator[Timing]) -> list[Timing]:
-    done = []
+    done, start = [], time.monotonic()
     for timing in timings:
-        print(f"{timing.name}: {timing.ratio:.2f}", file=sys.stderr, flush=True)
+        print(f"{timing.name}: {timing.ratio:.2f} (at {time.monotonic() - start:.1f} s)", file=sys.stderr, flush=True)
         done.append(timing)
     return sorted(done, key=lambda timing: -timing.ratio)
 
@@ -121,6 +134,13 @@ def _ranked(timings: Iterator[Timing]) -> list[Timing]:
 def _table(timings: list[Timing]) -> str:
     rows = [f"| {t.name} | {t.cpu * 1e3:.2f} ms | {t.tpu * 1e3:.2f} ms | {t.ratio:.2f} |" for t in timings]
     return "\n".join(["| Op | cpu | tpu | Ratio |", "|---|--:|--:|--:|", *rows])
+
+
+def _overview(common: list[Timing], opinfo: list[Timing]) -> list[Timing]:
+    from bench.ops.calls import ALWAYS_SHOWN
+
+    shown = [timing for i, timing in enumerate(common) if i < SLOWEST_COMMON or timing.name in ALWAYS_SHOWN]
+    return shown + opinfo[:SLOWEST_OPINFO]
 
 
 def _summary(timings: list[Timing], what: str) -> str:
@@ -147,7 +167,7 @@ def main() -> int:
     opinfo = [] if options.only == "common" else _ranked(opinfo_ops(options.ops, clock))
     if not common and not opinfo:
         parser.error("no op that can be timed has such a name")
-    print(_table(common + opinfo if options.ops or options.only else common[:TABLE_ROWS] + opinfo[:5]))
+    print(_table(common + opinfo if options.ops or options.only else _overview(common, opinfo)))
     sets = [(common, "common calls"), (opinfo, "ops of OpInfo")]
     print("\n" + " ".join(_summary(timings, what) for timings, what in sets if timings))
     if wrong:

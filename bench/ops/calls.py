@@ -177,4 +177,19 @@ CALLS: dict[str, Call] = {
     "dropout": (lambda x: F.dropout(x, 0.1), TOKENS),
     "multinomial": (lambda x: x.softmax(1).multinomial(1), LOGITS),
 }
+ALWAYS_SHOWN = {
+    "antialiased bilinear resizing",
+    "antialiased bicubic resizing",
+    "bilinear enlarging",
+    "bilinear shrinking",
+    "stft",
+    "topk of logits",
+    "topk of experts",
+    "median",
+    "median of rows",
+    "grid_sample of a picture",
+    "grid_sample of features",
+    "embedding, gradient",
+    "randn",
+}
 RANDOM = {"randn", "rand", "randint", "dropout", "multinomial"}  # their results differ between the devices

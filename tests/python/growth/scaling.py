@@ -112,7 +112,7 @@ def _arguments(op, sample):
     return [list(x) if isinstance(x, torch.Size) else x for x in (sample.input, *sample.args)], kwargs
 
 
-def problems(op):
+def problems(op, most=3):
     """The first and last dimension of a sample of high rank, and the last of one of low rank."""
     dtype = next((dtype for dtype in DTYPES if op.supports_dtype(dtype, "cpu")), None)
     samples = (
@@ -127,7 +127,8 @@ def problems(op):
         and all(x.numel() and x.layout == torch.strided for x in given)
     ]
     rising = sorted(samples, key=lambda pair: tensors(pair[1])[0].dim())
-    found = [_first_that_grows(op, rising, lambda rank: rank - 1)]
+    choices = [(rising, lambda rank: rank - 1)]
     if not isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo):
-        found += [_first_that_grows(op, rising[::-1], pick) for pick in (lambda rank: 0, lambda rank: rank - 1)]
-    return list({problem.label: problem for problem in found if problem}.values())
+        choices += [(rising[::-1], lambda rank: 0), (rising[::-1], lambda rank: rank - 1)]
+    found = itertools.islice(filter(None, (_first_that_grows(op, *choice) for choice in choices)), most)
+    return list({problem.label: problem for problem in found}.values())

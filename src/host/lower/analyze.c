@@ -217,7 +217,9 @@ static void pass_destination(sy_compiler *c, const sy_node *node) {
   switch (node->op) {
   case SY_OP_RESHAPE: offer_destination(c, node->args[0], fact->destination, NULL); break;
   case SY_OP_TRANSPOSE: pass_through_transpose(c, node); break;
-  case SY_OP_CONCATENATE: pass_destination_to_parts(c, node); break;
+  case SY_OP_CONCATENATE:
+    if (!fact->absorbed) pass_destination_to_parts(c, node);
+    break;
   case SY_OP_PAD: strided_destination(c, node); break;
   case SY_OP_DYNAMIC_UPDATE_SLICE: offer_destination(c, node->args[0], strided_destination(c, node), NULL); break;
   case SY_OP_SCATTER:
@@ -273,6 +275,7 @@ void sy_analyze(sy_compiler *c, const sy_func *func, const sy_array_view *result
     pass_consumers(c, node);
     pass_order(c, node);
     pass_destination(c, node);
+    if (node->op == SY_OP_GATHER || node->op == SY_OP_SCATTER) sy_analyze_indices(c, node);
     if (node->op == SY_OP_ADD && sy_is_kernel_dtype(node->type.dtype)) find_product(c, node);
     bool multiplies = fact->product || (sy_ops[node->op].traits & SY_CONTRACTS);
     if (multiplies && !fact->destination && fact->order && sy_is_kernel_dtype(node->type.dtype))

@@ -20,8 +20,9 @@ typedef struct sy_fact {
   const sy_layout *order;
   const sy_node *product; // ADD: the dot or convolution that is computed here, with the other operand as its bias
   const sy_node *bias;
-  bool absorbed; // it is such a product, or a reshape between the product and its ADD
-  bool listed;   // it is on the lists of readers of the arrays that its value loads
+  // Its user computes it. It is such a product, a reshape between the product and its ADD, or joined index vectors.
+  bool absorbed;
+  bool listed; // it is on the lists of readers of the arrays that its value loads
   sy_value value;
 } sy_fact;
 

@@ -27,6 +27,8 @@ void sy_lower_manual(sy_compiler *c, const sy_node *node);   // likewise
 void sy_lower_callback(sy_compiler *c, const sy_node *node); // likewise
 // For each result of while or case, the operand that it starts as and is updated from in place, or -1.
 const int *sy_carried_operands(sy_compiler *c, const sy_node *node);
+// Notes how a gather or a scatter will read its indices. Of a concatenation that nothing else uses, it reads the parts.
+void sy_analyze_indices(sy_compiler *c, const sy_node *node);
 // Copies `old` to where `node` will change it. Small values that would still read it are stored first, so
 // that the copy can be left out.
 void sy_start_update(sy_compiler *c, const sy_node *node, const sy_array_view *destination, sy_expr *old);
@@ -59,6 +61,22 @@ sy_value sy_padded(sy_compiler *c, sy_value *x, sy_expr *filler, const sy_paddin
 // The windows over the last dimensions of x, by the SY_WINDOW attributes of `node`. Gives [positions..., taps]: a view
 // of the padded array in which the taps of one window are the last dimension.
 sy_expr *sy_windows(sy_compiler *c, sy_value *x, sy_expr *filler, const sy_node *node, sy_ints sizes);
+
+// If the reduction is an argmax or an argmin of the rows of values[0], this replaces the expressions of both values by
+// the reduced ones, and returns true.
+bool sy_reduce_to_extremes(sy_compiler *c, const sy_node *node, sy_value *values);
+
+// What a comparison gives for two numbers.
+static inline bool sy_comparison_holds(const sy_node *compare, double a, double b) {
+  switch (sy_attr(compare, SY_COMPARE_DIRECTION)) {
+  case SY_EQ: return a == b;
+  case SY_NE: return a != b;
+  case SY_LT: return a < b;
+  case SY_LE: return a <= b;
+  case SY_GT: return a > b;
+  default: return a >= b;
+  }
+}
 
 // The address of the sy_peers, which is NULL if the program has one device.
 sy_address sy_peers_address(sy_compiler *c);

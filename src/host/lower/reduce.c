@@ -6,6 +6,7 @@
 // linear time.
 #include <math.h>
 
+#include "host/exec/ops/scan.h"
 #include "host/fusion/region.h"
 #include "host/lower/ops.h"
 
@@ -124,7 +125,7 @@ static void reduce_rows(reducer *r, int64_t length) {
     const sy_array_view *destination = starts_neutral(r) ? sy_fact_of(r->c, r->node)->destination : NULL;
     r->values[0].expr = sy_emit_reduction(r->c, op, sy_expr_as(r->c, r->values[0].expr, partial_dtype(r, 0)), results,
                                           length, destination);
-  } else {
+  } else if (!sy_reduce_to_extremes(r->c, r->node, r->values)) {
     // The first halving reads each expression twice, so the expressions are limited to half the usual size.
     for (int i = 0; i < r->n && length > 0; i++)
       sy_limit_size(r->c, &r->values[i], 1 + SY_LARGEST_EXPRESSION / r->n / 2);
@@ -199,13 +200,36 @@ static int scanned_dim(const sy_node *node, bool *backward) {
   return found;
 }
 
+static void sum_along_rows(reducer *r, int64_t rows, int64_t length, bool backward) {
+  const sy_dtype dtype = partial_dtype(r, 0);
+  const double nanoseconds = 0.5 * (double)(rows * length);
+  const sy_running_sums sums = {dtype, rows, sy_items_per_tile(rows, nanoseconds), length, backward};
+  const bool direct = dtype == r->node->type.dtype && starts_neutral(r);
+  const sy_array_view out = direct ? sy_dense_destination(r->c, r->node) : sy_temporary(r->c, dtype, rows * length);
+  const sy_expr *x = r->values[0].expr;
+  const bool in_memory =
+      x->kind == SY_EXPR_LOAD && !x->uniform && x->dtype == dtype && sy_layout_is_dense(&x->view->layout);
+  if (!in_memory) sy_emit_store(r->c, &out, r->values[0].expr);
+  sy_running_sums *params = memcpy(SY_NEW(r->c, sy_running_sums, 1), &sums, sizeof sums);
+  sy_draft_step *step = sy_emit(r->c, sy_run_running_sums, params, sizeof sums, 1, 2, nanoseconds);
+  step->operands[0] = out.at;
+  step->operands[1] = in_memory ? x->view->at : out.at;
+  r->values[0].expr = sy_expr_load(r->c, &out);
+  finish(r);
+}
+
 // Prefix reductions in place, by a sweep up a binary tree and one down it: linear work, and pairwise rounding.
 static void scan(reducer *r, int dim, bool backward) {
   const sy_type *shape = &r->node->type;
   int64_t length = shape->dims[dim], outer = sy_product(dim, shape->dims);
   sy_type type = sy_type_of(SY_F32, SY_INTS(outer, length, sy_type_count(shape) / (outer * length)));
+  const int64_t inner = type.dims[2];
+  const sy_dtype dtype = partial_dtype(r, 0);
+  if (inner == 1 && operator_of(r) == SY_OP_ADD && (dtype == SY_F32 || dtype == SY_I32 || dtype == SY_I64)) {
+    sum_along_rows(r, outer, length, backward);
+    return;
+  }
   // An array with many short runs is transposed, so that each sweep works on long contiguous runs.
-  int64_t inner = type.dims[2];
   bool transposed = inner < SHORT_RUN && outer >= SHORT_RUN;
   sy_layout sideways = sy_layout_line(outer, inner);
   sy_layout_push(&sideways, length, outer * inner);

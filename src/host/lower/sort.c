@@ -71,10 +71,7 @@ static bool truth(const sy_node *node, const double *pair, int depth, bool *know
   if (node->op == SY_OP_COMPARE && !sy_attr(node, SY_COMPARE_TOTAL)) {
     sy_node *const *params = node->func->params;
     for (int i = 0; i < 2; i++) *known &= node->args[i] == params[0] || node->args[i] == params[1];
-    double a = pair[node->args[0] == params[1]], b = pair[node->args[1] == params[1]];
-    bool answers[] = {
-        [SY_EQ] = a == b, [SY_NE] = a != b, [SY_LT] = a<b, [SY_LE] = a <= b, [SY_GT] = a> b, [SY_GE] = a >= b};
-    return answers[sy_attr(node, SY_COMPARE_DIRECTION)];
+    return sy_comparison_holds(node, pair[node->args[0] == params[1]], pair[node->args[1] == params[1]]);
   }
   *known &= depth < DEEPEST_KEY && (node->op == SY_OP_NOT || node->op == SY_OP_AND || node->op == SY_OP_OR);
   if (!*known) return false;
@@ -148,7 +145,7 @@ void sy_lower_sort(sy_compiler *c, const sy_node *node) {
     sy_value rows = sy_value_move(c, sy_value_of(c, node->args[i]), &move);
     sy_array_view in = sy_value_dense_view(c, &rows, dtype);
     sy_array_view out = dim == rank - 1 ? sy_dense_destination(c, node->results[i]) : sy_temporary(c, dtype, count);
-    operands[1 + i] = out.at;
+    if (sy_fact_of(c, node->results[i])->live) operands[1 + i] = out.at;
     operands[1 + n + i] = in.at;
     sides[2 * i] = sides[2 * i + 1] = sy_expr_load(c, &in);
     dtypes[2 * i] = dtypes[2 * i + 1] = dtype;

@@ -146,3 +146,16 @@ def test_fourier_transforms(function):
 def test_mistakes(function):
     with pytest.raises(RuntimeError):
         function(numbers(3).to("tpu"))
+
+
+@pytest.mark.parametrize("dtype", COMPLEX)
+@cases(
+    rotary=lambda x, y: x * y[0],
+    transposed=lambda x, y: x.T * y.T.flip(0),
+    by_one_number=lambda x, y: x * y[3, 4],
+    by_a_conjugate=lambda x, y: x * y.conj(),
+    squared_in_place=lambda x, y: x.mul_(x),
+    of_swapped_parts=lambda x, y: x * torch.complex(y.imag, y.real),
+)
+def test_products_of_arrays_in_memory(function, dtype):
+    agree(function, numbers(37, 61, dtype=dtype), numbers(37, 61, dtype=dtype), strides=False)

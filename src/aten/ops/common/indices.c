@@ -14,10 +14,11 @@ sy_node *sy_read_indices(sy_lowering *l, const sy_arg *arg, int64_t size, bool w
   if (size == 0) return sy_fail(l, SY_OUT_OF_RANGE, "index is out of bounds for dimension with size 0");
   sy_node *index = sy_read_as(l, arg, narrow == SY_I64 ? SY_I64 : dtype), *limit = sy_like_int(index, size);
   if (wrap) index = sy_select(sy_is(index, SY_LT, 0), sy_add(index, limit), index);
-  sy_fail_if(l, sy_or(sy_is(index, SY_LT, 0), sy_compare(SY_GE, index, limit)), SY_OUT_OF_RANGE,
+  // Narrowing must not turn a bad index into a good one, which would escape the check.
+  index = sy_convert(index->type.dtype == narrow ? index : sy_clip(index, -1, (double)size), narrow);
+  sy_fail_if(l, sy_or(sy_is(index, SY_LT, 0), sy_compare(SY_GE, index, sy_like_int(index, size))), SY_OUT_OF_RANGE,
              "index out of range for a dimension of size %" PRId64, size);
-  // Narrowing must not turn a bad index into a good one, which a scatter would then write to.
-  return sy_convert(index->type.dtype == narrow ? index : sy_clip(index, -1, (double)size), narrow);
+  return index;
 }
 
 sy_node *sy_read_source(sy_lowering *l, const sy_arg *source, sy_dtype dtype) {

@@ -7,8 +7,8 @@
 #include "ir/recipes/loop.h"
 
 // Rows up to these lengths are simply sorted, and so is a row whose groups would have fewer than SMALLEST_GROUP
-// members.
-enum { SORTED_FOR_LEADING = 1024, SORTED_FOR_NTH = 256, SMALLEST_GROUP = 4 };
+// members. A shorter row is grouped too if its groups would have LARGE_GROUP members.
+enum { SORTED_FOR_LEADING = 1024, SORTED_FOR_NTH = 96, SMALLEST_GROUP = 4, LARGE_GROUP = 16 };
 
 // Returns the leader of each group of x[rows, groups, size], which is the value that would be sorted first.
 static sy_node *group_leaders(sy_node *x, bool descending) {
@@ -25,7 +25,7 @@ static sy_node *group_leaders(sy_node *x, bool descending) {
 static sy_indexed_values leading_in_rows(sy_node *x, bool descending, int64_t count) {
   int64_t rows = x->type.dims[0], length = x->type.dims[1];
   int64_t size = (int64_t)sqrt((double)length / (double)count);
-  if (length <= SORTED_FOR_LEADING || size < SMALLEST_GROUP) {
+  if (size < (length <= SORTED_FOR_LEADING ? LARGE_GROUP : SMALLEST_GROUP)) {
     sy_indexed_values all = sy_sorted(x, 1, descending);
     return (sy_indexed_values){sy_slice_along(all.values, 1, 0, count), sy_slice_along(all.indices, 1, 0, count)};
   }

@@ -3,6 +3,7 @@
 
 #include "aten/ops/pointwise/pointwise.h"
 #include "aten/program/promote.h"
+#include "ir/recipes/loop.h"
 
 static sy_dtype integers_of_width(int bytes, bool is_signed) {
   sy_dtype dtype = is_signed ? SY_I8 : SY_U8;
@@ -73,12 +74,18 @@ static sy_node *common_divisor(const sy_operands *o) {
   int bytes = sy_dtype_bytes(o->dtype), steps = (int)(8 * bytes / log2(1 + M_SQRT2)) + 2;
   sy_dtype sizes = integers_of_width(bytes, false);
   sy_node *a = sy_convert(sy_abs(o->x[0]), sizes), *b = sy_convert(sy_abs(o->x[1]), sizes);
-  for (int step = 0; step < steps; step++) {
-    sy_node *rest = sy_binary(SY_OP_REMAINDER, a, sy_max(b, sy_like(b, 1)));
-    a = sy_select(sy_is(b, SY_EQ, 0), a, b);
-    b = sy_min(rest, sy_sub(b, rest));
-  }
-  return sy_convert(a, o->dtype);
+  sy_list both = sy_broadcast_sizes(o->l, sy_dims(a), sy_dims(b));
+  a = sy_expand(a, SY_VIEW(both));
+  b = sy_expand(b, SY_VIEW(both));
+  sy_loop loop = sy_loop_begin(sy_is(b, SY_NE, 0), steps);
+  a = sy_loop_carry(&loop, a);
+  b = sy_loop_carry(&loop, b);
+  sy_node *rest = sy_binary(SY_OP_REMAINDER, a, sy_max(b, sy_like(b, 1))), *next = sy_min(rest, sy_sub(b, rest));
+  sy_loop_set(&loop, a, sy_select(sy_is(b, SY_EQ, 0), a, b));
+  sy_loop_set(&loop, b, next);
+  sy_loop_continue(&loop, sy_is(next, SY_NE, 0));
+  sy_loop_end(&loop);
+  return sy_convert(sy_loop_result(&loop, a), o->dtype);
 }
 
 static sy_node *common_multiple(const sy_operands *o) {

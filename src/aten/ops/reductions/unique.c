@@ -38,6 +38,7 @@ typedef struct runs {
   int dim;
   sy_node *x;              // flat unless it is sliced
   sy_node *order, *starts; // the slices in the order that puts equal ones together, and where each run begins there
+  sy_node *ordered;        // the elements in that order, unless x is sliced
 } runs;
 
 static runs find_runs(sy_lowering *l, const sy_arg *a) {
@@ -52,9 +53,15 @@ static runs find_runs(sy_lowering *l, const sy_arg *a) {
     sy_fail(l, SY_INVALID, "There are 0 sized dimensions, and they aren't selected, so unique cannot be applied");
   sy_node *rows = sy_reshape(sy_move_dim(r.x, r.dim, 0), SY_INTS(count, width)), *keys = rows;
   while (r.form->sorts && keys->type.dims[1] > 1 && !sy_failed(l)) keys = merge_columns(keys);
-  r.order = r.form->sorts ? sy_sorted(sy_flatten(keys), 0, false).indices
-                          : sy_iota(sy_main(l), sy_index_dtype(count), SY_INTS(count), 0);
-  r.starts = sy_reduce_by(SY_OP_OR, sy_run_starts(r.form->sorts ? sy_take(rows, 0, r.order) : rows, 0), SY_INTS(1));
+  if (r.form->sorts) {
+    sy_indexed_values sorted = sy_sorted(sy_flatten(keys), 0, false);
+    r.order = sorted.indices;
+    rows = width == 1 ? sy_reshape(sorted.values, sy_dims(rows)) : sy_take(rows, 0, r.order);
+  } else {
+    r.order = sy_iota(sy_main(l), sy_index_dtype(count), SY_INTS(count), 0);
+  }
+  r.ordered = sy_flatten(rows);
+  r.starts = sy_reduce_by(SY_OP_OR, sy_run_starts(rows, 0), SY_INTS(1));
   return r;
 }
 
@@ -65,7 +72,8 @@ static void lower_unique(sy_lowering *l, const sy_arg *a) {
   runs r = find_runs(l, a);
   int64_t distinct = sy_measured(l).v[0];
   sy_node *firsts = sy_true_indices(r.starts, distinct), *nothing = sy_splat_int(sy_main(l), SY_I64, SY_INTS(0), 0);
-  sy_yield(l, sy_convert(sy_take(r.x, r.dim, sy_take(r.order, 0, firsts)), sy_dtype_of(&a[0])));
+  sy_node *values = r.sliced ? sy_take(r.x, r.dim, sy_take(r.order, 0, firsts)) : sy_take(r.ordered, 0, firsts);
+  sy_yield(l, sy_convert(values, sy_dtype_of(&a[0])));
   sy_node *labels = sy_plus(sy_scan_by(SY_OP_ADD, sy_convert(r.starts, r.order->type.dtype), 0), -1);
   sy_node *inverse = sy_convert(sy_put(labels, 0, r.order, labels, SY_OP_PARAMETER), SY_I64);
   bool counted = r.form->counts && sy_flag(&a[r.form->counts]);

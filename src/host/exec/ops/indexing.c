@@ -2,90 +2,185 @@
 
 #include "host/exec/index.h"
 
+#define ALWAYS_INLINE __attribute__((always_inline)) static inline
+
 enum { BATCH = 1024 };
+
+// How a loop finds the windows of a batch.
+typedef enum method {
+  LISTED, // in the walker's lists
+  DIRECT, // from one i32 index each
+  PLAIN,  // the same, where the indices are dense and in bounds, and are the offsets of single elements themselves
+} method;
 
 // Steps through the indices in batches, each of which lies in one row of the walk's last dimension.
 typedef struct walker {
   const sy_index_walk *walk;
-  const char *indices;
+  char *const *components;
   int64_t position[SY_MAX_RANK], left;
+  int owner;
   // The batch. Window i lies at operand + offsets[i] in the operand, and at other + i * step in the other array.
   int64_t count, operand, other, step;
-  int64_t first_index; // where the batch's indices start
+  const char *indices[SY_MAX_RANK]; // where each varying component starts
+  method method;
+  bool all_outside; // a component that does not vary had to be clamped
   int64_t offsets[BATCH];
-  bool outside[BATCH]; // whether an index had to be clamped
+  bool outside[BATCH]; // whether an index had to be clamped, or the window is another task's
 } walker;
 
-static void start_walking(walker *at, const sy_index_walk *w, const char *indices, int64_t first, int64_t count) {
+static int64_t tasks_of(const sy_index_walk *w) { return sy_ceil_div(w->count, w->per_tile) * w->owners; }
+
+static void start_walking(walker *at, const sy_index_walk *w, char *const *components, int64_t task) {
+  const int64_t first = task / w->owners * w->per_tile;
   at->walk = w;
-  at->indices = indices;
-  at->left = count;
-  at->count = at->first_index = 0;
+  at->components = components;
+  at->owner = (int)(task % w->owners);
+  at->left = sy_min64(w->per_tile, w->count - first);
+  at->count = 0;
   at->step = w->other_strides[w->rank - 1];
   sy_position_set(w->rank, w->sizes, first, at->position);
 }
 
-// It is inlined, so that a constant type leaves no test in the loop.
-__attribute__((always_inline)) static inline void add_component(walker *at, sy_dtype dtype, int k) {
-  const sy_index_walk *w = at->walk;
-  const char *element = at->indices + (at->first_index + k * w->component_stride) * w->index_bytes;
-  const int64_t apart = w->index_strides[w->rank - 1] * w->index_bytes, limit = w->limits[k], scale = w->scales[k];
+// It is inlined, so that constant arguments leave no tests in the loop. Half of the indices may well be outside, so the
+// loop has no branch for that either.
+ALWAYS_INLINE void add_component(walker *at, sy_dtype dtype, int k) {
+  const sy_index_component *component = &at->walk->components[k];
+  const int64_t apart = component->strides[at->walk->rank - 1], limit = component->limit, scale = component->scale;
+  const char *element = at->indices[k];
   for (int64_t i = 0, count = at->count; i < count; i++, element += apart) {
-    int64_t index = sy_load_index(dtype, element);
-    if (__builtin_expect((uint64_t)index > (uint64_t)limit, 0)) {
-      at->outside[i] = true;
-      index = index < 0 ? 0 : limit;
-    }
-    at->offsets[i] = (k ? at->offsets[i] : 0) + index * scale;
+    const int64_t index = sy_load_index(dtype, element), clamped = sy_clamp_index(index, limit);
+    at->offsets[i] += clamped * scale;
+    at->outside[i] |= index != clamped;
   }
 }
 
 static void locate_windows(walker *at) {
   const sy_index_walk *w = at->walk;
-  memset(at->outside, 0, (size_t)at->count);
-  if (w->ncomponents == 0) memset(at->offsets, 0, (size_t)at->count * sizeof *at->offsets);
-  for (int k = 0; k < w->ncomponents; k++) {
-    if (w->index_dtype != SY_I32) {
-      add_component(at, w->index_dtype, k);
-    } else if (k == 0) {
-      add_component(at, SY_I32, 0);
-    } else {
+  const int64_t step = w->operand_strides[w->rank - 1], count = at->count;
+  for (int64_t i = 0; i < count; i++) {
+    at->offsets[i] = i * step;
+    at->outside[i] = false;
+  }
+  for (int k = 0; k < w->nvarying; k++) {
+    if (w->index_dtype == SY_I32) {
       add_component(at, SY_I32, k);
+    } else {
+      add_component(at, w->index_dtype, k);
     }
   }
-  const int64_t apart = w->operand_strides[w->rank - 1];
-  for (int64_t i = 0; apart && i < at->count; i++) at->offsets[i] += i * apart;
+  for (int64_t i = 0; w->owners > 1 && i < count; i++)
+    at->outside[i] |= (at->operand + at->offsets[i]) / w->run % w->owners != at->owner;
 }
 
-// Returns false at the end. Rows that share their indices also share their offsets.
+// A short row of the operand that is read in random order would miss the cache once for each line, so the walk
+// prefetches the next one, a part with each batch.
+static void prefetch_next_row(const walker *at, const char *operand) {
+  enum { LINE = 64, LONGEST = 1 << 15 };
+  const sy_index_walk *w = at->walk;
+  if (at->method == LISTED || w->rank < 2 || w->run != 1 || w->components->scale != 1 || at->count < BATCH / 8) return;
+  const int64_t width = w->window.element_bytes, bytes = (w->components->limit + 1) * width;
+  const int64_t length = w->sizes[w->rank - 1], apart = w->operand_strides[w->rank - 2];
+  if (apart == 0 || bytes > sy_min64(LONGEST, length * LINE / 4)) return;
+  const int64_t end = at->position[w->rank - 1] ? at->position[w->rank - 1] : length;
+  const uintptr_t row = (uintptr_t)operand + (uintptr_t)((at->operand + apart) * width); // it may lie past the end
+  for (int64_t i = (end - at->count) * bytes / length; i < end * bytes / length; i += LINE)
+    __builtin_prefetch((const void *)(row + (uintptr_t)i)); // NOLINT(performance-no-int-to-ptr)
+}
+
+static bool all_within(const char *indices, int64_t count, int64_t limit) {
+  typedef uint32_t words __attribute__((vector_size(16), aligned(1), may_alias));
+  enum { WORDS = sizeof(words) / sizeof(uint32_t) };
+  if (count < WORDS) return false;
+  words signs = {0};
+  for (int64_t i = 0; i < count; i += WORDS) {
+    const words index = *(const words *)((const uint32_t *)indices + sy_min64(i, count - WORDS));
+    signs |= index | ((uint32_t)sy_min64(limit, INT32_MAX) - index);
+  }
+  return (signs[0] | signs[1] | signs[2] | signs[3]) <= INT32_MAX;
+}
+
+static method method_for(const walker *at) {
+  const sy_index_walk *w = at->walk;
+  if (w->nvarying != 1 || w->index_dtype != SY_I32 || w->owners > 1) return LISTED;
+  const sy_index_component *first = w->components;
+  const bool simple = w->run == 1 && first->scale == 1 && first->strides[w->rank - 1] == sizeof(int32_t) &&
+                      w->operand_strides[w->rank - 1] == 0;
+  return simple && all_within(at->indices[0], at->count, first->limit) ? PLAIN : DIRECT;
+}
+
+// Returns false at the end. Rows that share their varying indices also share their offsets.
 static bool next_batch(walker *at) {
   const sy_index_walk *w = at->walk;
   const int last = w->rank - 1;
   if (at->left == 0) return false;
   const int64_t count = sy_min64(sy_min64(BATCH, at->left), w->sizes[last] - at->position[last]);
-  const int64_t first_index = sy_position_offset(w->rank, at->position, w->index_strides);
-  const bool known = count == at->count && first_index == at->first_index;
+  bool known = count == at->count && w->owners == 1;
   at->count = count;
-  at->first_index = first_index;
-  at->operand = sy_position_offset(w->rank, at->position, w->operand_strides);
+  at->operand = w->origin + sy_position_offset(w->rank, at->position, w->operand_strides);
   at->other = sy_position_offset(w->rank, at->position, w->other_strides);
-  if (!known) locate_windows(at);
+  at->all_outside = false;
+  for (int k = 0; k < w->ncomponents; k++) {
+    const sy_index_component *component = &w->components[k];
+    const char *element = at->components[k] + sy_position_offset(w->rank, at->position, component->strides);
+    if (k < w->nvarying) {
+      known = known && element == at->indices[k];
+      at->indices[k] = element;
+    } else {
+      const int64_t index = sy_load_index(w->index_dtype, element), clamped = sy_clamp_index(index, component->limit);
+      at->operand += clamped * component->scale;
+      at->all_outside |= index != clamped;
+    }
+  }
+  if (!known) at->method = method_for(at);
+  if (!known && at->method == LISTED) locate_windows(at);
   at->left -= count;
   at->position[last] += count - 1;
   sy_position_next(w->rank, w->sizes, at->position);
   return true;
 }
 
+// What a loop needs to find the windows of a batch. A loop's stores cannot change this copy, so it stays in registers.
+typedef struct locator {
+  const walker *at;
+  method method;
+  const char *indices;
+  int64_t apart, limit, scale, step;
+} locator;
+
+typedef struct location {
+  int64_t offset;
+  bool outside;
+} location;
+
+ALWAYS_INLINE locator locator_of(const walker *at, method how) {
+  if (how == LISTED) return (locator){.at = at};
+  const sy_index_component *first = at->walk->components;
+  const int last = at->walk->rank - 1;
+  return (locator){
+      at, how, at->indices[0], first->strides[last], first->limit, first->scale, at->walk->operand_strides[last]};
+}
+
+ALWAYS_INLINE location locate(locator l, int64_t i) {
+  if (l.method == LISTED) return (location){l.at->offsets[i], l.at->outside[i]};
+  if (l.method == PLAIN) return (location){((const int32_t *)l.indices)[i], false};
+  const int64_t index = sy_load_index(SY_I32, l.indices + i * l.apart), clamped = sy_clamp_index(index, l.limit);
+  return (location){clamped * l.scale + i * l.step, index != clamped};
+}
+
 // `bytes` is the size of a contiguous window, or 0.
-__attribute__((always_inline)) static inline void move_windows(const walker *at, const sy_machine *machine,
-                                                               char *operand, char *other, bool scatters,
-                                                               size_t bytes) {
-  const int64_t width = at->walk->window.element_bytes, step = at->step * width;
+ALWAYS_INLINE void move_windows(const walker *at, method how, const sy_machine *machine, char *operand, char *other,
+                                bool scatters, size_t bytes) {
+  const locator l = locator_of(at, how);
+  char discarded[sizeof(int64_t)]; // takes a small update that is dropped, which is cheaper than a branch
+  const bool small = bytes > 0 && bytes <= sizeof discarded;
+  const int64_t width = how == PLAIN ? (int64_t)bytes : at->walk->window.element_bytes, step = at->step * width;
   operand += at->operand * width;
   other += at->other * width;
   for (int64_t i = 0, count = at->count; i < count; i++, other += step) {
-    if (scatters && at->outside[i]) continue;
-    char *window = operand + at->offsets[i] * width, *to = scatters ? window : other, *from = scatters ? other : window;
+    const location found = locate(l, i);
+    if (scatters && !small && found.outside) continue;
+    char *window = operand + found.offset * width, *to = scatters ? window : other, *from = scatters ? other : window;
+    if (scatters && small && how != PLAIN) to = (char *[]){to, discarded}[found.outside];
     if (bytes) {
       memcpy(to, from, bytes);
     } else {
@@ -94,36 +189,51 @@ __attribute__((always_inline)) static inline void move_windows(const walker *at,
   }
 }
 
-__attribute__((always_inline)) static inline void move_batch(const walker *at, const sy_machine *machine, char *operand,
-                                                             char *other, bool scatters) {
+ALWAYS_INLINE void move_as(const walker *at, method how, const sy_machine *machine, char *operand, char *other,
+                           bool scatters) {
   const size_t bytes = (size_t)(at->walk->run * at->walk->window.element_bytes);
   switch (bytes) {
-  case 1: move_windows(at, machine, operand, other, scatters, 1); break;
-  case 2: move_windows(at, machine, operand, other, scatters, 2); break;
-  case 4: move_windows(at, machine, operand, other, scatters, 4); break;
-  case 8: move_windows(at, machine, operand, other, scatters, 8); break;
-  default: move_windows(at, machine, operand, other, scatters, bytes);
+  case 1: move_windows(at, how, machine, operand, other, scatters, 1); break;
+  case 2: move_windows(at, how, machine, operand, other, scatters, 2); break;
+  case 4: move_windows(at, how, machine, operand, other, scatters, 4); break;
+  case 8: move_windows(at, how, machine, operand, other, scatters, 8); break;
+  default: move_windows(at, how, machine, operand, other, scatters, bytes);
   }
 }
 
-typedef struct gather_call {
-  const sy_index_walk *windows;
-  sy_machine alone;
-  char *const *operands; // the result, the operand, the indices
-} gather_call;
+ALWAYS_INLINE void move_batch(const walker *at, const sy_machine *machine, char *operand, char *other, bool scatters) {
+  switch (at->method) {
+  case LISTED: move_as(at, LISTED, machine, operand, other, scatters); break;
+  case DIRECT: move_as(at, DIRECT, machine, operand, other, scatters); break;
+  case PLAIN: move_as(at, PLAIN, machine, operand, other, scatters); break;
+  }
+}
 
-static void gather_tile(const void *context, int64_t tile, int worker) {
+typedef struct walk_call {
+  const void *params;
+  sy_machine machine; // without the pool, if the walk's own tasks use that
+  char *const *operands;
+} walk_call;
+
+static void run_tasks(const sy_machine *machine, sy_task task, int64_t tasks, const void *params,
+                      char *const *operands) {
+  walk_call call = {params, {machine->kernels, tasks == 1 ? machine->pool : NULL}, operands};
+  sy_pool_run(machine->pool, task, &call, tasks);
+}
+
+static void gather_task(const void *context, int64_t task, int worker) {
   (void)worker;
-  const gather_call *call = context;
-  const sy_index_walk *w = call->windows;
+  const walk_call *call = context;
   walker at;
-  start_walking(&at, w, call->operands[2], tile * w->per_tile, sy_min64(w->per_tile, w->count - tile * w->per_tile));
-  while (next_batch(&at)) move_batch(&at, &call->alone, call->operands[1], call->operands[0], false);
+  start_walking(&at, call->params, call->operands + 2, task);
+  while (next_batch(&at)) {
+    prefetch_next_row(&at, call->operands[1]);
+    move_batch(&at, &call->machine, call->operands[1], call->operands[0], false);
+  }
 }
 
 void sy_run_gather(const sy_machine *machine, const void *params, char *const *operands) {
-  gather_call call = {params, {machine->kernels, NULL}, operands};
-  sy_pool_run(machine->pool, gather_tile, &call, sy_ceil_div(call.windows->count, call.windows->per_tile));
+  run_tasks(machine, gather_task, tasks_of(params), params, operands);
 }
 
 static void combine_run(const sy_scatter_step *s, char *const *operands, int64_t to, int64_t from, int64_t n,
@@ -157,24 +267,35 @@ static void combine_window(const sy_scatter_step *s, char *const *operands, int6
   } while (sy_position_next(outer, window->sizes, position) >= 0);
 }
 
-#define DEFINE_ADD_ELEMENTS(name, T)                                          \
-  static void name(const walker *at, char *const *operands) {                 \
-    typedef T element;                                                        \
-    element *to = (element *)operands[0] + at->operand;                       \
-    const element *from = (const element *)operands[1] + at->other;           \
-    for (int64_t i = 0, count = at->count, step = at->step; i < count; i++) { \
-      if (!at->outside[i]) to[at->offsets[i]] += from[i * step];              \
-    }                                                                         \
+ALWAYS_INLINE void add_elements(const walker *at, method how, sy_scatter_kind kind, char *const *operands) {
+  const locator l = locator_of(at, how);
+  void *const results = operands[0];
+  const void *const updates = operands[1];
+  for (int64_t i = 0, count = at->count, first = at->operand, from = at->other, step = at->step; i < count;
+       i++, from += step) {
+    const location found = locate(l, i);
+    const int64_t to = first + found.offset;
+    if (found.outside) continue;
+    if (kind == SY_SCATTER_ADDS_F32) ((float *)results)[to] += ((const float *)updates)[from];
+    if (kind == SY_SCATTER_ADDS_I32) ((uint32_t *)results)[to] += ((const uint32_t *)updates)[from];
+    if (kind == SY_SCATTER_ADDS_I64) ((uint64_t *)results)[to] += ((const uint64_t *)updates)[from];
   }
+}
 
-DEFINE_ADD_ELEMENTS(add_f32, float)
-DEFINE_ADD_ELEMENTS(add_i32, uint32_t)
-DEFINE_ADD_ELEMENTS(add_i64, uint64_t)
+ALWAYS_INLINE void add_batch(const walker *at, sy_scatter_kind kind, char *const *operands) {
+  switch (at->method) {
+  case LISTED: add_elements(at, LISTED, kind, operands); break;
+  case DIRECT: add_elements(at, DIRECT, kind, operands); break;
+  case PLAIN: add_elements(at, PLAIN, kind, operands); break;
+  }
+}
 
 static void combine_batch(const sy_scatter_step *s, const walker *at, char *const *operands, sy_frame *frame) {
+  const locator l = locator_of(at, at->method);
   for (int64_t i = 0; i < at->count; i++) {
-    const int64_t to = at->operand + at->offsets[i], from = at->other + i * at->step;
-    if (at->outside[i]) continue;
+    const location found = locate(l, i);
+    const int64_t to = at->operand + found.offset, from = at->other + i * at->step;
+    if (found.outside) continue;
     if (s->primitive) {
       char *window = operands[0] + to * s->widths[0];
       s->primitive(s->windows.run, window, window, operands[1] + from * s->widths[0], NULL);
@@ -184,19 +305,29 @@ static void combine_batch(const sy_scatter_step *s, const walker *at, char *cons
   }
 }
 
-void sy_run_scatter(const sy_machine *machine, const void *params, char *const *operands) {
-  const sy_scatter_step *s = params;
+static void scatter_task(const void *context, int64_t task, int worker) {
+  (void)worker;
+  const walk_call *call = context;
+  const sy_scatter_step *s = call->params;
+  char *const *operands = call->operands;
   sy_frame frame;
   if (s->kind == SY_SCATTER_COMBINES) sy_routine_open_region(&s->routine, s->constants, &frame, s->routine.block);
   walker at;
-  start_walking(&at, &s->windows, operands[s->n + s->n], 0, s->windows.count);
+  start_walking(&at, &s->windows, operands + s->n + s->n, task);
   while (next_batch(&at)) {
+    if (at.all_outside) continue;
+    prefetch_next_row(&at, operands[0]);
     switch (s->kind) {
-    case SY_SCATTER_OVERWRITES: move_batch(&at, machine, operands[0], operands[1], true); break;
-    case SY_SCATTER_ADDS_F32: add_f32(&at, operands); break;
-    case SY_SCATTER_ADDS_I32: add_i32(&at, operands); break;
-    case SY_SCATTER_ADDS_I64: add_i64(&at, operands); break;
+    case SY_SCATTER_OVERWRITES: move_batch(&at, &call->machine, operands[0], operands[1], true); break;
+    case SY_SCATTER_ADDS_F32: add_batch(&at, SY_SCATTER_ADDS_F32, operands); break;
+    case SY_SCATTER_ADDS_I32: add_batch(&at, SY_SCATTER_ADDS_I32, operands); break;
+    case SY_SCATTER_ADDS_I64: add_batch(&at, SY_SCATTER_ADDS_I64, operands); break;
     case SY_SCATTER_COMBINES: combine_batch(s, &at, operands, &frame); break;
     }
   }
+}
+
+void sy_run_scatter(const sy_machine *machine, const void *params, char *const *operands) {
+  const sy_scatter_step *s = params;
+  run_tasks(machine, scatter_task, tasks_of(&s->windows), s, operands);
 }

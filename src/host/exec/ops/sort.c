@@ -1,6 +1,6 @@
 #include "host/exec/ops/sort.h"
 
-enum { INSERTION_RUN = 8, DIGIT_BITS = 8, FEWEST_FOR_RADIX = 64 };
+enum { INSERTION_RUN = 8, DIGIT_BITS = 8, FEWEST_FOR_RADIX = 64, MOST_INSERTED = 24 };
 
 typedef struct sort_call {
   const sy_sort_step *sort;
@@ -110,11 +110,32 @@ static sy_sort_entry *sort_least(const sy_sort_step *s, const int64_t *keys, int
   return entries;
 }
 
+// The same for a few wanted keys, which are kept in order all along.
+static sy_sort_entry *insert_least(const sy_sort_step *s, const int64_t *keys, int64_t first, sy_sort_entry *entries) {
+  const int64_t wanted = s->wanted;
+  for (int64_t i = 0; i < wanted; i++) entries[i] = (sy_sort_entry){keys[first + i], first + i};
+  insertion_sort(NULL, entries, wanted);
+  for (int64_t i = first + wanted, end = first + s->length, bar = entries[wanted - 1].key; i < end; i++) {
+    if (__builtin_expect(keys[i] >= bar, 1)) continue;
+    int64_t place = wanted - 1;
+    for (; place > 0 && keys[i] < entries[place - 1].key; place--) entries[place] = entries[place - 1];
+    entries[place] = (sy_sort_entry){keys[i], i};
+    bar = entries[wanted - 1].key;
+  }
+  return entries;
+}
+
 static sy_sort_entry *sort_row(comparator *order, int64_t first, sy_sort_entry *entries) {
   const sy_sort_step *s = order->sort;
+  if (s->keyed && s->wanted <= MOST_INSERTED)
+    return insert_least(s, (const int64_t *)order->inputs[s->n], first, entries);
   if (s->keyed) return sort_least(s, (const int64_t *)order->inputs[s->n], first, entries, entries + s->held);
   for (int64_t i = 0; i < s->length; i++) entries[i] = (sy_sort_entry){0, first + i};
   return merge_sort(order, entries, entries + s->length, s->length);
+}
+
+static inline void permute(char *to, const char *from, const sy_sort_entry *sorted, int64_t count, int64_t width) {
+  for (int64_t i = 0; i < count; i++) memcpy(to + i * width, from + sorted[i].position * width, (size_t)width);
 }
 
 static void sort_tile(const void *context, int64_t tile, int worker) {
@@ -130,9 +151,13 @@ static void sort_tile(const void *context, int64_t tile, int worker) {
     int64_t first = row * s->length;
     const sy_sort_entry *sorted = sort_row(&order, first, entries);
     for (int k = 0; k < s->n; k++) {
-      int64_t width = s->widths[k];
-      for (int64_t i = 0; i < s->wanted; i++) {
-        memcpy(results[k] + (first + i) * width, order.inputs[k] + sorted[i].position * width, (size_t)width);
+      if (!results[k]) continue;
+      char *to = results[k] + first * s->widths[k];
+      switch (s->widths[k]) {
+      case 2: permute(to, order.inputs[k], sorted, s->wanted, 2); break;
+      case 4: permute(to, order.inputs[k], sorted, s->wanted, 4); break;
+      case 8: permute(to, order.inputs[k], sorted, s->wanted, 8); break;
+      default: permute(to, order.inputs[k], sorted, s->wanted, s->widths[k]);
       }
     }
   }

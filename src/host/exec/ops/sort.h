@@ -11,7 +11,7 @@ typedef struct sy_sort_entry {
 } sy_sort_entry;
 
 // The operands of a sort's step are the scratch, the n results, the n inputs and the keys. The arrays are [rows,
-// length].
+// length], and a result that nothing uses is NULL.
 typedef struct sy_sort_step {
   int n;
   int *widths;

@@ -7,12 +7,13 @@ static sy_vector_fn either(sy_vector_fn first, sy_vector_fn second) { return fir
 
 sy_vector_fn sy_vector_arithmetic(const sy_kernels *kernels, sy_op op, sy_dtype dtype) {
   const sy_routines *routines = kernels->routines;
-  sy_vector_fn tuned = dtype == SY_F32                      ? routines->arithmetic[op]
-                       : dtype == SY_I64 ? routines->on_i64[op]
-: dtype == SY_I32 ? either(routines->on_i32[op], routines->on_words[op])
-: dtype == SY_U32 ? routines->on_words[op]
-                       : dtype == SY_I8 || dtype == SY_U8   ? routines->on_bytes[op]
-                                                            : NULL;
+  sy_vector_fn tuned = dtype == SY_F32                    ? routines->arithmetic[op]
+                       : dtype == SY_I64                  ? either(routines->on_i64[op], routines->on_long_words[op])
+                       : dtype == SY_U64                  ? routines->on_long_words[op]
+                       : dtype == SY_I32                  ? either(routines->on_i32[op], routines->on_words[op])
+                       : dtype == SY_U32                  ? routines->on_words[op]
+                       : dtype == SY_I8 || dtype == SY_U8 ? routines->on_bytes[op]
+                                                          : NULL;
   return either(tuned, sy_scalar_arithmetic(op, dtype));
 }
 
@@ -38,8 +39,12 @@ sy_vector_fn sy_vector_fill(const sy_kernels *kernels, int element_bytes) {
 
 sy_vector_fn sy_vector_convert(const sy_kernels *kernels, sy_dtype from, sy_dtype to) {
   const sy_routines *routines = kernels->routines;
-  if (from == SY_I64 && to == SY_I32) return routines->i64_to_i32;
-  sy_vector_fn tuned = to == SY_F32 ? routines->to_f32[from] : from == SY_F32 ? routines->from_f32[to] : to == SY_I64 ? routines->to_i64[from] : NULL;
+  sy_vector_fn tuned = to == SY_F32                                     ? routines->to_f32[from]
+                       : from == SY_F32                                 ? routines->from_f32[to]
+                       : to == SY_I32                                   ? routines->to_i32[from]
+                       : to == SY_I64 || to == SY_U64                   ? routines->to_i64[from]
+                       : from == SY_I32 && (to == SY_I8 || to == SY_U8) ? routines->i32_to_byte
+                                                                        : NULL;
   return either(tuned, sy_scalar_convert(from, to));
 }
 
@@ -48,6 +53,7 @@ sy_vector_fn sy_vector_reduce_precision(const sy_kernels *kernels, sy_dtype dtyp
 }
 
 sy_vector_fn sy_vector_fold(const sy_kernels *kernels, sy_op op, sy_dtype dtype) {
-  if (dtype == SY_I32 && op == SY_OP_ADD) return kernels->routines->sum_i32;
+  if (dtype == SY_I32) return either(kernels->routines->fold_i32[op], sy_scalar_fold(op, dtype));
+  if (dtype == SY_I64) return either(kernels->routines->fold_i64[op], sy_scalar_fold(op, dtype));
   return dtype == SY_F32 ? kernels->routines->fold[op] : sy_scalar_fold(op, dtype);
 }

@@ -17,12 +17,12 @@ struct primitive {
   const int *settings;
 };
 
-static void random_element(sy_dtype dtype, void *element) {
+static void random_element(sy_dtype dtype, void *element, bool small) {
   static const double edges[] = {0,  -0.0,  1,     -1,     2,      7,        8,         31,  32,      63,
                                  64, 255.5, 65520, 0x1p31, 0x1p63, INFINITY, -INFINITY, NAN, 0x1p-24, 0x1.01p0};
   const uint64_t bits[] = {random_bits(), random_bits()};
   memcpy(element, bits, (size_t)sy_dtype_bytes(dtype));
-  const int64_t kind = dtype == SY_BOOL ? 0 : random_between(1, 3);
+  const int64_t kind = dtype == SY_BOOL ? 0 : small ? 2 : random_between(1, 3);
   if (kind == 0) *(uint8_t *)element &= 1;
   if (kind == 1) sy_store_double(dtype, edges[random_between(0, SY_COUNT(edges) - 1)], element);
   if (kind == 2) sy_store_double(dtype, random_value() * 10, element);
@@ -30,10 +30,16 @@ static void random_element(sy_dtype dtype, void *element) {
 
 static bool same(sy_dtype dtype, const void *actual, const void *expected) {
   if (memcmp(actual, expected, (size_t)sy_dtype_bytes(dtype)) == 0) return true;
+  if (sy_is_complex(dtype)) {
+    const sy_dtype part = sy_part_dtype(dtype);
+    const int width = sy_dtype_bytes(part);
+    return same(part, actual, expected) && same(part, (const char *)actual + width, (const char *)expected + width);
+  }
   return sy_is_float(dtype) && isnan(sy_load_double(dtype, actual)) && isnan(sy_load_double(dtype, expected));
 }
 
-// The four operands end at a fence, or one byte before it.
+// The four operands end at a fence, or one byte before it. Some lengths get only small numbers, for which i64 has
+// shortcuts.
 static void check_primitive(const primitive *p) {
   static array rooms[4];
   for (int i = 0; i < 4 && !rooms[i].start; i++) rooms[i] = array_new(SY_U8, 1, (int64_t[]){1024}, NULL, DENSE);
@@ -47,7 +53,7 @@ static void check_primitive(const primitive *p) {
       const int64_t count = p->broadcast ? 1 : n, bytes = sy_dtype_bytes(p->in[j]);
       steps[j] = p->broadcast ? 0 : bytes;
       in[j] = steps[j] == width && n % 4 == j ? out : rooms[j].end - count * bytes - odd;
-      for (int64_t i = 0; i < count; i++) random_element(p->in[j], in[j] + i * bytes);
+      for (int64_t i = 0; i < count; i++) random_element(p->in[j], in[j] + i * bytes, n % 3 == 0);
     }
     for (int64_t i = 0; i < n; i++)
       p->reference(p, expected[i], in[0] + i * steps[0], in[1] + i * steps[1], in[2] + i * steps[2]);
@@ -136,6 +142,24 @@ static void arithmetic(const primitive *p, void *out, const void *a, const void 
   }
 }
 
+// Each of the four products is rounded, as when the parts are computed separately.
+static void complex_product(const primitive *p, void *out, const void *a, const void *b, const void *c) {
+  (void)c;
+  const sy_dtype part = sy_part_dtype(p->out);
+  const int64_t width = sy_dtype_bytes(part);
+  double terms[2][2];
+  for (int i = 0; i < 2; i++) {
+    for (int k = 0; k < 2; k++) {
+      sy_store_double(
+          part, sy_load_double(part, (const char *)a + i * width) * sy_load_double(part, (const char *)b + k * width),
+          out);
+      terms[i][k] = sy_load_double(part, out);
+    }
+  }
+  sy_store_double(part, terms[0][0] - terms[1][1], out);
+  sy_store_double(part, terms[0][1] + terms[1][0], (char *)out + width);
+}
+
 static bool is_valid(sy_op op, sy_dtype dtype) {
   if (!is_compute(dtype) || op < SY_OP_ABS || op > SY_OP_SHIFT_RIGHT_LOGICAL) return false;
   if (op == SY_OP_NOT || (op >= SY_OP_AND && op <= SY_OP_XOR)) return !sy_is_float(dtype);
@@ -212,12 +236,16 @@ static void check_fold(sy_vector_fn function, sy_op op, sy_dtype dtype, int64_t 
 static void check_type(const sy_kernels *kernels, sy_dtype dtype, bool shared_too) {
   for (sy_dtype to = 0; to < SY_DTYPE_COUNT; to++) {
     bool valid = !sy_is_complex(dtype) && !sy_is_complex(to) && (is_compute(dtype) || is_compute(to));
-    if (shared_too || to == SY_F32 || to == SY_I64)
+    if (shared_too || to == SY_F32 || to == SY_I32 || to == SY_I64 || to == SY_U64)
       check_map(sy_vector_convert(kernels, dtype, to), valid, convert, 0, to, dtype);
   }
   if (!shared_too) return;
   for (sy_op op = 0; op < SY_OP_COUNT; op++) {
-    check_map(sy_vector_arithmetic(kernels, op, dtype), is_valid(op, dtype), arithmetic, op, dtype, dtype);
+    if (op == SY_OP_MULTIPLY && sy_is_complex(dtype)) {
+      check_map(sy_vector_arithmetic(kernels, op, dtype), true, complex_product, op, dtype, dtype);
+    } else {
+      check_map(sy_vector_arithmetic(kernels, op, dtype), is_valid(op, dtype), arithmetic, op, dtype, dtype);
+    }
     const sy_vector_fn fold = sy_vector_fold(kernels, op, dtype);
     const bool folds = op == SY_OP_ADD || op == SY_OP_MULTIPLY || (op >= SY_OP_MAXIMUM && op <= SY_OP_XOR);
     CHECK((fold != NULL) == (folds && is_valid(op, dtype)));
@@ -228,11 +256,11 @@ static void check_type(const sy_kernels *kernels, sy_dtype dtype, bool shared_to
     check_map(sy_vector_compare(kernels, d, dtype), is_compute(dtype), compare, d, SY_BOOL, dtype);
 }
 
-// Only what involves 32-bit types or i64 differs from table to table.
+// Only what involves 32-bit types or 64-bit integers differs from table to table.
 static void typed_primitives(void) {
   for (int t = 0; table(t); t++) {
     for (sy_dtype dtype = 0; dtype < SY_DTYPE_COUNT; dtype++)
-      check_type(table(t), dtype, t == 0 || sy_dtype_bytes(dtype) == 4 || dtype == SY_I64);
+      check_type(table(t), dtype, t == 0 || sy_dtype_bytes(dtype) == 4 || dtype == SY_I64 || dtype == SY_U64);
     for (sy_special f = SY_SPECIAL_ERF; f <= SY_SPECIAL_GELU_TANH; f++) {
       check_map(sy_vector_special(table(t), f), true, arithmetic, SY_OP_ABS, SY_F32, SY_F32);
     }

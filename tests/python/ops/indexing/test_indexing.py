@@ -14,6 +14,7 @@ from ops.compare import agree, cases, noise
     constant_pad=lambda x: F.pad(x, (1, 2, -1, 0), value=1),
     repeat=lambda x: (x.repeat(2, 1, 3, 1), x.repeat_interleave(2, dim=1)),
     flip=lambda x: x.flip(0, -1),
+    long_flip=lambda x: x.repeat(1, 1, 11).flip(-1),
     roll=lambda x: (x.roll((1, -7), (0, 2)), x.roll(5)),
     triangles=lambda x: (x.tril(), x.triu(2), x.tril_(-1)),
     triangles_of_one=lambda x: (x[..., :1, :1].tril(-1), x[..., :1, :1].triu(-1)),

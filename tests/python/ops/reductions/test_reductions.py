@@ -65,3 +65,17 @@ def test_lookups():
 
 def test_equal():
     agree(lambda a, b: (torch.equal(a, a.clone()), torch.equal(a, b), torch.equal(a, a[1:])), noise(9), noise(9))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.uint8])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_extremes_of_long_rows_are_the_first_of_their_equals(dtype, dim):
+    x = noise(40, 1500, dtype=torch.uint8).to(dtype)
+    if dtype.is_floating_point:
+        x[:8], x[:, :8] = -0.0, -0.0
+        x[0, 1], x[1, 0], x[2, 0], x[3], x[4] = 0.0, 0.0, 0.0, -math.inf, math.inf
+        x[5, [700, 1400]] = math.nan
+    agree(lambda x: (x.argmax(dim), x.argmin(dim), x.argmax(), *x.max(dim), *x.min(dim)), x)
+    for values, indices in (x.to("tpu").max(dim), x.to("tpu").min(dim)):
+        found = x.gather(dim, indices.cpu().unsqueeze(dim)).squeeze(dim).nan_to_num()
+        assert torch.equal(values.cpu().nan_to_num().signbit(), found.signbit())

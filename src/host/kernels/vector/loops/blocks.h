@@ -179,6 +179,21 @@ INLINE void copy_evens(int bytes, char *to, const char *from, int64_t n, bool la
   v_store_bits(bytes, to, (vu)v_evens((vf)v_load_bits(bytes, from, sy_min64(span, LANES)), (vf)second), n);
 }
 
+INLINE vu v_reverse(vu x) {
+  UNROLL for (int d = 1; d < LANES; d *= 2) x = (vu)v_swap_lanes((vf)x, d);
+  return x;
+}
+
+// Each row of the source runs backwards and has at least LANES elements. Its last vector overlaps the one before.
+INLINE void copy_reversing(int bytes, sy_plane plane, char *to, const char *from) {
+  for (int64_t row = 0; row < plane.rows; row++, to += plane.to_row * bytes, from += plane.from_row * bytes) {
+    for (int64_t done = 0; done < plane.columns; done += LANES) {
+      const int64_t i = sy_min64(done, plane.columns - LANES);
+      v_store_bits(bytes, to + i * bytes, v_reverse(v_load_bits(bytes, from - (i + LANES - 1) * bytes, LANES)), LANES);
+    }
+  }
+}
+
 enum { PIECE = 16 };
 
 // Rows of whole pieces that are contiguous, or one value repeated.
@@ -221,6 +236,8 @@ INLINE bool copy_plane_of(int bytes, sy_plane plane, char *to, const char *from)
       }
       copy_evens(bytes, target + i * bytes, source + 2 * i * bytes, plane.columns - i, true);
     }
+  } else if (plane.from_column == -1 && plane.columns >= LANES) {
+    copy_reversing(bytes, plane, to, from);
   } else if (plane.from_row == 1 && plane.rows >= 3 && plane.columns >= 3) {
     copy_transposing(bytes, plane, to, from);
   } else {

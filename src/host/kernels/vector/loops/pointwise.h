@@ -114,10 +114,16 @@ BITS_PRIMITIVE(select_1, 1, v_choose(BITS_AT(1, a), BITS_AT(1, b), BITS_AT(1, c)
 BITS_PRIMITIVE(select_2, 2, v_choose(BITS_AT(1, a), BITS_AT(2, b), BITS_AT(2, c)))
 BITS_PRIMITIVE(select_4, 4, v_choose(BITS_AT(1, a), BITS_AT(4, b), BITS_AT(4, c)))
 
-INLINE vu v_larger(vi a, vi b) { return v_choose((vu)(a > b) & 1, (vu)a, (vu)b); }
+INLINE vu v_larger(vi a, vi b) { return (vu)((a & (a > b)) | (b & ~(a > b))); }
 
 BITS_PRIMITIVE(maximum_i32, 4, v_larger((vi)BITS_AT(4, a), (vi)BITS_AT(4, b)))
 BITS_PRIMITIVE(minimum_i32, 4, ~v_larger((vi)~BITS_AT(4, a), (vi)~BITS_AT(4, b)))
+
+INLINE vi v_shift_arithmetic(vi x, vu bits) { return x >> (vi)((bits | (vu)(bits > 31)) & 31); }
+
+BITS_PRIMITIVE(shift_arithmetic_words, 4, (vu)v_shift_arithmetic((vi)BITS_AT(4, a), BITS_AT(4, b)))
+BITS_PRIMITIVE(u8_to_i32, 4, BITS_AT(1, a))
+BITS_PRIMITIVE(i32_to_byte, 1, BITS_AT(4, a) & 0xff)
 
 // Rounds towards zero and saturates at the ends of [low, high]. NaN gives 0.
 INLINE vu v_to_integer(vf x, int32_t low, int32_t high) {
@@ -176,22 +182,40 @@ static SY_PRIMITIVE(reduce_precision_f32) {
 }
 
 INLINE vf v_multiply(vf a, vf b) { return a * b; }
+INLINE vf v_read_flipped(const void *from, int64_t i, int64_t n, uint32_t bits) {
+  return (vf)(BITS_AT(4, from) ^ bits);
+}
 
-// Four chains hide the latency, and short runs keep the rounding error of a long sum down.
-INLINE void fold(vf (*op)(vf, vf), float identity, int64_t count, void *out, const char *in) {
+// Four chains hide the latency, and short runs keep the rounding error of a long sum down. `sign` is a bit that is
+// flipped in the operands and in the result.
+INLINE void fold(vf (*op)(vf, vf), float identity, uint32_t sign, int64_t count, void *out, const char *in) {
   enum { CHAINS = 4, ROUND = CHAINS * LANES, RUN = 64 * ROUND };
   vf total = v_splat(identity);
   int64_t done = 0;
   while (count - done >= ROUND) {
     vf chains[CHAINS] = {v_splat(identity), v_splat(identity), v_splat(identity), v_splat(identity)};
     for (int64_t end = sy_min64(count, done + RUN); end - done >= ROUND; done += ROUND) {
-      UNROLL for (int j = 0; j < CHAINS; j++) chains[j] = op(chains[j], v_read(SY_F32, in, done + j * LANES, LANES));
+      UNROLL for (int j = 0; j < CHAINS; j++) chains[j] =
+          op(chains[j], v_read_flipped(in, done + j * LANES, LANES, sign));
     }
     total = op(total, op(op(chains[0], chains[1]), op(chains[2], chains[3])));
   }
-  EACH_VECTOR(count - done, total = op(total, v_keep(v_read(SY_F32, in, done + i, n), n, identity)));
-  v_write(SY_F32, out, 0, 1, op(v_read(SY_F32, out, 0, 1), v_across(op, total)));
+  EACH_VECTOR(count - done, total = op(total, v_keep(v_read_flipped(in, done + i, n, sign), n, identity)));
+  v_store_bits(4, out, (vu)op(v_read_flipped(out, 0, 1, sign), v_across(op, total)) ^ sign, 1);
 }
+
+INLINE vf v_larger_bits(vf a, vf b) { return (vf)v_larger((vi)a, (vi)b); }
+
+// Flipping all bits turns the largest into the least.
+INLINE void fold_largest_i32(uint32_t flip, int64_t count, void *out, const void *in) {
+  const vf first = (vf)((vu){0} + (v_load_bits(4, out, 1)[0] ^ flip));
+  vf total = first;
+  EACH_VECTOR(count, total = v_larger_bits(total, v_select(v_first(n), v_read_flipped(in, i, n, flip), first)));
+  v_store_bits(4, out, (vu)v_across(v_larger_bits, total) ^ flip, 1);
+}
+
+static SY_PRIMITIVE(fold_maximum_i32) { fold_largest_i32(0, count, out, a); }
+static SY_PRIMITIVE(fold_minimum_i32) { fold_largest_i32(UINT32_MAX, count, out, a); }
 
 // The order of an integer sum does not matter.
 static SY_PRIMITIVE(fold_add_words) {
@@ -201,7 +225,8 @@ static SY_PRIMITIVE(fold_add_words) {
   v_store_bits(4, out, total, 1);
 }
 
-static SY_PRIMITIVE(fold_add_f32) { fold(v_add, -0.0F, count, out, a); }
-static SY_PRIMITIVE(fold_multiply_f32) { fold(v_multiply, 1, count, out, a); }
-static SY_PRIMITIVE(fold_maximum_f32) { fold(v_maximum, -INFINITY, count, out, a); }
-static SY_PRIMITIVE(fold_minimum_f32) { fold(v_minimum, INFINITY, count, out, a); }
+static SY_PRIMITIVE(fold_add_f32) { fold(v_add, -0.0F, 0, count, out, a); }
+static SY_PRIMITIVE(fold_multiply_f32) { fold(v_multiply, 1, 0, count, out, a); }
+static SY_PRIMITIVE(fold_minimum_f32) { fold(v_minimum, INFINITY, 0, count, out, a); }
+// A minimum takes half the instructions of a maximum.
+static SY_PRIMITIVE(fold_maximum_f32) { fold(v_minimum, INFINITY, SIGN_BIT, count, out, a); }

@@ -51,6 +51,18 @@ INLINE void distribute_rows(const sy_tap_sums *s, sy_tap_operands at, int64_t in
   }
 }
 
+// The compiler builds a vector well from a list of elements, but passes it through memory if lanes are assigned.
+INLINE vf v_gather(const float *from, const volatile uint32_t *places) {
+  union {
+    float __attribute__((vector_size(16))) quarters[LANES / 4];
+    vf whole;
+  } x;
+  UNROLL for (int i = 0; i < LANES / 4; i++, places += 4) {
+    x.quarters[i] = (__typeof__(*x.quarters)){from[places[0]], from[places[1]], from[places[2]], from[places[3]]};
+  }
+  return x.whole;
+}
+
 // Computes n neighbouring outputs of one row that has no inner dimension.
 INLINE vf sum_elements(const sy_tap_sums *s, sy_tap_operands at, int64_t j, int64_t n) {
   vf sum = {0};
@@ -59,9 +71,7 @@ INLINE vf sum_elements(const sy_tap_sums *s, sy_tap_operands at, int64_t j, int6
     const vu inside = (vu)(indices < (uint32_t)sy_min64(s->inputs, INT32_MAX));
     uint32_t places[LANES];
     v_store(places, (vf)(indices & inside));
-    vf x = {0};
-    UNROLL for (int lane = 0; lane < LANES; lane++) x[lane] = at.in[places[lane]];
-    sum = v_fma((vf)((vu)x & inside), v_read(SY_F32, at.weights, tap, n), sum);
+    sum = v_fma((vf)((vu)v_gather(at.in, places) & inside), v_read(SY_F32, at.weights, tap, n), sum);
   }
   return sum;
 }

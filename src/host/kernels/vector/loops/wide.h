@@ -1,7 +1,7 @@
-// The vector primitives that work on 64-bit lanes: those of i64, and the f32 functions that are computed in f64.
+// The vector primitives that work on 64-bit lanes: those of i64, and the 32-bit ones that are computed in f64.
 //
-// Those functions are Taylor series that are accurate to about 2^-30, so their results are within 0.52 ulp, and are the
-// same for every instruction set. Rare arguments, such as infinities and very large angles, are left to libm.
+// The f32 functions are Taylor series that are accurate to about 2^-30, so their results are within 0.52 ulp, and are
+// the same for every instruction set. Rare arguments, such as infinities and very large angles, are left to libm.
 #pragma once
 
 #include "host/kernels/vector/loops/pointwise.h"
@@ -9,6 +9,7 @@
 enum { WIDE_LANES = LANES / 2 };
 
 typedef double vd __attribute__((vector_size(LANES * 4)));
+typedef double vdd __attribute__((vector_size(LANES * 8))); // two of them, which a vf or a vi converts to
 typedef int64_t vl __attribute__((vector_size(LANES * 4)));
 typedef uint64_t vul __attribute__((vector_size(LANES * 4)));
 
@@ -28,11 +29,10 @@ INLINE vd w_horner(vd x, const double *highest_first, int count) {
 
 // Applies an f64 function to each half of the lanes, and rounds its results to f32.
 INLINE vf v_in_f64(vd (*function)(vd, vd), vf a, vf b) {
-  typedef double doubled __attribute__((vector_size(LANES * 8)));
   union {
-    doubled whole;
+    vdd whole;
     vd halves[2];
-  } x = {__builtin_convertvector(a, doubled)}, y = {__builtin_convertvector(b, doubled)};
+  } x = {__builtin_convertvector(a, vdd)}, y = {__builtin_convertvector(b, vdd)};
   UNROLL for (int i = 0; i < 2; i++) x.halves[i] = function(x.halves[i], y.halves[i]);
   return __builtin_convertvector(x.whole, vf);
 }
@@ -150,6 +150,7 @@ INLINE vl w_join(vu low, vu high, int64_t half) {
 }
 
 INLINE vl w_extend(vu x, int64_t half) { return w_join(x, (vu)((vi)x >> 31), half); }
+INLINE vl w_add(vl a, vl b) { return (vl)((vul)a + (vul)b); }
 INLINE vl w_maximum(vl a, vl b) { return w_select(a > b, a, b); }
 INLINE vl w_minimum(vl a, vl b) { return w_select(a < b, a, b); }
 
@@ -162,11 +163,19 @@ INLINE vl w_minimum(vl a, vl b) { return w_select(a < b, a, b); }
   BITS_PRIMITIVE(name, 1,        \
                  v_low_words(w_load(a, i, n, 0) op w_load(b, i, n, 0), w_load(a, i, n, 1) op w_load(b, i, n, 1)) & 1)
 
-I64_PRIMITIVE(add_i64, (vul)I64_AT(a) + (vul)I64_AT(b))
+I64_PRIMITIVE(add_i64, w_add(I64_AT(a), I64_AT(b)))
 I64_PRIMITIVE(subtract_i64, (vul)I64_AT(a) - (vul)I64_AT(b))
 I64_PRIMITIVE(multiply_i64, ((vul)I64_AT(a)) * (vul)I64_AT(b))
 I64_PRIMITIVE(maximum_i64, w_maximum(I64_AT(a), I64_AT(b)))
 I64_PRIMITIVE(minimum_i64, w_minimum(I64_AT(a), I64_AT(b)))
+I64_PRIMITIVE(not_i64, ~I64_AT(a))
+I64_PRIMITIVE(and_i64, I64_AT(a) & I64_AT(b))
+I64_PRIMITIVE(or_i64, I64_AT(a) | I64_AT(b))
+I64_PRIMITIVE(xor_i64, I64_AT(a) ^ I64_AT(b))
+I64_PRIMITIVE(shift_left_i64, ((vul)I64_AT(a) << (I64_AT(b) & 63)) & (vul)((vul)I64_AT(b) < 64))
+I64_PRIMITIVE(shift_right_i64, ((vul)I64_AT(a) >> (I64_AT(b) & 63)) & (vul)((vul)I64_AT(b) < 64))
+I64_PRIMITIVE(shift_arithmetic_i64, I64_AT(a) >> ((I64_AT(b) | ((vul)I64_AT(b) > 63)) & 63))
+I64_PRIMITIVE(u32_to_i64, w_join(BITS_AT(4, a), (vu){0}, half))
 I64_PRIMITIVE(select_8, w_select(w_extend(-BITS_AT(1, a), half), I64_AT(b), I64_AT(c)))
 I64_PRIMITIVE(i32_to_i64, w_extend(BITS_AT(4, a), half))
 I64_PRIMITIVE(u8_to_i64, w_extend(BITS_AT(1, a), half))
@@ -178,3 +187,83 @@ I64_COMPARISON(less_i64, <)
 I64_COMPARISON(less_equal_i64, <=)
 I64_COMPARISON(greater_i64, >)
 I64_COMPARISON(greater_equal_i64, >=)
+
+INLINE void fold_i64(vl (*op)(vl, vl), int64_t identity, int64_t count, void *out, const void *in) {
+  vl totals[2] = {(vl){0} + identity, (vl){0} + identity};
+  int64_t i = 0;
+  for (; i + LANES <= count; i += LANES) {
+    UNROLL for (int64_t half = 0; half < 2; half++) totals[half] = op(totals[half], w_load(in, i, LANES, half));
+  }
+  const vl both = op(totals[0], totals[1]);
+  vl total = w_load(out, 0, 1, 0);
+  for (int lane = 0; lane < WIDE_LANES; lane++) total = op(total, (vl){0} + both[lane]);
+  for (; i < count; i++) total = op(total, (vl){0} + SY_AT(int64_t, in, i));
+  w_store(out, 0, 1, 0, total);
+}
+
+static SY_PRIMITIVE(fold_add_i64) { fold_i64(w_add, 0, count, out, a); }
+static SY_PRIMITIVE(fold_maximum_i64) { fold_i64(w_maximum, INT64_MIN, count, out, a); }
+static SY_PRIMITIVE(fold_minimum_i64) { fold_i64(w_minimum, INT64_MAX, count, out, a); }
+
+// A quotient of two i32 is never so near a whole number that its rounding to f64 reaches it. Dividing by 0 gives -1,
+// and the one quotient that overflows wraps.
+INLINE vu v_quotient(vi x, vi y) {
+  const vi zero = y == 0, negates = y == -1, divisor = (y & ~(zero | negates)) - (zero | negates);
+  const vdd quotient = __builtin_convertvector(x, vdd) / __builtin_convertvector(divisor, vdd);
+  return (((vu) __builtin_convertvector(quotient, vi) ^ (vu)negates) - (vu)negates) | (vu)zero;
+}
+
+INLINE vu v_modulus(vi x, vi y) { return (vu)x - v_quotient(x, y) * (vu)y; }
+
+BITS_PRIMITIVE(divide_i32, 4, v_quotient((vi)BITS_AT(4, a), (vi)BITS_AT(4, b)))
+BITS_PRIMITIVE(remainder_i32, 4, v_modulus((vi)BITS_AT(4, a), (vi)BITS_AT(4, b)))
+
+// Most i64 are small. The next primitives compute in i32 whenever all that a vector holds allows it, and otherwise
+// leave that vector to the plain loop.
+
+INLINE bool v_is_zero(vu x) { return !v_any(v_less(v_splat(0), (vf)((vu)(x != 0) & (vu)v_splat(1)))); }
+
+// Reads n elements of i64 as i32. Sets bits in *lost unless they are all from -2^30 up to 2^30.
+INLINE vi w_read_small(const void *from, int64_t i, int64_t n, vu *lost) {
+  const vl first = w_load(from, i, n, 0), second = w_load(from, i, n, 1);
+  *lost |= (vu)((((vul)first + (1U << 30)) | ((vul)second + (1U << 30))) >> 31);
+  return (vi)v_low_words(first, second);
+}
+
+INLINE void w_write_small(void *to, int64_t i, int64_t n, vu x) {
+  UNROLL for (int64_t half = 0; half < 2; half++) w_store(to, i, n, half, w_extend(x, half));
+}
+
+INLINE void divide_small(sy_op op, int64_t i, int64_t n, int64_t *out, const int64_t *a, const int64_t *b) {
+  vu lost = {0};
+  const vi x = w_read_small(a, i, n, &lost), y = w_read_small(b, i, n, &lost);
+  if (v_is_zero(lost)) {
+    w_write_small(out, i, n, op == SY_OP_DIVIDE ? v_quotient(x, y) : v_modulus(x, y));
+  } else {
+    sy_scalar_arithmetic(op, SY_I64)(n, out + i, a + i, b + i, NULL);
+  }
+}
+
+INLINE void small_to_f32(int64_t i, int64_t n, float *out, const int64_t *a) {
+  vu lost = {0};
+  const vi x = w_read_small(a, i, n, &lost);
+  if (v_is_zero(lost)) {
+    v_write(SY_F32, out, i, n, __builtin_convertvector(x, vf));
+  } else {
+    sy_scalar_convert(SY_I64, SY_F32)(n, out + i, a + i, NULL, NULL);
+  }
+}
+
+INLINE void f32_to_small(int64_t i, int64_t n, int64_t *out, const float *a) {
+  const vf x = F32_AT(a);
+  if (v_any((vmask)~v_less(v_abs(x), v_splat(0x1p31F)))) {
+    sy_scalar_convert(SY_F32, SY_I64)(n, out + i, a + i, NULL, NULL);
+  } else {
+    w_write_small(out, i, n, (vu) __builtin_convertvector(x, vi));
+  }
+}
+
+static SY_PRIMITIVE(divide_i64) { EACH_VECTOR(count, divide_small(SY_OP_DIVIDE, i, n, out, a, b)); }
+static SY_PRIMITIVE(remainder_i64) { EACH_VECTOR(count, divide_small(SY_OP_REMAINDER, i, n, out, a, b)); }
+static SY_PRIMITIVE(i64_to_f32) { EACH_VECTOR(count, small_to_f32(i, n, out, a)); }
+static SY_PRIMITIVE(f32_to_i64) { EACH_VECTOR(count, f32_to_small(i, n, out, a)); }

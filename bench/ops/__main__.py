@@ -1,9 +1,11 @@
 """Each op runs eagerly in f32 on the host plugin and on PyTorch's CPU kernels, with the same threads, and the best of
-several calls counts. The common ops run at the sizes of real models, and their results are compared. Then every op in
-PyTorch's OpInfo database runs on one of its samples, enlarged to about a million elements.
+several calls counts. The common ops run at the sizes of real models, and their results are compared. Then ops of
+PyTorch's OpInfo database run on one of their samples, enlarged to about a million elements. All of those take several
+minutes, so the default is every fourth.
 
     python -m bench.ops                       the slowest of each set, a few that pipelines rely on, and a summary
     python -m bench.ops 'topk*' 'linalg.*'    every call whose name matches, in both sets
+    python -m bench.ops --only opinfo         the whole ranking of OpInfo
 """
 
 import argparse
@@ -23,6 +25,7 @@ from bench.contender import prepare_environment, usable_cpus
 
 TARGET = 1.5  # the ratio that no common op should exceed
 ELEMENTS = 1 << 20  # in the operands and results of an enlarged sample
+SAMPLING = 4  # by default, one in so many ops of OpInfo runs
 SLOWEST_COMMON, SLOWEST_OPINFO = 10, 5  # rows of the table
 # An op that takes less on both devices, such as a view, shows only the cost of a call, which bench.small_op measures.
 BRIEF = 100e-6
@@ -99,13 +102,13 @@ def common_ops(patterns: list[str], clock: Callable[[], float], wrong: list[str]
         yield timing
 
 
-def opinfo_ops(patterns: list[str], clock: Callable[[], float]) -> Iterator[Timing]:
+def opinfo_ops(patterns: list[str], step: int, clock: Callable[[], float]) -> Iterator[Timing]:
     """Leaves out the ops that cannot be enlarged, and those that would run on the CPU."""
     sys.path.append(str(Path(__file__).parents[2] / "tests" / "python"))
     calls, scaling, written = (
         import_module(name) for name in ("conformance.calls", "growth.scaling", "growth.written")
     )
-    for name in _chosen(calls.OPS, patterns):
+    for name in _chosen(calls.OPS, patterns)[::step]:
         problems = written.PROBLEMS.get(name) or (
             [] if name in written.UNSCALED else scaling.problems(calls.OPS[name], most=1)
         )
@@ -124,9 +127,9 @@ def opinfo_ops(patterns: list[str], clock: Callable[[], float]) -> Iterator[Timi
 
 
 def _ranked(timings: Iterator[Timing]) -> list[Timing]:
-    done, start = [], time.monotonic()
+    done = []
     for timing in timings:
-        print(f"{timing.name}: {timing.ratio:.2f} (at {time.monotonic() - start:.1f} s)", file=sys.stderr, flush=True)
+        print(f"{timing.name}: {timing.ratio:.2f}", file=sys.stderr, flush=True)
         done.append(timing)
     return sorted(done, key=lambda timing: -timing.ratio)
 
@@ -162,13 +165,14 @@ def main() -> int:
     prepare_environment(1 if options.cpu_time else usable_cpus())
     warnings.simplefilter("ignore")
     clock = time.process_time if options.cpu_time else time.perf_counter
+    in_full = bool(options.ops or options.only)
     wrong: list[str] = []
     common = [] if options.only == "opinfo" else _ranked(common_ops(options.ops, clock, wrong))
-    opinfo = [] if options.only == "common" else _ranked(opinfo_ops(options.ops, clock))
+    opinfo = [] if options.only == "common" else _ranked(opinfo_ops(options.ops, 1 if in_full else SAMPLING, clock))
     if not common and not opinfo:
         parser.error("no op that can be timed has such a name")
-    print(_table(common + opinfo if options.ops or options.only else _overview(common, opinfo)))
-    sets = [(common, "common calls"), (opinfo, "ops of OpInfo")]
+    print(_table(common + opinfo if in_full else _overview(common, opinfo)))
+    sets = [(common, "common calls"), (opinfo, "ops of OpInfo" if in_full else "ops sampled from OpInfo")]
     print("\n" + " ".join(_summary(timings, what) for timings, what in sets if timings))
     if wrong:
         print(f"These results differ from the CPU's: {', '.join(wrong)}", file=sys.stderr)

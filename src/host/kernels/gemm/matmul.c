@@ -17,6 +17,7 @@ enum {
   GEMV_UNIT = 64,     // a task's columns are a multiple of this
   GEMV_WIDEST = 4096, // and no more than this
   GEMV_TASKS = 16,    // for each thread, if the columns of b are contiguous
+  FEW_ROWS = 128,
   MODEST_ROWS = 256,
   CACHED_COLUMNS = 256, // those of the widest task, so that a producer makes none of them twice
   PACKING_ROWS = 64,    // quantising b to 16 bits takes about as long as multiplying it with this many rows
@@ -240,13 +241,16 @@ static void orient(matmul *job, bool transposed) {
 }
 
 // Transposing pays if b has only a few columns. It also pays if a is modest and b is a large weight that is contiguous
-// along k: a is then packed in its place, and the weight streams through the micro-kernel as it lies.
-static bool is_better_transposed(const sy_gemm *gemm, int lanes) {
+// along k: a is then packed in its place, and the weight streams through the micro-kernel as it lies. The rows of a
+// then become lanes, some of which are idle. With few rows those cost less than packing the weight would, unless the
+// last panel is a single vector, whose tile has too few accumulators to run at full speed.
+static bool is_better_transposed(const sy_gemm *gemm, const sy_routines *routines) {
   if (gemm->b_encoding != SY_ENCODING_PLAIN) return false;
   if (gemm->m <= GEMV_ROWS || gemm->n <= GEMV_ROWS) return gemm->m > gemm->n;
-  const int64_t idle_lanes = sy_round_up(gemm->m, lanes) - gemm->m;
+  const int64_t idle_lanes = sy_round_up(gemm->m, routines->lanes) - gemm->m;
+  const bool worth_idling = gemm->m <= FEW_ROWS && (gemm->m - 1) % routines->panel_width >= routines->lanes;
   return gemm->b.row_stride == 1 && gemm->m <= MODEST_ROWS && gemm->n >= 4 * gemm->m && gemm->k >= 256 &&
-         idle_lanes <= sy_max64(8, gemm->m / 16);
+         (worth_idling || idle_lanes <= sy_max64(8, gemm->m / 16));
 }
 
 // The bytes that each worker needs for produced columns.
@@ -287,7 +291,7 @@ static void plan_floats(matmul *job, const sy_machine *machine) {
   d->tolerance = sy_int16_tolerance(gemm->precision, gemm->a.dtype);
   const bool guarded = sy_guarded_ukernel(kernels, d) != NULL;
   // The guard of rows must see the rows that were asked for.
-  orient(job, guarded ? gemm->swapped : is_better_transposed(gemm, kernels->routines->lanes));
+  orient(job, guarded ? gemm->swapped : is_better_transposed(gemm, kernels->routines));
 
   const int64_t a_step = job->transposed ? gemm->b.row_stride : gemm->a.column_stride;
   const int64_t b_step = job->transposed ? gemm->a.column_stride : gemm->b.row_stride;

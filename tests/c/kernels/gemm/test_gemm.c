@@ -105,8 +105,9 @@ static void any_layout_and_types(void) {
 }
 
 static void several_blocks_and_threads(void) {
-  static const int64_t shapes[][3] = {{31, 270, 1400}, {2100, 20, 40}, {9, 17, 4500}, {130, 150, 46},  {1, 1100, 300},
-                                      {3, 70, 16500},  {2, 4300, 9},   {700, 2, 260}, {1100, 7, 1300}, {29, 130, 1400}};
+  static const int64_t shapes[][3] = {{31, 270, 1400}, {2100, 20, 40},  {9, 17, 4500}, {130, 150, 46},
+                                      {1, 1100, 300},  {3, 70, 16500},  {2, 4300, 9},  {700, 2, 260},
+                                      {1100, 7, 1300}, {29, 130, 1400}, {33, 140, 260}};
   for (int i = 0; i < SY_COUNT(shapes); i++) {
     check(shape(SY_BF16, shapes[i][0], shapes[i][1], shapes[i][2]), false, true, DENSE);
     check(shape(i % 2 ? SY_BF16 : SY_F32, shapes[i][0], shapes[i][1], shapes[i][2] / 2), i % 3 == 0, false, PADDED);

@@ -196,7 +196,9 @@ def write_as_llama_cpp(path, model, architecture, change=lambda name, data: data
         kind = quantised.KINDS.Q8_0 if weight.dim() == 2 and weight.shape[1] % 32 == 0 else quantised.KINDS.F32
         data = gguf.quantize(weight.detach().numpy(), kind)
         weight.data = torch.from_numpy(gguf.dequantize(data, kind).copy())
-        if kind == quantised.KINDS.Q8_0:  # Diffusers multiplies by the scales in f16.
+        # Linear layers use the exact values. Diffusers widens the others, and multiplies by the scales in f16.
+        is_linear = isinstance(model.get_submodule(name.rpartition(".")[0]), torch.nn.Linear)
+        if kind == quantised.KINDS.Q8_0 and not is_linear:
             weight.data = weight.data.half().float()
         writer.add_tensor(stored, change(stored, data), raw_dtype=kind)
     writer.write_header_to_file()

@@ -31,6 +31,7 @@ __all__ = [
 ]
 
 check: Callable[[Any, Callable[[], str]], None] = torch._check
+are_func_transforms_active = torch._C._are_functorch_transforms_active  # those of `torch.func`
 assert_async = torch._assert_async
 parse_to = torch._C._nn._parse_to  # reads the arguments of `Tensor.to`
 set_grad_enabled = _set_grad_enabled  # what a graph calls for `torch.no_grad`
@@ -102,6 +103,11 @@ def has_history(tensor: torch.Tensor) -> bool:
 
 def is_forward_ad_on() -> bool:
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def are_tangents_tracked() -> bool:
+    """Forward-mode differentiation pauses inside the methods of an `autograd.Function`."""
+    return is_forward_ad_on() and torch._C._is_fwd_grad_enabled()
 
 
 def storage_id(tensor: torch.Tensor) -> int:

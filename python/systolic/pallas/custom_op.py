@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import torch
 
 from systolic import _C
+from systolic.adapters import torch_private
 from systolic.pallas import recordable_ops
 from systolic.pallas.tracing import JaxFunction, keep_jax_off_the_chip
 
@@ -21,17 +22,26 @@ from systolic.pallas.tracing import JaxFunction, keep_jax_off_the_chip
 def _for_torch(annotation: Any) -> Any:
     if annotation is jax.Array:
         return torch.Tensor
+    if annotation is jnp.dtype:
+        return torch.dtype
     origin, parts = typing.get_origin(annotation), tuple(map(_for_torch, typing.get_args(annotation)))
+    if origin is typing.Literal:
+        return type(parts[0])
+    if origin is tuple and parts[-1:] == (...,):
+        return types.GenericAlias(list, parts[0])
     if origin in (typing.Union, types.UnionType):
         return functools.reduce(operator.or_, parts)
     return origin[parts] if origin else annotation
 
 
 def _torch_signature(name: str, function: Callable[..., Any]) -> inspect.Signature:
-    """A keyword with a default needs no annotation, as when `functools.partial` has bound it. The op then lacks it."""
+    """The op lacks the keywords that `functools.partial` has bound, and those with a default and no annotation."""
     signature = inspect.signature(function, eval_str=True)
+    bound = function.keywords if isinstance(function, functools.partial) else {}
     parameters = []
     for each in signature.parameters.values():
+        if each.name in bound:
+            continue
         if each.annotation is not each.empty:
             parameters.append(each.replace(annotation=_for_torch(each.annotation)))
         elif each.kind is not each.KEYWORD_ONLY or each.default is each.empty:
@@ -45,6 +55,10 @@ def _define(name: str, function: Callable[..., Any], signature: inspect.Signatur
     traced = JaxFunction(function)
 
     def run(*args: Any, **kwargs: Any) -> Any:
+        if torch_private.are_tangents_tracked():  # PyTorch would take the tangents of the results for zeros.
+            raise NotImplementedError(
+                f"{name} has no forward-mode derivative: wrap it in an autograd.Function with a jvp"
+            )
         return traced.run(*args, **kwargs)
 
     run.__signature__ = signature  # type: ignore[attr-defined]
@@ -115,5 +129,6 @@ def define(name: str, function: Callable[..., Any]) -> Any:
     if _C.tpu_chip_count() and (os.environ.get("SYSTOLIC_PLUGIN") or "tpu") == "tpu":
         keep_jax_off_the_chip("tpu")
     op = _define(name, function, signature)
-    _add_gradient(op, name, function, signature)
+    if signature.return_annotation is not None:
+        _add_gradient(op, name, function, signature)
     return op

@@ -42,16 +42,20 @@ def _tracing_for(chip: str) -> Any:
     return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device))
 
 
+def _jax_dtype(dtype: torch.dtype) -> Any:
+    found = getattr(jnp, str(dtype).removeprefix("torch."), None)
+    if found is None:
+        raise TypeError(f"JAX has no type like {dtype}")
+    return jax.dtypes.canonicalize_dtype(found)
+
+
 @dataclass(frozen=True)
 class _Array:
     shape: tuple[int, ...]
     dtype: torch.dtype
 
     def for_jax(self) -> jax.ShapeDtypeStruct:
-        dtype = getattr(jnp, str(self.dtype).removeprefix("torch."), None)
-        if dtype is None:
-            raise TypeError(f"JAX has no type like {self.dtype}")
-        return jax.ShapeDtypeStruct(self.shape, jax.dtypes.canonicalize_dtype(dtype))
+        return jax.ShapeDtypeStruct(self.shape, _jax_dtype(self.dtype))
 
 
 def _torch_dtype(array: Any) -> torch.dtype:
@@ -90,10 +94,18 @@ def _split(args: Any, kwargs: Any) -> tuple[_Signature, list[torch.Tensor]]:
     def describe(leaf: Any) -> Any:
         if torch.is_tensor(leaf):
             return _Array(tuple(map(int, leaf.shape)), leaf.dtype)
+        if isinstance(leaf, torch.dtype):
+            return _jax_dtype(leaf)
         plain = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}.get(type(leaf))
         return plain(leaf) if plain else leaf
 
-    given, tree = jax.tree.flatten(([list(arg) if isinstance(arg, list) else arg for arg in args], dict(kwargs)))
+    def as_container(arg: Any) -> Any:
+        """Constants go in a tuple, which `jax.jit` can take as a static argument."""
+        if not isinstance(arg, list):
+            return arg
+        return list(arg) if any(map(torch.is_tensor, arg)) else tuple(arg)
+
+    given, tree = jax.tree.flatten((list(map(as_container, args)), {k: as_container(v) for k, v in kwargs.items()}))
     leaves = tuple(map(describe, given))
     spellings = tuple(repr(leaf) for leaf in leaves if not isinstance(leaf, _Array))
     return _Signature(tree, leaves, spellings), [leaf for leaf in given if torch.is_tensor(leaf)]
@@ -108,6 +120,22 @@ class _Export:
     tree: Any
 
 
+def _export_without_callbacks(function: Callable[..., Any], operands: list[Any], interpret: bool) -> Any:
+    refusal = NotImplementedError(
+        "a JAX op cannot call back into Python, as printing, callbacks and pltpu.InterpretParams do. "
+        "Off a TPU, its kernels are interpreted without being told to"
+    )
+    try:
+        exported = _pallas.export_for_tpu(function, operands, interpret=interpret)
+    except ValueError as error:
+        if "different from the lowering platform" in str(error):  # JAX has looked for a client to call back from.
+            raise refusal from error
+        raise
+    if exported.ordered_effects:
+        raise refusal
+    return exported
+
+
 class JaxFunction:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -119,9 +147,7 @@ class JaxFunction:
         wanted = {False: on_tpu or dumps_for_tpu, True: not on_tpu}
         function, operands = signature.bind(self._function), signature.operands()
         with _tracing_for(chip or _USUAL_CHIP):
-            forms = {
-                mode: _pallas.export_for_tpu(function, operands, interpret=mode) for mode in wanted if wanted[mode]
-            }
+            forms = {mode: _export_without_callbacks(function, operands, mode) for mode in wanted if wanted[mode]}
         native, interpreted = (bytes(forms[mode].mlir_module_serialized) if mode in forms else b"" for mode in wanted)
         exported = forms[not on_tpu]
         results = [_Array(result.shape, _torch_dtype(result)) for result in exported.out_avals]

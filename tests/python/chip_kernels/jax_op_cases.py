@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import typing
 
 import jax
 import jax.numpy as jnp
@@ -152,6 +153,51 @@ def test_a_kernel_may_ask_about_its_chip_and_copy_by_itself():
 
     x, _ = pair()
     close(define(add_lanes)(x), x + 128)
+
+
+def test_the_signatures_that_torchtpu_takes():
+    def sums(
+        x: jax.Array, axes: tuple[int, ...], dtype: jnp.dtype, mode: typing.Literal["sum", "max"], settings: dict
+    ) -> tuple[jax.Array, ...]:
+        reduced = jax.jit(getattr(jnp, mode), static_argnums=1)(x, axes) * settings["factor"]
+        return reduced, reduced.astype(dtype)
+
+    def nothing() -> None:
+        return None
+
+    op, (x, _) = define(functools.partial(sums, settings={"factor": 3})), pair(grad=True)
+    for call in (op, torch.compile(lambda x, *rest: op(x + 0, *rest), backend="tpu", fullgraph=True)):
+        wide, narrow = call(x, (1,), torch.float16, "max")
+        close(narrow, (3 * x.amax(1)).half())
+        close(torch.autograd.grad(wide.sum(), x)[0], torch.autograd.grad(3 * x.amax(1).sum(), x)[0])
+    assert define(nothing)() is None
+
+
+def test_forward_mode_needs_a_rule_of_the_users():
+    op, (x, y) = define(axpy), pair()
+
+    class Tripled(torch.autograd.Function):
+        forward = staticmethod(lambda x: op(x, x))
+        setup_context = staticmethod(lambda ctx, inputs, output: None)
+        jvp = staticmethod(lambda ctx, dx: Tripled.apply(dx))
+
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda x: op(x, x), (x,), (y,))
+    close(torch.func.jvp(Tripled.apply, (x,), (y,))[1], 3 * y)
+
+
+@pytest.mark.parametrize("prints", [False, True])
+def test_callbacks_are_refused(prints):
+    def kernel(x_ref, out_ref):
+        if prints:
+            pl.debug_print("{}", x_ref[0, 0])
+        out_ref[...] = x_ref[...]
+
+    def copy(x: jax.Array) -> jax.Array:
+        return pl.pallas_call(kernel, x, interpret=False if prints else pltpu.InterpretParams())(x)
+
+    with pytest.raises(NotImplementedError, match="cannot call back"):
+        define(copy)(pair()[0])
 
 
 def test_mistakes():

@@ -28,11 +28,18 @@ def _captured_forward(layer: nn.Linear) -> list[CellType]:
     ]
 
 
+def _is_offloaded_in_groups(module: nn.Module) -> bool:
+    hooks = getattr(module, "_diffusers_hook", None)
+    return hooks is not None and hooks.get_hook("group_offloading") is not None
+
+
 def _check(model: nn.Module, layers: dict[str, nn.Linear]) -> None:
     """Refuses a model whose weights something else manages. That would go on with the old weights."""
     fsdp = sys.modules.get("torch.distributed.fsdp")
     if layers and fsdp and any(isinstance(module, fsdp.FSDPModule) for module in model.modules()):
         raise ValueError("quantise a model before fully_shard, which keeps its own references to the weights")
+    if layers and any(map(_is_offloaded_in_groups, model.modules())):
+        raise ValueError("quantise a model before enable_group_offload, which keeps its own references to the weights")
     for path, layer in layers.items():
         if "forward" in vars(layer) and not _captured_forward(layer):
             raise ValueError(

@@ -76,7 +76,7 @@ class Int8Linear(nn.Linear):
             input = input.to(torch.get_autocast_dtype(device))
         if sharding.is_distributed(self.weight):
             return sharding.linear(self, input)
-        return op.int8_linear(input, self.weight, self.weight_scale, self.bias, self.group_size)
+        return op.linear(input, self.weight, self.weight_scale, self.bias, self.group_size)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, group_size={self.group_size}"

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from systolic.adapters import torch_private
+
 MAX_FEATURES = 1 << 17  # A sum of this many products of 8-bit numbers still fits in 32 bits.
 GROUP_SIZES = (1, 4, 16, 64, 256, 1024, 4096)
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -129,3 +131,16 @@ _library.impl("int8_linear", _meta, "Meta")
 torch.library.register_autograd("systolic::int8_linear", _backward, setup_context=_save_for_backward, lib=_library)
 
 int8_linear: Callable[[Tensor, Tensor, Tensor, Tensor | None, int], Tensor] = torch.ops.systolic.int8_linear.default
+
+
+def linear(x: Tensor, weight: Tensor, weight_scale: Tensor, bias: Tensor | None, group_size: int) -> Tensor:
+    """As `int8_linear`, also in forward mode and under `torch.func`.
+
+    There PyTorch drops the tangents of a custom op, and refuses its gradient. So a float product supplies them.
+    """
+    if not (torch_private.is_forward_ad_on() or torch_private.are_func_transforms_active()):
+        return int8_linear(x, weight, weight_scale, bias, group_size)
+    y = int8_linear(x.detach(), weight, weight_scale.detach(), None if bias is None else bias.detach(), group_size)
+    floats = dequantize_weight(weight, weight_scale, group_size, x.dtype)
+    smooth = torch.nn.functional.linear(x, floats, None if bias is None else bias.to(x.dtype))
+    return y + (smooth - smooth.detach())

@@ -5,6 +5,7 @@ weight; without it the libraries would cast the integers to floats.
 """
 
 import enum
+from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
@@ -24,6 +25,12 @@ def settings_of(model: nn.Module) -> dict[str, Any] | None:
         if isinstance(layer, Int8Linear)
     }
     return {"quant_method": Method.INT8.value, "group_sizes": sizes} if sizes else None
+
+
+def is_ours(settings: Any) -> bool:
+    """Whether a `quantization_config` is of this method. A model that was built from it alone has float layers."""
+    method = settings.get("quant_method") if isinstance(settings, Mapping) else getattr(settings, "quant_method", None)
+    return bool(method == Method.INT8)
 
 
 def prepare(model: nn.Module, group_sizes: dict[str, int], prefix: str = "") -> None:

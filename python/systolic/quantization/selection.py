@@ -107,11 +107,14 @@ def _needed_by_hugging_face(model: nn.Module) -> Iterator[nn.Module]:
 
 
 def _is_large_and_plain(layer: nn.Module) -> bool:
-    """A subclass may use its weight in another way, and a weight that is no parameter is computed from others."""
+    """A subclass may use its weight in another way, and a weight that is no parameter is computed from others.
+
+    Accelerate leaves a plain tensor among the parameters if it loads them to another spelling of the same device.
+    """
     if type(layer) is not nn.Linear or (weight := dict(layer.named_parameters(recurse=False)).get("weight")) is None:
         return False
     return (
-        (type(weight) is nn.Parameter or sharding.is_distributed(weight))
+        (type(weight) in (nn.Parameter, torch.Tensor) or sharding.is_distributed(weight))
         and weight.dtype in op.FLOATS
         and min(weight.shape) >= LEAST_FEATURES
         and weight.shape[1] <= op.MAX_FEATURES

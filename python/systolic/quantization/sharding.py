@@ -52,6 +52,11 @@ def _from_local(tensor: Tensor, like: Any, placements: list[Any], shape: tuple[i
     return type(like).from_local(tensor, like.device_mesh, placements, run_check=False, shape=shape, stride=strides)
 
 
+def from_local_like(tensor: Tensor, like: Any) -> Any:
+    """Makes a DTensor that is divided as `like` is, from this rank's shard."""
+    return _from_local(tensor, like, like.placements, like.shape)
+
+
 def quantize_weight(weight: Any, group_size: int) -> tuple[Tensor, Tensor]:
     """As `op.quantize_weight`. Ranks that share a row agree on its scale, so the whole is a valid checkpoint."""
     from torch.distributed import ReduceOp, all_reduce
@@ -68,7 +73,7 @@ def quantize_weight(weight: Any, group_size: int) -> tuple[Tensor, Tensor]:
     values, scales = op.quantize_weight(weight.to_local(), group_size, share_peaks)
     by_rows = [each if _splits(each, _ROWS) else Replicate() for each in weight.placements]
     return (
-        _from_local(values, weight, weight.placements, weight.shape),
+        from_local_like(values, weight),
         _from_local(scales, weight, by_rows, torch.Size([len(weight), 1])),
     )
 
@@ -102,8 +107,6 @@ def linear(layer: Any, x: Any) -> Tensor:
     bias = layer.bias
     is_fused = all(_splits(each, _ROWS) for each in weight.placements)
     part = x.redistribute(placements=inputs).to_local(grad_placements=gradients)
-    y = op.int8_linear(
-        part, weight.to_local(), local(layer.weight_scale), local(bias) if is_fused else None, group_size
-    )
+    y = op.linear(part, weight.to_local(), local(layer.weight_scale), local(bias) if is_fused else None, group_size)
     result: Tensor = _from_local(y.to(dtype), x, outputs, x.shape[:-1] + weight.shape[:1])
     return result if is_fused or bias is None else result + bias.to(dtype)

@@ -62,7 +62,19 @@ def test_a_diffusers_model_saves_and_loads(tmp_path):
     assert narrow.dtype == torch.bfloat16
     assert torch.equal(narrow.context_embedder.weight_scale, model.context_embedder.weight_scale)
     type(model).from_pretrained(tmp_path / "first").to(torch.float32).save_pretrained(tmp_path / "second")
-    assert torch.equal(denoise(type(model).from_pretrained(tmp_path / "second")), denoise(model))
+    # On the CPU, the last bits of a product would depend on how its weight is aligned in the mapped file.
+    again = type(model).from_pretrained(tmp_path / "second")
+    assert torch.equal(denoise(again.to("tpu"), "tpu"), denoise(model.to("tpu"), "tpu"))
+
+
+def test_a_float_model_from_a_quantised_ones_configuration_is_saved_in_floats(tmp_path):
+    for model in (flux(), t5()):
+        kind, first, second = type(model), tmp_path / "first", tmp_path / "second"
+        systolic.quantize(model).save_pretrained(first)
+        is_diffusers = hasattr(kind, "load_config")
+        fresh = kind.from_config(kind.load_config(first)) if is_diffusers else kind(model.config.from_pretrained(first))
+        fresh.save_pretrained(second)
+        torch.testing.assert_close(kind.from_pretrained(second).state_dict(), fresh.state_dict(), rtol=0, atol=0)
 
 
 def test_transformers_int8_is_needed(tmp_path):
@@ -91,6 +103,10 @@ def test_offloading():
     assert torch.equal(denoise(by_layer, "tpu"), want) and torch.equal(denoise(by_group, "tpu"), want)
     with pytest.raises(ValueError, match="quantise the model before"):
         systolic.quantize(accelerate.cpu_offload(network(), torch.device("tpu")))
+    by_block = flux()
+    by_block.enable_group_offload(torch.device("tpu"), num_blocks_per_group=1)
+    with pytest.raises(ValueError, match="before enable_group_offload"):
+        systolic.quantize(by_block)
 
 
 def adapted(model, **options):

@@ -21,7 +21,7 @@ def levels_and_scales(x, group):
 
 
 def distance(got, want):
-    return float((got.cpu().double() - want.double()).norm() / want.double().norm())
+    return ((got.cpu().double() - want.double()).norm() / want.double().norm()).item()
 
 
 @pytest.mark.parametrize("device", ["cpu", "tpu"])

@@ -6,6 +6,7 @@ import pytest
 import safetensors.torch
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 import systolic
 from quantization.test_op import distance
@@ -132,3 +133,18 @@ def test_gradients_pass_through():
     want = torch.autograd.grad(floats(x).square().sum(), (x, floats[0].bias))
     got = torch.autograd.grad(model(x.to("tpu")).square().sum(), (x, model[0].bias))
     assert max(map(distance, got, want)) < 0.03
+
+
+@pytest.mark.parametrize("device", ["cpu", "tpu"])
+def test_forward_mode_and_function_transforms(device):
+    def derivatives(model, x, dx):
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(model(forward_ad.make_dual(x, dx))).tangent
+        by_sample = torch.vmap(torch.func.grad(lambda x: model(x).square().sum()))(x[:2])
+        return tangent, *torch.func.jvp(model, (x,), (dx,)), by_sample
+
+    x, dx = torch.randn(2, 4, 256)
+    model = systolic.quantize(network().to(device))
+    got = derivatives(model, x.to(device), dx.to(device))
+    assert max(map(distance, got, derivatives(network(), x, dx))) < 0.03
+    assert torch.equal(got[1], model(x.to(device)))

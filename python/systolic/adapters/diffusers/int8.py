@@ -53,7 +53,7 @@ class Int8Quantizer(DiffusersQuantizer):  # type: ignore[misc]
 @functools.wraps(_save_pretrained)
 def _save(self: Any, *args: Any, **kwargs: Any) -> Any:
     settings, config = pretrained.settings_of(self), getattr(self, "_internal_dict", {})
-    if settings is None and not isinstance(config.get("quantization_config"), Int8Config):
+    if settings is None and not pretrained.is_ours(config.get("quantization_config")):
         return _save_pretrained(self, *args, **kwargs)
     others = {key: value for key, value in config.items() if key != "quantization_config"}
     self._internal_dict = FrozenDict(others | ({"quantization_config": settings} if settings else {}))

@@ -37,16 +37,23 @@ class Int8Quantizer(HfQuantizer):  # type: ignore[misc]
         pretrained.finish(model)
 
 
+def _describe(config: Any, settings: Any) -> None:
+    if settings is None:
+        del config.quantization_config
+    else:
+        config.quantization_config = settings
+
+
 @functools.wraps(_save_pretrained)
 def _save(self: Any, *args: Any, **kwargs: Any) -> Any:
-    settings = pretrained.settings_of(self)
-    if settings is None:
+    settings, before = pretrained.settings_of(self), getattr(self.config, "quantization_config", None)
+    if settings is None and not pretrained.is_ours(before):
         return _save_pretrained(self, *args, **kwargs)
-    self.config.quantization_config = settings  # Only while saving, since other models may share this object.
+    _describe(self.config, settings)  # Only while saving, since other models may share this object.
     try:
         return _save_pretrained(self, *args, **kwargs)
     finally:
-        del self.config.quantization_config
+        _describe(self.config, before)
 
 
 replace(PreTrainedModel, "save_pretrained", _save)

@@ -1,6 +1,9 @@
 """Quantised layers over two ranks."""
 
+import functools
+import gc
 import tempfile
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -13,6 +16,8 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 
 import systolic
 from chips.world import on_ranks
+from quantization.test_op import distance
+from systolic.quantization import sharding
 
 
 def network(width):
@@ -61,29 +66,80 @@ def test_fully_sharded(rank, size):
         systolic.quantize(fully_shard(network(512), mesh=mesh))
 
 
+def flux2(layers=1):
+    """It has packed layers, of which each rank takes a part of every block."""
+    import diffusers
+
+    torch.manual_seed(0)
+    sizes = {"attention_head_dim": 64, "num_attention_heads": 8, "axes_dims_rope": (16,) * 4}
+    return diffusers.Flux2Transformer2DModel(
+        in_channels=16, joint_attention_dim=32, num_layers=layers, num_single_layers=layers, **sizes
+    )
+
+
+def flux2_inputs():
+    return [torch.rand(shape).to("tpu") for shape in [(1, 8, 16), (1, 4, 32), (1,), (8, 4), (4, 4), (1,)]]
+
+
 @pytest.mark.slow
 @on_ranks(2)
-def test_the_tensor_parallelism_of_diffusers_and_transformers(rank, size):
-    """FLUX.2 has packed layers, of which each rank takes a part of every block."""
+def test_shards_are_quantised_as_they_are_loaded(rank, size):
     import diffusers
     import transformers
 
-    def flux2():
-        torch.manual_seed(0)
-        sizes = {"attention_head_dim": 64, "num_attention_heads": 8, "axes_dims_rope": (16,) * 4}
-        return diffusers.Flux2Transformer2DModel(
-            in_channels=16, joint_attention_dim=32, num_layers=1, num_single_layers=1, **sizes
-        ).to("tpu")
+    from pictures.test_int8 import mistral
+    from systolic.pictures.loading import parts
+
+    def local_state(model):
+        return {name: sharding.local(each).cpu() for name, each in model.state_dict().items()}
+
+    mesh = DeviceMesh("tpu", list(range(size)))
+    denoiser = {"parallel_config": diffusers.TensorParallelConfig(mesh=mesh)}
+    encoder = {"distributed_config": transformers.DistributedConfig(tp_plan="auto"), "device_mesh": mesh}
+    cases = [(flux2(2), denoiser, flux2_inputs()), (mistral(), encoder, [torch.arange(8, device="tpu")[None]])]
+    for whole, options, inputs in cases:
+        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+            whole.save_pretrained(folder)  # Transformers writes only on the first rank.
+            folders = [folder]
+            torch.distributed.broadcast_object_list(folders)
+            load = functools.partial(parts.load_model, Path(folders[0]), "part", type(whole), torch.float32, "tpu")
+            before = torch.tpu.memory_allocated()
+            want = load(**options)
+            in_floats = torch.tpu.memory_allocated() - before
+            systolic.quantize(want)
+            torch.tpu.synchronize()
+            before = torch.tpu.memory_allocated()
+            torch.tpu.reset_peak_memory_stats()
+            got = load(quantize=True, **options)
+            assert torch.tpu.max_memory_allocated() - before < in_floats
+            assert any(isinstance(each, DTensor) and each.dtype == torch.int8 for each in got.parameters())
+            ours, theirs = local_state(got), local_state(want)
+            assert ours.keys() == theirs.keys()
+            for name, each in ours.items():  # An unsharded weight is rotated on the CPU, which may round a tie apart.
+                torch.testing.assert_close(
+                    each, theirs[name], **{"atol": 1, "rtol": 0} if each.dtype == torch.int8 else {}
+                )
+            assert distance(got(*inputs)[0], want(*inputs)[0].cpu()) < 0.01
+            torch.distributed.barrier()
+        del got, want
+        gc.collect()
+
+
+@pytest.mark.slow
+@on_ranks(2)
+def test_the_tensor_parallelism_of_diffusers_and_transformers(rank, size):
+    import diffusers
+    import transformers
 
     def shard(model):
         model.enable_parallelism(config=diffusers.TensorParallelConfig(mesh=mesh))
         return model
 
     mesh = DeviceMesh("tpu", list(range(size)))
-    inputs = [torch.rand(shape).to("tpu") for shape in [(1, 8, 16), (1, 4, 32), (1,), (8, 4), (4, 4), (1,)]]
+    floats, inputs = flux2().to("tpu"), flux2_inputs()
     with torch.no_grad():
-        want = flux2()(*inputs)[0]
-        for model in (shard(systolic.quantize(flux2())), systolic.quantize(shard(flux2()))):
+        want = floats(*inputs)[0]
+        for model in (shard(systolic.quantize(flux2().to("tpu"))), systolic.quantize(shard(floats))):
             assert model.single_transformer_blocks[0].attn.to_out.weight.dtype == torch.int8
             assert (model(*inputs)[0] - want).norm() < 0.03 * want.norm()
 

@@ -16,6 +16,7 @@ from pictures.support import assert_same, build, expect, load, paint, write_lora
 from quantization.test_quantize import quantized_paths
 from systolic.cli import main
 from systolic.errors import UserError
+from systolic.pictures.loading import parts
 from systolic.pictures.loading.files import WeightFile
 from systolic.pictures.options import LoraOption
 from systolic.quantization import op
@@ -57,6 +58,24 @@ def test_the_option_quantises_while_loading(wide, tmp_path):
     adapted.load_lora_weights(str(lora))
     painter = load(folder, quantize="int8", offload=True, loras=(LoraOption("ink", lora),))
     assert_same(paint(painter), expect(adapted), unlike=plain)
+
+
+def mistral():
+    """Its files have other names for the tensors than the model has. The head is tied to the embedding."""
+    config = build("flux2").text_encoder.config
+    sizes = {"hidden_size": 256, "intermediate_size": 768, "head_dim": 64, "num_hidden_layers": 3}
+    config.text_config.update({**sizes, "num_attention_heads": 4, "num_key_value_heads": 4})
+    return transformers.Mistral3ForConditionalGeneration(config)
+
+
+def test_renamed_tensors_are_quantised_one_at_a_time(tmp_path, monkeypatch):
+    model = mistral()
+    model.save_pretrained(tmp_path)
+    assert not safetensors.torch.load_file(tmp_path / "model.safetensors").keys() <= model.state_dict().keys()
+    monkeypatch.setattr(type(model), "from_pretrained", None)
+    got = parts.load_model(tmp_path, "text_encoder", type(model), torch.float32, quantize=True)
+    assert quantized_paths(got)
+    torch.testing.assert_close(got.state_dict(), systolic.quantize(model).state_dict(), rtol=0, atol=0)
 
 
 def test_files_in_8_bits_replace_parts(wide, tmp_path):

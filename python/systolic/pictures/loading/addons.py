@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from systolic.errors import UserError, describe
-from systolic.pictures.loading import parts
+from systolic.pictures.loading import int8, parts
 from systolic.pictures.loading.files import WeightFile, first_bytes
 from systolic.pictures.loading.source import Source
 
@@ -48,19 +48,21 @@ class Addon:
             return usual
         return {"_class_name": "AutoencoderTiny", "latent_channels": weight.shape[1], "block_out_channels": [64] * 4}
 
-    def load(self, usual: Path, dtype: Any, device: str) -> Any:
+    def load(self, usual: Path, dtype: Any, device: str, quantize: bool) -> Any:
         """`usual` is the folder that holds the usual configuration."""
         if not self._file:
-            return parts.load_model(self._source.fetch_model(self._subfolder), self._part, self.kind, dtype, device)
+            folder = self._source.fetch_model(self._subfolder)
+            return parts.load_model(folder, self._part, self.kind, dtype, device, quantize=quantize)
         if hasattr(self.kind, "from_single_file"):
             config = self._file.path.parent if self._is_configured else usual
-            return self._file.load(self.kind, config, self._part, dtype, device)
+            return self._file.load(self.kind, config, self._part, dtype, device, quantize)
         model = self.kind.from_config(self.config).eval()
         try:
             model.load_state_dict(self._file.read("cpu"))
         except RuntimeError as error:
             raise UserError(f"{self._name} does not hold the weights of a {self.kind.__name__}") from error
-        return model.to(device, dtype)
+        model.to(dtype)
+        return (int8.quantize_rest(model) if quantize else model).to(device)
 
 
 class IpAdapter:

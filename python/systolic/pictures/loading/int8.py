@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from systolic.errors import UserError
-from systolic.pictures.loading import streaming
+from systolic.pictures.loading import sharding, streaming
 
 _ROW_BITS = 32  # A row's label holds its number, and above that the number of its matrix.
 
@@ -69,7 +69,9 @@ def weight_of(layer: str, group_size: int, read: Callable[[str], Any]) -> Int8We
 class Filler:
     """Gives a model without weights its tensors. With `quantize` false, only what arrives in 8 bits is kept so."""
 
-    def __init__(self, model: Any, dtype: Any, device: str, quantize: bool) -> None:
+    def __init__(
+        self, model: Any, dtype: Any, device: str, quantize: bool, share: Callable[[str, Any], Any] | None = None
+    ) -> None:
         import torch
 
         from systolic.quantization import selection
@@ -82,6 +84,7 @@ class Filler:
             if path.rpartition(".")[2] in self._wide:
                 module.float()
         self._layers = selection.quantizable(model)
+        self._share = share  # the result of `sharding.divide`, if the model is sharded
 
     def takes_in_8_bits(self, name: str, tensor: Any) -> bool:
         path, _, leaf = name.rpartition(".")
@@ -91,28 +94,57 @@ class Filler:
         """The tensor is copied, so that it does not keep its file mapped."""
         import torch
 
-        from systolic.quantization import op
-        from systolic.quantization.layer import Int8Linear
+        from systolic.quantization import convert, op
+        from systolic.quantization.sharding import from_local_like, is_distributed
 
         path, _, leaf = name.rpartition(".")
         module = self._model.get_submodule(path)
-        if tensor.shape != getattr(module, leaf).shape:
-            raise ValueError(f"{name} has the shape {list(tensor.shape)}, not {list(getattr(module, leaf).shape)}")
-        if self.takes_in_8_bits(name, tensor):
-            layer = Int8Linear.convert(module)
+        empty, in_8_bits = getattr(module, leaf), self.takes_in_8_bits(name, tensor)
+        if tensor.shape != empty.shape:
+            raise ValueError(f"{name} has the shape {list(tensor.shape)}, not {list(empty.shape)}")
+        if in_8_bits and not is_distributed(empty):
+            convert.convert(module, {path: module})
             if not isinstance(tensor, Int8Weight):
-                tensor = Int8Weight(*op.quantize_weight(tensor, layer.group_size), layer.group_size)
+                tensor = Int8Weight(*op.quantize_weight(tensor, module.group_size), module.group_size)
             values, scales = (each.to(self._device, copy=True) for each in tensor[:2])
-            layer.set_weight(values, scales, tensor.group_size)
+            module.set_weight(values, scales, tensor.group_size)
             return
         tensor = tensor.dequantised() if isinstance(tensor, Int8Weight) else tensor
+        tensor = self._share(name, tensor) if self._share and is_distributed(empty) else tensor
         dtype = torch.float32 if self._wide & set(name.split(".")) else self._dtype
         tensor = tensor.to(self._device, dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
+        tensor = from_local_like(tensor, empty) if is_distributed(empty) else tensor
         module.load_state_dict({leaf: tensor}, strict=False, assign=True)
+        if in_8_bits:  # A shard is quantised on the device, where the ranks can agree on the scales of its rows.
+            convert.convert(module, {path: module})
 
 
-def load_folder(kind: Any, folder: Path, variant: str | None, dtype: Any, device: str) -> Any:
-    """Returns the quantised model, or None if it needs `from_pretrained`, as when its tensors must be renamed."""
+def _renaming(model: Any) -> Callable[[str], str | None]:
+    """Returns a function from the name of a tensor in a file to that in a Transformers model.
+
+    It gives None for a tensor that Transformers would also have to split, join or reorder.
+    """
+    from transformers.conversion_mapping import get_model_conversion_mapping
+    from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
+
+    rules, state = get_model_conversion_mapping(model), model.state_dict()
+    renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
+    converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
+
+    def rename(name: str) -> str | None:
+        renamed, converter = rename_source_key(name, renamings, converters, model.base_model_prefix, state)
+        return None if converter else renamed if renamed in state else name
+
+    return rename
+
+
+def load_folder(
+    kind: Any, folder: Path, variant: str | None, dtype: Any, device: str, shards: Mapping[str, Any]
+) -> Any:
+    """Returns the quantised model, or None if it needs `from_pretrained`, as when its files are not safetensors.
+
+    `shards` is empty, or holds the arguments with which `from_pretrained` would shard the model.
+    """
     is_diffusers = hasattr(kind, "load_config")
     files = streaming.files_in(folder, variant, streaming.DIFFUSERS_STEM if is_diffusers else "model")
     if not files or json.loads((folder / "config.json").read_bytes()).get("quantization_config"):
@@ -120,17 +152,22 @@ def load_folder(kind: Any, folder: Path, variant: str | None, dtype: Any, device
     config = kind.load_config(folder) if is_diffusers else kind.config_class.from_pretrained(folder)
     with streaming.without_weights(dtype):
         model = kind.from_config(config) if is_diffusers else kind(config)
+    share = sharding.divide(model, shards) if shards else None  # Transformers cannot shard weights that are tied.
     tie_weights = getattr(model, "tie_weights", lambda: None)
     tie_weights()
     needed = model.state_dict().keys() - getattr(model, "all_tied_weights_keys", {}).keys()
-    names = {file: [name for name in streaming.names_in(file) if name in needed] for file in files}
-    if {name for each in names.values() for name in each} != needed:
+    rename: Callable[[str], str | None] = str if is_diffusers else _renaming(model)
+    names = {
+        file: {stored: name for stored in streaming.names_in(file) if (name := rename(stored)) and name in needed}
+        for file in files
+    }
+    if {name for each in names.values() for name in each.values()} != needed:
         return None
-    filler = Filler(model, dtype, device, quantize=True)
+    filler = Filler(model, dtype, device, quantize=True, share=share)
     for file in files:
-        for batch in streaming.batches(file, names[file]):
-            for name, tensor in batch.items():
-                filler.set(name, tensor)
+        for batch in streaming.batches(file, list(names[file])):
+            for stored, tensor in batch.items():
+                filler.set(names[file][stored], tensor)
     tie_weights()
     return model.eval().to(device)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from systolic.errors import UserError, describe
-from systolic.pictures.loading import context, engines, int8, parts, sharding, text_encoders
+from systolic.pictures.loading import context, engines, parts, sharding, text_encoders
 from systolic.pictures.loading.addons import Addon, IpAdapter
 from systolic.pictures.loading.checkpoint import DENOISERS
 from systolic.pictures.loading.files import WeightFile
@@ -187,9 +187,8 @@ class Loader:
             }
         given |= {part: self._load_file(part, parts.place(folder, part), dtype, device) for part in self.files}
         for part, addon in self.addons.items():
-            given[part] = addon.load(parts.place(folder, "unet" if part == "controlnet" else part), dtype, device)
-            if self._quantizes(part):
-                int8.quantize_rest(given[part])
+            usual = parts.place(folder, "unet" if part == "controlnet" else part)
+            given[part] = addon.load(usual, dtype, device, self._quantizes(part))
 
         others = {part: given.pop(part) for part in self.addons if part not in wanted}
         pipe = model.pipeline.from_pretrained(str(folder), dtype=dtype, trust_remote_code=False, **given)

@@ -62,7 +62,7 @@ def load_model(
     if not (folder / "config.json").exists():
         raise UserError(f"{folder} has no config.json for its {part}")
     variant = variant if weight_files(folder, variant) else None
-    if quantize and not options and (quantised := int8.load_folder(kind, folder, variant, dtype, device)):
+    if quantize and (quantised := int8.load_folder(kind, folder, variant, dtype, device, options)):
         return quantised
     if (
         device != "cpu"

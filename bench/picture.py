@@ -9,6 +9,7 @@ weights fill. That is part of the rest, and is long on a virtual machine whose h
 
 import argparse
 import mmap
+import os
 import re
 import subprocess
 import sys
@@ -56,6 +57,15 @@ def timed(*arguments: str) -> tuple[float, str]:
     return time.perf_counter() - start, output
 
 
+def settle(file: Path) -> None:
+    """Leaves the file in the page cache, with no part of it waiting to be written."""
+    with file.open("rb", buffering=0) as opened:
+        os.fsync(opened.fileno())
+        buffer = bytearray(1 << 20)
+        while opened.readinto(buffer):
+            pass
+
+
 def first_touch(size: int, threads: int) -> float:
     """Returns the seconds that it takes to write once to each page of so many new bytes, mapped as the plugin does."""
     import numpy
@@ -79,9 +89,13 @@ def main() -> None:
         if not model.exists():
             save_model(model)
         weights = sum(file.stat().st_size for file in model.rglob("*.safetensors"))
-        touch = first_touch(weights, min(usable_cpus(), 4))  # The loader has at most as many threads.
-        imports = min(timed("-c", IMPORTS)[0] for _ in range(2))
+        imports = timed("-c", IMPORTS)[0]
+        for file in model.rglob("*.safetensors"):
+            settle(file)
         total, line = timed("-m", "systolic", "generate", str(model), *SETTINGS, "-o", f"{scratch}/out.png")
+        imports = min(imports, timed("-c", IMPORTS)[0])
+        # As in the command, the memory has now been free for as long as the imports take.
+        touch = first_touch(weights, min(usable_cpus(), 4))  # The loader has at most as many threads.
     [(generating, peak)] = re.findall(r"([\d.]+) s of it generating; peak memory (.+) in the process", line)
     print("| Whole command | Generating | Importing the libraries | The rest | Weights | Peak memory | New pages |")
     print("|---:|---:|---:|---:|---:|---:|---:|")

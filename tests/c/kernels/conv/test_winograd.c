@@ -258,6 +258,9 @@ static void only_hostile_data_takes_the_direct_method(void) {
 static void the_kernel_chooses_by_shape_and_precision(void) {
   for (int t = 0; table(t); t++) {
     sy_conv c = conv_of(SY_BF16, 1, 256, 256, 64, 64);
+    const bool amx = strcmp(sy_kernels_name(table(t)), "amx") == 0; // its direct product of bf16 is cheaper still
+    CHECK(sy_winograd_method.suits(table(t), &c) != amx);
+    c = conv_of(SY_F32, 1, 256, 256, 64, 64);
     CHECK(sy_winograd_method.suits(table(t), &c));
     c.precision = SY_PRECISION_HIGHEST;
     CHECK(!sy_winograd_method.suits(table(t), &c));

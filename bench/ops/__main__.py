@@ -1,7 +1,7 @@
 """Each op runs eagerly in f32 on the host plugin and on PyTorch's CPU kernels, with the same threads, and the best of
 several calls counts. The common ops run at the sizes of real models, and their results are compared. Then ops of
 PyTorch's OpInfo database run on one of their samples, enlarged to about a million elements. All of those take several
-minutes, so the default is every fourth.
+times as long as the common ones, so the default is every fourth.
 
     python -m bench.ops                       the slowest of each set, a few that pipelines rely on, and a summary
     python -m bench.ops 'topk*' 'linalg.*'    every call whose name matches, in both sets

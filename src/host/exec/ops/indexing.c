@@ -37,6 +37,8 @@ static void start_walking(walker *at, const sy_index_walk *w, char *const *compo
   at->owner = (int)(task % w->owners);
   at->left = sy_min64(w->per_tile, w->count - first);
   at->count = 0;
+  at->method = LISTED;
+  for (int k = 0; k < SY_MAX_RANK; k++) at->indices[k] = NULL;
   at->step = w->other_strides[w->rank - 1];
   sy_position_set(w->rank, w->sizes, first, at->position);
 }

@@ -20,8 +20,8 @@ typedef enum sy_linalg_method {
 // The operands of the step. The results and the inputs are dense, and in the order of the op's own. A result that
 // nothing uses is NULL.
 enum {
-  SY_LINALG_SCRATCH,
-  SY_LINALG_RESULTS,
+  SY_LINALG_SCRATCH = 0,
+  SY_LINALG_RESULTS = 1,
   SY_LINALG_INPUTS = SY_LINALG_RESULTS + 3,
   SY_LINALG_OPERANDS = SY_LINALG_INPUTS + 2
 };

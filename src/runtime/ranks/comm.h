@@ -33,8 +33,10 @@ typedef struct sy_request {
   // Of a collective, which ends when this has returned. It is called on another thread.
   sy_error *(*launch)(void *user);
   void *user;
+  uint64_t shortcut; // names a quicker way to launch it, which works only if every rank names the same; or 0
 
-  sy_error *error; // why it failed; the caller's once it has ended
+  sy_error *error;     // why it failed; the caller's once it has ended
+  bool takes_shortcut; // set before `launch` is called, alike on all ranks
   sy_comm *comm;
   sy_progress progress;
   bool sends, abandoned;

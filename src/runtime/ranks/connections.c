@@ -19,7 +19,7 @@ static sy_error *handle_header(sy_connection *from, sy_header *header) {
   case SY_OFFER: return sy_on_offer(from, header);
   case SY_ACCEPT:
   case SY_REFUSE: sy_on_answer(from, header); break;
-  case SY_CALLED: return sy_on_call(from, header->label);
+  case SY_CALLED: return sy_on_call(from, header);
   case SY_PROPOSAL: sy_on_proposal(from, header->timestamp); break;
   case SY_GOODBYE: depart(from, sy_errorf(SY_UNAVAILABLE, "rank %d has closed the group", from->peer)); break;
   }

@@ -23,6 +23,7 @@ typedef struct turn {
   sy_timestamp timestamp; // the largest proposal so far
   call calls[2];          // the first that was heard of, and one that differs from it
   bool differs;
+  uint64_t shortcut; // that all the callers so far have named, or 0
 } turn;
 
 static sy_timestamp present; // this process's logical clock
@@ -47,8 +48,9 @@ void sy_on_proposal(sy_connection *from, sy_timestamp timestamp) {
   if (++t->proposers == from->comm->carrier.size) sy_review_order();
 }
 
-sy_error *sy_on_call(sy_connection *from, const char *label) {
+sy_error *sy_on_call(sy_connection *from, const sy_header *header) {
   sy_comm *comm = from->comm;
+  const char *label = header->label;
   if (comm->mismatch) return NULL;
   int64_t number = from->called++;
   turn *t = find(comm, number);
@@ -65,6 +67,7 @@ sy_error *sy_on_call(sy_connection *from, const char *label) {
     t->calls[t->differs].rank = from->peer;
     (void)snprintf(t->calls[t->differs].label, SY_LABEL_BYTES, "%s", label);
   }
+  t->shortcut = t->callers == 0 || t->shortcut == header->shortcut ? header->shortcut : 0;
   if (++t->callers < comm->carrier.size) return NULL;
   present.count++;
   tell_all(comm, &(sy_header){.kind = SY_PROPOSAL, .timestamp = present});
@@ -76,10 +79,10 @@ void sy_comm_collective(sy_comm *comm, sy_request *request) {
   pthread_mutex_lock(&sy_comms_lock);
   if (sy_request_begin(comm, request)) {
     sy_connection *own = &comm->connections[comm->carrier.rank];
-    sy_header header = {.kind = SY_CALLED};
+    sy_header header = {.kind = SY_CALLED, .shortcut = request->shortcut};
     (void)snprintf(header.label, sizeof header.label, "%s", request->label);
     tell_all(comm, &header);
-    sy_error *error = sy_on_call(own, header.label);
+    sy_error *error = sy_on_call(own, &header);
     if (error) sy_comm_fail(comm, error);
     if (!error) find(comm, own->called - 1)->request = request;
     if (comm->departed) sy_review_order();
@@ -125,6 +128,7 @@ static void refuse(sy_comm *comm, const turn *t) {
 
 static void launch(sy_comm *comm, turn *t) {
   sy_request *request = t->request;
+  request->takes_shortcut = t->shortcut != 0;
   sy_map_remove(&comm->turns, &comm->taken, sizeof comm->taken);
   free(t);
   comm->taken++;

@@ -19,7 +19,7 @@ typedef enum sy_header_kind {
   SY_OFFER,    // a send with this tag and size
   SY_ACCEPT,   // the oldest offer with this tag has a receive, which waits for the payload
   SY_REFUSE,   // that receive has only this size
-  SY_CALLED,   // the next collective has this label
+  SY_CALLED,   // the next collective has this label and this shortcut
   SY_PROPOSAL, // of a timestamp, for the next collective that all ranks have called
   SY_GOODBYE,  // no more calls will come
 } sy_header_kind;
@@ -28,6 +28,7 @@ typedef struct sy_header {
   sy_header_kind kind;
   int tag;
   int64_t bytes;
+  uint64_t shortcut;
   sy_timestamp timestamp;
   char label[SY_LABEL_BYTES];
 } sy_header;
@@ -93,7 +94,7 @@ void sy_fail_messages_with(sy_connection *departed); // the sends and receives t
 
 // ordering.c
 sy_error *sy_ordering_start(void); // starts the process's thread that launches collectives, once
-sy_error *sy_on_call(sy_connection *from, const char *label);
+sy_error *sy_on_call(sy_connection *from, const sy_header *header);
 void sy_on_proposal(sy_connection *from, sy_timestamp timestamp);
 
 // connections.c

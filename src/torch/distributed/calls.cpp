@@ -128,11 +128,27 @@ void Collective::then_copy(const at::Tensor &from, const at::Tensor &to) {
   if (has_device_elements(to)) watch(describe(to));
 }
 
+void Collective::copy_later(const at::Tensor &from, const at::Tensor &to) { then_copy(snapshot(from), to); }
+
+bool Collective::offer_shortcut(const std::string &name, sy_collective collective, const at::Tensor &in,
+                                const at::Tensor &out) {
+  const auto is_plain = [](const at::Tensor &tensor) { return has_device_elements(tensor) && !is_lazy(tensor); };
+  if (!is_plain(in) || !is_plain(out) || in.is_alias_of(out)) return false;
+  add(name, collective, in, out);
+  request_.shortcut = std::hash<std::string>{}(launches_.back().label);
+  shortcut_ = std::move(launches_.back());
+  launches_.pop_back();
+  return true;
+}
+
+sy_error *Collective::launch(Launch &each) noexcept {
+  each.collective.name = each.label.c_str();
+  return sy_aten_collective(session_.context, &group_, &each.collective, &each.from, &each.to);
+}
+
 sy_error *Collective::launch() noexcept {
-  for (Launch &each : launches_) {
-    each.collective.name = each.label.c_str();
-    SY_TRY(sy_aten_collective(session_.context, &group_, &each.collective, &each.from, &each.to));
-  }
+  if (request_.takes_shortcut && shortcut_) return launch(*shortcut_);
+  for (Launch &each : launches_) SY_TRY(launch(each));
   return nullptr;
 }
 
@@ -147,11 +163,13 @@ void Collective::await_device(std::chrono::milliseconds timeout) {
 }
 
 void Collective::deliver() {
+  if (request_.takes_shortcut) return;
   for (const auto &[from, to] : copies_) to.copy_(from);
 }
 
 void Collective::release() {
   launches_.clear();
+  shortcut_.reset();
   copies_.clear();
 }
 

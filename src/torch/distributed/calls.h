@@ -1,6 +1,8 @@
 // The three kinds of call that ranks make: a send, a receive and a collective. Their tensors may be on the CPU.
 #pragma once
 
+#include <optional>
+
 #include "torch/core/pending_call.h"
 
 extern "C" {
@@ -42,6 +44,10 @@ class Collective final : public Pending {
   // the first. The input is taken as it is at this moment.
   void add(const std::string &name, sy_collective collective, const at::Tensor &in, const at::Tensor &out);
   void then_copy(const at::Tensor &from, const at::Tensor &to);
+  void copy_later(const at::Tensor &from, const at::Tensor &to); // of a device tensor as it is at this moment
+  // Offers one launch that does the work of all the launches and copies that are added after it. It replaces them if
+  // every rank offers the same. Returns false if these tensors cannot be offered.
+  bool offer_shortcut(const std::string &name, sy_collective collective, const at::Tensor &in, const at::Tensor &out);
 
  private:
   struct Launch {
@@ -52,6 +58,7 @@ class Collective final : public Pending {
   };
 
   sy_error *launch() noexcept;
+  sy_error *launch(Launch &each) noexcept;
   void submit(sy_comm *comm) override { sy_comm_collective(comm, &request_); }
   void await_device(std::chrono::milliseconds timeout) override;
   void deliver() override;
@@ -61,6 +68,7 @@ class Collective final : public Pending {
   const Session &session_;
   const bool linked_;
   std::vector<Launch> launches_;
+  std::optional<Launch> shortcut_;
   std::vector<std::pair<at::Tensor, at::Tensor>> copies_;
 };
 

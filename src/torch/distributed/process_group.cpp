@@ -170,7 +170,10 @@ class ProcessGroup final : public c10d::Backend {
     if (in_sizes.empty() && out_sizes.empty()) {
       call->add("all_to_all", plain(SY_ALL_TO_ALL), in, out);
     } else {
-      exchange(*call, split(in, in_sizes), split(out, out_sizes));
+      // The functional collectives give sizes even for equal parts. A rank knows only its own, so all must agree.
+      const TensorVector ins = split(in, in_sizes), outs = split(out, out_sizes);
+      const bool is_even = all_alike(ins) && all_alike(outs) && in.sizes() == out.sizes();
+      exchange(*call, ins, outs, is_even && call->offer_shortcut("all_to_all", plain(SY_ALL_TO_ALL), in, out));
     }
     return start(call, {out});
   }
@@ -318,11 +321,17 @@ class ProcessGroup final : public c10d::Backend {
     }
   }
 
-  void exchange(Collective &call, const TensorVector &ins, const TensorVector &outs) const {
+  // With a shortcut on offer, the rank's own part is not copied until that has been declined.
+  void exchange(Collective &call, const TensorVector &ins, const TensorVector &outs, bool has_shortcut = false) const {
     meet(call, "all_to_all");
     for (int source = 0; source < size_; source++) {
-      for (int target = 0; target < size_; target++)
-        move(call, "all_to_all", source, target, ins[target], outs[source]);
+      for (int target = 0; target < size_; target++) {
+        if (has_shortcut && source == rank_ && target == rank_) {
+          call.copy_later(ins[target], outs[source]);
+        } else {
+          move(call, "all_to_all", source, target, ins[target], outs[source]);
+        }
+      }
     }
   }
 

@@ -120,6 +120,20 @@ def test_all_to_all(rank, size):
 
 
 @on_ranks(3)
+def test_all_to_all_with_sizes_is_one_launch_if_they_are_equal_on_every_rank(rank, size):
+    """In the second table only rank 0 has equal parts. The input may change as soon as the call has been made."""
+    for rows in ([[2, 2, 2]] * 3, [[2, 2, 2], [2, 1, 3], [2, 4, 0]]):
+        sent, received = rows[rank], [each[rank] for each in rows]
+        x, out = of_rank(rank, 6, 2).tpu(), torch.empty(sum(received), 2, device="tpu")
+        before = torch.tpu.stats()["launches"]
+        work = dist.all_to_all_single(out, x, received, sent, async_op=True)
+        x.add_(1)
+        work.wait()
+        assert (torch.tpu.stats()["launches"] - before == 2) == (rows[1] == rows[0])
+        same(out, torch.cat([of_rank(other, 6, 2).split(rows[other])[rank] for other in range(size)]))
+
+
+@on_ranks(3)
 def test_broadcast_keeps_every_bit_and_reduce_leaves_the_others_alone(rank, size):
     special = torch.tensor([-0.0, float("nan"), float("inf"), 1e-40, 3.0])
     for dtype in (torch.float32, torch.bfloat16, torch.float64, torch.bool):

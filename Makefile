@@ -174,7 +174,7 @@ sanitize: $(VENV)/requirements.txt ## Run the C tests under AddressSanitizer and
 	$(FIXED_ADDRESSES) $(BIN)/ctest --test-dir build/threads --output-on-failure --no-tests=error -R '$(subst $() ,|,$(THREADED))'
 
 COMMA := ,
-THREADED := api_test_engine aten_test_threads base_test_pool
+THREADED := api_test_engine aten_test_threads base_test_pool runtime_test_backlog
 # Older ThreadSanitizers fail at the start under newer kernels' random addresses. Containers may forbid turning those off.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 C_FILES = $(shell find bench examples include src tests/c -name '*.[ch]' -o -name '*.cpp' -o -name '*.hpp')

@@ -125,6 +125,7 @@ static bool add(sy_device *device, sy_held *held, int64_t bytes) {
   if (added) {
     if (held->program) sy_program_retain(held->program);
     for (int i = 0; i < held->nbuffers; i++) sy_buffer_hold(held->buffers[i]);
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): the count is never negative
     for (int i = held->narguments; i < held->nbuffers; i++) held->buffers[i]->promised = true;
     held->entry->stamp = stamp;
     held->ticket = sy_queue_add(&device->queue, held->entry);

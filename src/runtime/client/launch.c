@@ -90,6 +90,7 @@ static sy_error *start_now(launch *l) {
   if (error && sy_device_recover(device, error))
     error = sy_program_execute(program, l->handles, &l->kept, observer, &done);
   if (error) return error;
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a program's number of results never changes
   for (int i = 0; i < program->nresults; i++) l->made[i]->handle = l->handles[program->nparams + i];
   sy_queue_add_event(&device->queue, done, program->weight + take_uploads(device));
   return NULL;

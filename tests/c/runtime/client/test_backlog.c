@@ -225,6 +225,7 @@ static void leave_work_behind(void) {
   while (!entered) sched_yield();
   pthread_t opener;
   if (pthread_create(&opener, NULL, open_at_exit, NULL) != 0 || atexit(fail_under_a_compile) != 0) _exit(1);
+  pthread_detach(opener);
 }
 
 static void exit_waits_only_for_the_compiles_that_have_begun(void) { CHECK(exits_cleanly(leave_work_behind)); }

@@ -138,7 +138,7 @@ static void shares_live_programs_and_counts(void) {
   CHECK(is_filled(sum, 2));
   sy_buffer_release(sum);
   for (sy_counter i = 0; i < SY_COUNTERS; i++) {
-    bool ours = i != SY_COUNT_CACHE_HITS && i != SY_COUNT_FALLBACKS && i != SY_COUNT_DISK_HITS;
+    bool ours = i == SY_COUNT_COMPILES || i == SY_COUNT_LAUNCHES || i == SY_COUNT_UPLOADS || i == SY_COUNT_DOWNLOADS;
     check_report(sy_counter_value(i) - before[i] == ours, __FILE__, __LINE__, sy_counter_name(i));
   }
   sy_program_release(compile_add(device, 3, false));

@@ -86,24 +86,28 @@ def pipeline(name: str) -> Any:
 def _image(pipe: Any, side: int, seed: int) -> Image:
     import torch
 
+    from systolic.device import tpu
+
     settings = {"height": side, "width": side, "num_inference_steps": STEPS, "max_sequence_length": WORDS}
-    before, start = torch.tpu.stats()["compiles"], time.perf_counter()
+    before, start = tpu.stats()["compiles"], time.perf_counter()
     pipe("a red fox", **settings, generator=torch.Generator().manual_seed(seed), output_type="np")
-    return Image(time.perf_counter() - start, torch.tpu.stats()["compiles"] - before)
+    return Image(time.perf_counter() - start, tpu.stats()["compiles"] - before)
 
 
 def _measure(pipe: Any, mode: str, side: int, cache: str, answer: Connection) -> None:
     import torch
 
+    from systolic.device import tpu
+
     os.environ["SYSTOLIC_CACHE"] = cache
     pipe.to("tpu")
     if mode == "fused":
-        torch.tpu.eager_mode = torch.tpu.EagerMode.DEFER_AND_FUSE
+        tpu.modes.choose(tpu.EagerMode.DEFER_AND_FUSE)
     if mode == "compiled":
         pipe.transformer.forward = torch.compile(pipe.transformer.forward, backend="tpu", fullgraph=True, dynamic=False)
     arguments: dict[str, Any] = {}
     pipe.transformer.register_forward_pre_hook(lambda _, __, given: arguments.update(given), with_kwargs=True)
-    torch.tpu.synchronize()
+    tpu.synchronize()
     first, second = _image(pipe, side, 0), _image(pipe, side, 1)
 
     def step() -> float:

@@ -70,16 +70,8 @@ static inline float sy_bf16_to_f32(uint16_t value) {
   return result;
 }
 
-// Narrowing rounds to nearest, ties to even, and keeps NaN a NaN.
-static inline uint16_t sy_f32_to_bf16(float value) {
-  uint32_t bits;
-  memcpy(&bits, &value, sizeof bits);
-  if ((bits & 0x7fffffffU) > 0x7f800000U) return (uint16_t)(bits >> 16 | 0x40);
-  return (uint16_t)((bits + 0x7fffU + (bits >> 16 & 1)) >> 16);
-}
-
 float sy_f16_to_f32(uint16_t value);
-uint16_t sy_f32_to_f16(float value);
+uint16_t sy_f32_to_f16(float value); // rounds to nearest, with ties to even, and keeps NaN a NaN
 
 // One element of any type, at any alignment. A complex one is read as its real part and written with no imaginary
 // part. A float saturates on its way to an integer (NaN gives 0); an integer wraps.

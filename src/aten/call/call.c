@@ -8,7 +8,7 @@
 #include "aten/program/number.h"
 #include "aten/record/capture.h"
 #include "aten/record/deferred.h"
-#include "aten/record/recorder.h"
+#include "aten/record/record_call.h"
 #include "aten/tensor/cell.h"
 #include "aten/tensor/view.h"
 

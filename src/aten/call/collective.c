@@ -6,9 +6,9 @@
 #include "aten/program/promote.h"
 #include "aten/record/deferred.h"
 #include "aten/tensor/cell.h"
+#include "ir/algorithms/nodes.h"
 #include "ir/core/collective.h"
 #include "ir/core/placement.h"
-#include "ir/recipes/nodes.h"
 
 // The indices of the arguments. All collectives start alike. Those among the replicas of a capture go on with the
 // second list, and those among processes with the third.
@@ -164,6 +164,7 @@ static void lower_in_group(sy_lowering *l, const sy_arg *a) {
   sy_node *x = sy_read(l, &a[IN]);
   if (sy_failed(l)) return;
   bool splits = a[KIND].integer == SY_REDUCE_SCATTER || a[KIND].integer == SY_ALL_TO_ALL;
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a group has at least one rank
   if (splits && (x->type.rank == 0 || x->type.dims[0] % e.rows.columns)) x = sy_flatten(x);
   sy_node *result = build(a, x, &e);
   if (a[IN].written) {

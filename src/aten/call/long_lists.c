@@ -4,7 +4,7 @@
 #include "aten/ops/indexing/concatenate.h"
 #include "aten/record/deferred.h"
 #include "aten/tensor/cell.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 enum { LONG_LIST = 2 * SY_MAX_JOINED }; // a list up to this length runs as one program
 

@@ -5,7 +5,7 @@
 #include "aten/record/deferred.h"
 #include "aten/tensor/cell.h"
 #include "aten/tensor/view.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 static void lower_pack(sy_lowering *l, const sy_arg *a) {
   sy_list order = sy_storage_order(&a[0].tensor);

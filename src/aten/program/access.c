@@ -4,7 +4,7 @@
 #include "aten/program/state.h"
 #include "aten/tensor/cell.h"
 #include "aten/tensor/view.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 typedef struct access {
   sy_lowering *l;

@@ -3,7 +3,7 @@
 
 #include "aten/program/number.h"
 #include "aten/program/state.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 sy_ints sy_ints_of(const sy_arg *arg) {
   if (arg->kind == SY_ARG_INT) return (sy_ints){1, &arg->integer};

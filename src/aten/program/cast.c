@@ -1,7 +1,7 @@
 #include "aten/program/cast.h"
 
 #include "aten/tensor/dtypes.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 // Converts f32 to fp8. PyTorch saturates where the type has no infinity, and makes its NaN from the top byte of the
 // wider NaN.

@@ -4,7 +4,7 @@
 #include "aten/program/promote.h"
 #include "aten/program/state.h"
 #include "aten/tensor/cell.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 static void describe_results(sy_lowering *l) {
   l->recipe->nresults = l->nyielded;

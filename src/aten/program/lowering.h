@@ -9,8 +9,8 @@
 #include "aten/program/cast.h"
 #include "aten/program/op.h"
 #include "aten/tensor/layout.h"
+#include "ir/algorithms/list.h"
 #include "ir/core/build.h"
-#include "ir/recipes/list.h"
 #include "runtime/target/target.h"
 
 const sy_aten_op *sy_current_op(const sy_lowering *l);

@@ -1,7 +1,7 @@
 // Where the windows of a gather or scatter lie in a strided array.
 #pragma once
 
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 // Returns the position at which each index vector's window starts, or -1 if it is out of range. The last dimension of
 // `vectors` has a coordinate for each of the `indexed` dimensions of an array with these sizes and strides.

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 #define UNDEFINED SY_DTYPE_COUNT
 

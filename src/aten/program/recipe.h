@@ -4,7 +4,7 @@
 
 #include "aten/program/op.h"
 #include "base/arena.h"
-#include "ir/recipes/list.h"
+#include "ir/algorithms/list.h"
 #include "runtime/client/runtime.h"
 
 // The values for one launch of a recipe. A slot is an index into `cells`, and a place is an index into `numbers`. A

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "aten/program/state.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 enum { MESSAGE_BYTES = 1024 };
 

@@ -2,7 +2,7 @@
 
 #include "aten/record/capture.h"
 #include "aten/record/deferred.h"
-#include "aten/record/recorder.h"
+#include "aten/record/record_call.h"
 #include "aten/tensor/cell.h"
 
 struct sy_tape {

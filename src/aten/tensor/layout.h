@@ -3,7 +3,7 @@
 #pragma once
 
 #include "aten/tensor/tensor.h"
-#include "ir/recipes/list.h"
+#include "ir/algorithms/list.h"
 
 static inline sy_ints sy_sizes(const sy_tensor *tensor) { return (sy_ints){tensor->rank, tensor->sizes}; }
 static inline int64_t sy_numel(const sy_tensor *tensor) { return sy_product(tensor->rank, tensor->sizes); }

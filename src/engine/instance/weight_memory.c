@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/variable.h"
 #include "runtime/system/files.h"
 #include "runtime/system/signals.h"
 

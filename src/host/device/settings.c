@@ -10,13 +10,9 @@
 #endif
 
 #include "base/size.h"
+#include "base/variable.h"
 
 enum { MOST_THREADS = 1024, MOST_CHIPS = 256, PACKED_MEMORY = 128 << 20 };
-
-static const char *variable(const char *name) {
-  const char *text = getenv(name);
-  return text && *text ? text : NULL;
-}
 
 static bool parse_count(const char *text, int64_t most, int64_t *count) {
   char *end;
@@ -27,7 +23,7 @@ static bool parse_count(const char *text, int64_t most, int64_t *count) {
 
 // Leaves *out alone if the variable is not set.
 static sy_error *read_count(const char *name, int most, int *out) {
-  const char *text = variable(name);
+  const char *text = sy_variable(name);
   int64_t count = *out;
   if (text && !parse_count(text, most, &count)) {
     return sy_errorf(SY_INVALID, "%s must be a whole number from 1 to %d, not \"%s\"", name, most, text);
@@ -37,7 +33,7 @@ static sy_error *read_count(const char *name, int most, int *out) {
 }
 
 static int default_threads(void) {
-  const char *text = variable("LOCAL_WORLD_SIZE");
+  const char *text = sy_variable("LOCAL_WORLD_SIZE");
   int64_t ranks;
   if (!text || !parse_count(text, INT32_MAX, &ranks)) ranks = 1;
   return (int)sy_min64(sy_max64(1, sy_usable_cpus() / ranks), MOST_THREADS);
@@ -64,7 +60,7 @@ static void read_cpu_name(char *name, size_t size) {
 }
 
 static sy_error *read_chip(sy_settings *out) {
-  const char *name = variable("SYSTOLIC_CHIP"), *memory = variable("SYSTOLIC_CHIP_MEMORY");
+  const char *name = sy_variable("SYSTOLIC_CHIP"), *memory = sy_variable("SYSTOLIC_CHIP_MEMORY");
   if (!name) return memory ? sy_errorf(SY_INVALID, "SYSTOLIC_CHIP_MEMORY needs SYSTOLIC_CHIP, such as v6e") : NULL;
   SY_TRY(sy_error_context(sy_chip_find(name, &out->chip), "SYSTOLIC_CHIP"));
   out->chip_memory = out->chip->device_memory;
@@ -76,12 +72,12 @@ sy_error *sy_settings_read(sy_settings *out) {
   *out = (sy_settings){.threads = default_threads(), .chips = 1, .packed_memory = PACKED_MEMORY};
   SY_TRY(read_count("SYSTOLIC_THREADS", MOST_THREADS, &out->threads));
   SY_TRY(read_count("SYSTOLIC_CHIPS", MOST_CHIPS, &out->chips));
-  const char *packed = variable("SYSTOLIC_PACKED_MEMORY");
+  const char *packed = sy_variable("SYSTOLIC_PACKED_MEMORY");
   if (packed && !sy_read_size(packed, &out->packed_memory)) {
     return sy_errorf(SY_INVALID, "SYSTOLIC_PACKED_MEMORY=%s: expected a number of bytes, or one like 500M or 2G",
                      packed);
   }
   SY_TRY(read_chip(out));
   read_cpu_name(out->cpu_name, sizeof out->cpu_name);
-  return sy_error_context(sy_kernels_select(variable("SYSTOLIC_ISA"), &out->kernels), "SYSTOLIC_ISA");
+  return sy_error_context(sy_kernels_select(sy_variable("SYSTOLIC_ISA"), &out->kernels), "SYSTOLIC_ISA");
 }

@@ -77,8 +77,8 @@ static inline sy_gguf_block sy_gguf_block_of(double format) {
 // transpose of that linear map, so x has the N entries. The indices are integers, and the rest has one float type.
 #define SY_COMPOSITE_TAPS "systolic.taps"
 
-// (counter, first key, second key) -> bits, all ui32 of one shape: word {word} of ir/recipes/threefry.h, for a counter
-// whose high word is 0.
+// (counter, first key, second key) -> bits, all ui32 of one shape: word {word} of ir/algorithms/threefry.h, for a
+// counter whose high word is 0.
 #define SY_COMPOSITE_THREEFRY "systolic.threefry"
 
 // () -> a ui64 scalar, the key of one stablehlo.rng. The host plugin gives another each time that the op runs; the

@@ -1,9 +1,9 @@
 // The custom calls that JAX makes on a platform for which it has no library of its own.
+#include "ir/algorithms/householder.h"
 #include "ir/core/composites.h"
 #include "ir/core/custom_call.h"
 #include "ir/core/shape.h"
 #include "ir/import/import.h"
-#include "ir/recipes/householder.h"
 
 // ---- The largest elements
 

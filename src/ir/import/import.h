@@ -5,9 +5,9 @@
 #pragma once
 
 #include "base/map.h"
+#include "ir/algorithms/nodes.h"
 #include "ir/core/placement.h"
 #include "ir/import/source.h"
-#include "ir/recipes/nodes.h"
 
 typedef struct sy_values {
   int count;

@@ -2,9 +2,9 @@
 // counters and results are laid out as XLA lays them out on a CPU, so the bits are the same.
 #include <math.h>
 
+#include "ir/algorithms/threefry.h"
 #include "ir/core/composites.h"
 #include "ir/import/import.h"
-#include "ir/recipes/threefry.h"
 
 typedef struct generator {
   sy_node *key, *counter[2]; // ui64 scalars; the counter's low half is first, and Threefry has only that

@@ -9,6 +9,7 @@
 
 #include "base/size.h"
 #include "base/util.h"
+#include "base/variable.h"
 #include "runtime/system/files.h"
 
 static const int64_t default_limit = (int64_t)2 << 30;

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/variable.h"
 #include "runtime/client/compile.h"
 #include "runtime/client/state.h"
 #include "runtime/pjrt/create.h"

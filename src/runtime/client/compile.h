@@ -21,14 +21,15 @@ typedef struct sy_program_source {
   bool in_background;
   // A lock of the caller's that may be released during the compile. The wait for that can then be interrupted.
   pthread_mutex_t *held;
-  // If `module` has an attention kernel in that many calls, this is the program without it. Only kernels.c sets these.
+  // If `module` has an attention kernel in that many calls, this is the program without it. Only kernel_choice.c sets
+  // these.
   const struct sy_module *plain;
   const char *kernel;
   int kernel_calls;
 } sy_program_source;
 
 // As sy_program_create, which is this with only a module and a label. Both put the target's own kernels into the
-// program; see kernels.c.
+// program; see kernel_choice.c.
 sy_error *sy_program_compile(sy_device *device, const sy_program_source *source, sy_program **out);
 
 bool sy_program_failed(const sy_program *program); // its compile in the background did

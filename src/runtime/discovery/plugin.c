@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/variable.h"
 #include "runtime/discovery/tpu_host.h"
 #include "runtime/system/files.h"
 

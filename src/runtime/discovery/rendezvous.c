@@ -5,7 +5,7 @@
 #include <time.h>
 
 #include "base/clock.h"
-#include "runtime/system/files.h"
+#include "base/variable.h"
 
 enum { POLL_INTERVAL = 10 * SY_MILLISECOND };
 

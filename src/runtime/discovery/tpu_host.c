@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/variable.h"
 #include "runtime/system/files.h"
 
 enum { GOOGLE_PCI_VENDOR = 0x1ae0, AXES = SY_MESH_AXES, LONGEST_AXIS = 1024 };

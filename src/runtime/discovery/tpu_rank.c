@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/variable.h"
 #include "runtime/discovery/rendezvous.h"
 #include "runtime/system/files.h"
 

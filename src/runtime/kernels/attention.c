@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 static sy_node *replace_minus_infinity(sy_node *x, double floor, double replacement) {
   return sy_select(sy_is(x, SY_EQ, -INFINITY), sy_like(x, replacement), sy_max(x, sy_like(x, floor)));

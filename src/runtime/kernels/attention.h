@@ -1,8 +1,8 @@
-// The attention kernels of TPUs and GPUs, each of which can stand in for the composites of ir/recipes/attention.h.
+// The attention kernels of TPUs and GPUs, each of which can stand in for the composites of ir/algorithms/attention.h.
 #pragma once
 
 #include "base/map.h"
-#include "ir/recipes/attention.h"
+#include "ir/algorithms/attention.h"
 #include "runtime/target/target.h"
 
 // The operands of one composite. The last three are NULL in the forward pass.

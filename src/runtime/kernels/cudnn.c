@@ -5,8 +5,8 @@
 #include <stdio.h>
 
 #include "base/util.h"
+#include "ir/algorithms/nodes.h"
 #include "ir/core/custom_call.h"
-#include "ir/recipes/nodes.h"
 #include "runtime/kernels/attention.h"
 
 enum { AMPERE = 80, HOPPER = 90, HEAD_STEP = 8, CONFIG_BYTES = 2048 };

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 enum { BATCH = 2, HEADS = 4, KEY_HEADS = 2, QUERIES = 150, KEYS = 270, HEAD_SIZE = 64 };
 

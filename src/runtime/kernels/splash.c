@@ -10,7 +10,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 #include "runtime/kernels/attention.h"
 #include "runtime/kernels/exported.h"
 #include "runtime/kernels/exporter.h"

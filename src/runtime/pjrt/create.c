@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
+#include "base/variable.h"
 #include "runtime/discovery/rendezvous.h"
 #include "runtime/discovery/tpu_rank.h"
-#include "runtime/system/files.h"
 
 enum { MOST_CHIPS = 256, MOST_OPTIONS = 5, TPU_LAUNCHES_IN_FLIGHT = 32 };
 

@@ -35,11 +35,6 @@ bool sy_find_in_folder(const char *folder, const char *prefix, char path[SY_PATH
   return found;
 }
 
-const char *sy_variable(const char *name) {
-  const char *value = getenv(name);
-  return value && *value ? value : NULL;
-}
-
 sy_error *sy_file_error(const char *verb, const char *name) {
   return sy_errorf(errno == ENOENT ? SY_NOT_FOUND : SY_FAILED_PRECONDITION, "cannot %s %s: %s", verb, name,
                    strerror(errno));

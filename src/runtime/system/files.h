@@ -1,4 +1,4 @@
-// Small helpers for paths, files and environment variables.
+// Small helpers for paths and files.
 #pragma once
 
 #include <stdbool.h>
@@ -14,6 +14,5 @@ bool sy_is_file(const char *path);
 // Finds an entry whose name is `prefix`, a digit, and anything else.
 bool sy_find_in_folder(const char *folder, const char *prefix, char path[SY_PATH_BYTES]);
 void sy_make_parents(char *path, mode_t mode); // creates the folders above a file
-const char *sy_variable(const char *name);     // NULL when unset or empty
 // "cannot <verb> <name>", with the reason in errno. Its code is SY_NOT_FOUND only for a missing file.
 sy_error *sy_file_error(const char *verb, const char *name) __attribute__((returns_nonnull));

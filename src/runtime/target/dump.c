@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/variable.h"
 #include "runtime/system/files.h"
 #include "runtime/system/signals.h"
 

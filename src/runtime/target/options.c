@@ -2,7 +2,7 @@
 
 #include <strings.h>
 
-#include "runtime/system/files.h"
+#include "base/variable.h"
 
 static void put_varint(sy_proto *to, uint64_t value) {
   for (; value >= 0x80; value >>= 7) to->bytes[to->length++] = (char)(value | 0x80);

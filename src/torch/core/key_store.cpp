@@ -2,6 +2,7 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include "base/variable.h"
 #include "torch/core/session.h"
 
 extern "C" {
@@ -12,7 +13,7 @@ namespace systolic {
 namespace {
 
 std::string launcher_says(const char *name) {
-  const char *value = std::getenv(name);
+  const char *value = sy_variable(name);
   return value ? value : "";
 }
 

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <string_view>
 
+#include "base/variable.h"
 #include "torch/core/autograd_threads.h"
 #include "torch/core/threads.h"
 
@@ -55,7 +56,7 @@ void open() {
 }
 
 c10::DeviceIndex local_rank() {
-  const char *variable = std::getenv("LOCAL_RANK");
+  const char *variable = sy_variable("LOCAL_RANK");
   const std::string_view text = variable ? variable : "";
   int rank = 0;
   std::from_chars(text.begin(), text.end(), rank);

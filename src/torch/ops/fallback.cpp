@@ -3,11 +3,11 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <c10/util/hash.h>
 
-#include <cstdlib>
 #include <mutex>
 #include <set>
 #include <string_view>
 
+#include "base/variable.h"
 #include "torch/core/generator.h"
 #include "torch/core/mode.h"
 #include "torch/ops/decompose.h"
@@ -121,8 +121,8 @@ void unlowered(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
 
 void note_fallback(const std::string &op, const char *reason) {
   TORCH_CHECK(!graph_scope.capture, op, " cannot be recorded in a graph (", reason, ")");
-  const char *variable = std::getenv("SYSTOLIC_FALLBACK");
-  const std::string_view mode = variable && *variable ? variable : "warn";
+  const char *variable = sy_variable("SYSTOLIC_FALLBACK");
+  const std::string_view mode = variable ? variable : "warn";
   TORCH_CHECK_VALUE(mode == "warn" || mode == "error", "SYSTOLIC_FALLBACK must be 'warn' or 'error', not '", mode, "'");
   TORCH_CHECK_NOT_IMPLEMENTED(mode == "warn", op, " would run on the CPU (", reason,
                               "), which SYSTOLIC_FALLBACK=error forbids");

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "ir/recipes/attention.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/attention.h"
+#include "ir/algorithms/nodes.h"
 #include "runtime/client/program.h"
 
 enum { HEADS = 24, CHANNELS = 128, FLUX_TOKENS = 4608 };

@@ -43,13 +43,12 @@ static void quick_conversions_agree_with_the_general_one(void) {
     for (int nudge = -1; nudge <= 1; nudge++) {
       float value = (float)sy_load_double(SY_F32, &(uint32_t){(uint32_t)wide + (uint32_t)nudge});
       if (isnan(value)) {
-        CHECK(isnan(sy_f16_to_f32(sy_f32_to_f16(value))) && isnan(sy_bf16_to_f32(sy_f32_to_bf16(value))));
+        CHECK(isnan(sy_f16_to_f32(sy_f32_to_f16(value))));
         continue;
       }
-      uint16_t half, brain;
+      uint16_t half;
       sy_store_double(SY_F16, value, &half);
-      sy_store_double(SY_BF16, value, &brain);
-      CHECK(half == sy_f32_to_f16(value) && brain == sy_f32_to_bf16(value));
+      CHECK(half == sy_f32_to_f16(value));
     }
   }
 }

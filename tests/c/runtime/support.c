@@ -5,6 +5,7 @@
 #include <glob.h>
 #include <stdlib.h>
 
+#include "base/variable.h"
 #include "runtime/system/files.h"
 
 #define MUST(call) (CHECK_OK(call) ? (void)0 : abort())

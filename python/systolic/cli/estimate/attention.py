@@ -1,7 +1,7 @@
 """The memory that one attention needs on a TPU while it runs, besides its operands and its result.
 
 These are the arrays of src/runtime/kernels/splash.c where that kernel takes the call, and otherwise the scores of the
-plain lowering in src/ir/recipes/attention.c.
+plain lowering in src/ir/algorithms/attention.c.
 """
 
 from typing import NamedTuple

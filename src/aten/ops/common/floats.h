@@ -3,7 +3,7 @@
 
 #include "aten/program/lowering.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 static inline sy_node *sy_read_floats(sy_lowering *l, const sy_arg *arg) {
   sy_dtype dtype = sy_dtype_of(arg);

@@ -2,7 +2,7 @@
 
 #include "aten/ops/common/search.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 sy_node *sy_read_indices(sy_lowering *l, const sy_arg *arg, int64_t size, bool wrap) {
   sy_dtype dtype = sy_dtype_of(arg), narrow = sy_index_dtype(size);

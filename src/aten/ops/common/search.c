@@ -4,7 +4,7 @@
 
 #include "aten/ops/common/selection.h"
 #include "base/util.h"
-#include "ir/recipes/loop.h"
+#include "ir/algorithms/loop.h"
 
 // Rows up to these lengths are simply sorted, and so is a row whose groups would have fewer than SMALLEST_GROUP
 // members. A shorter row is grouped too if its groups would have LARGE_GROUP members.

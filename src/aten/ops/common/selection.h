@@ -1,7 +1,7 @@
 // Gathers and scatters in the terms of advanced indexing. A scatter of narrow floats accumulates in f32.
 #pragma once
 
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 // What x[indices] addresses: a window of x for each element of the broadcast indices, the batch.
 typedef struct sy_selection {

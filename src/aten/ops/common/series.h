@@ -1,7 +1,7 @@
 // Smooth functions as polynomials in StableHLO. The coefficients are worked out while lowering, in long double.
 #pragma once
 
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 typedef long double (*sy_reference)(long double x, int variant);
 

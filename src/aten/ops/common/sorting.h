@@ -1,7 +1,7 @@
 // Sorts and extremes that also tell where each value came from. NaN counts as the largest value.
 #pragma once
 
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 // Values, and the indices along one dimension at which they were found. Among equal values the lowest index comes
 // first.

@@ -38,7 +38,7 @@
   X(sy_polynomials_ops)         \
   X(sy_pool_ops)                \
   X(sy_qr_ops)                  \
-  X(sy_quantised_matmul_ops)    \
+  X(sy_quantized_matmul_ops)    \
   X(sy_random_ops)              \
   X(sy_recurrent_ops)           \
   X(sy_reduction_ops)           \

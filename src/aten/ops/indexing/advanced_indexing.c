@@ -3,7 +3,7 @@
 #include "aten/ops/common/selection.h"
 #include "aten/ops/common/tables.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 static void true_coordinates(sy_node *mask, int64_t count, sy_node **coordinates) {
   sy_unravel(sy_true_indices(mask, count), sy_dims(mask), coordinates);

@@ -1,7 +1,7 @@
 #include "aten/ops/indexing/concatenate.h"
 
 #include "aten/program/promote.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 // For compatibility with old programs, PyTorch's cat skips a tensor of size [0] whatever the rank of the others.
 static bool is_placeholder(const sy_arg *part) { return sy_ints_equal(sy_sizes_of(part), SY_INTS(0)); }

@@ -3,7 +3,7 @@
 
 #include "aten/ops/common/tables.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 static void yield_copy(sy_lowering *l, const sy_arg *source, sy_dtype dtype, const sy_arg *format) {
   sy_node *y = sy_read_narrowed(l, source, dtype);

@@ -3,7 +3,7 @@
 #include "aten/ops/common/selection.h"
 #include "aten/ops/common/tables.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 static void lower_embedding(sy_lowering *l, const sy_arg *a) {
   sy_node *weight = sy_read(l, &a[0]);

@@ -2,7 +2,7 @@
 #include "aten/ops/common/tables.h"
 #include "aten/ops/indexing/concatenate.h"
 #include "aten/program/lowering.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 // PyTorch lists padding from the last dimension backwards, low before high.
 static void read_padding(sy_lowering *l, const sy_arg *a, sy_list *low, sy_list *high) {

@@ -1,7 +1,7 @@
 // The gradients of ops that only pick or repeat elements: slices, and padding at the edges.
 #include "aten/ops/common/floats.h"
 #include "aten/ops/common/tables.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 static int64_t bound(int64_t index, int64_t size) {
   return sy_min64(sy_max64(index < 0 ? index + size : index, 0), size);

@@ -5,8 +5,8 @@
 #include "aten/ops/layers/norm_composites.h"
 #include "aten/program/promote.h"
 #include "aten/tensor/layout.h"
-#include "ir/recipes/attention.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/attention.h"
+#include "ir/algorithms/nodes.h"
 
 #define SWAP_HEADS SY_INTS(0, 2, 1, 3)
 

@@ -5,8 +5,8 @@
 #include "aten/ops/common/indices.h"
 #include "aten/ops/common/selection.h"
 #include "aten/ops/common/tables.h"
-#include "ir/recipes/loop.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/loop.h"
+#include "ir/algorithms/nodes.h"
 
 // Reads indices into a table's rows as a vector. The padding row becomes -1, which a scatter drops.
 static sy_node *read_rows(sy_lowering *l, const sy_arg *indices, int64_t rows, const sy_arg *padding) {

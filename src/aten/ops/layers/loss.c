@@ -3,7 +3,7 @@
 #include "aten/ops/common/indices.h"
 #include "aten/ops/common/sorting.h"
 #include "aten/ops/common/tables.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 enum { NONE, MEAN, SUM }; // at::Reduction
 

@@ -4,7 +4,7 @@
 #include "aten/ops/common/floats.h"
 #include "aten/ops/common/tables.h"
 #include "aten/ops/layers/norm_composites.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 // Reads the argument with its last dimensions, which must equal `shape`, merged into one.
 static sy_node *read_rows(sy_lowering *l, const sy_arg *arg, sy_ints shape) {

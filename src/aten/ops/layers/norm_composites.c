@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "ir/recipes/attention.h"
-#include "ir/recipes/composite.h"
+#include "ir/algorithms/attention.h"
+#include "ir/algorithms/composite.h"
 
 sy_node *sy_fused_softmax(sy_node *x, sy_dtype result, bool safe) {
   sy_composite_builder c = {0};

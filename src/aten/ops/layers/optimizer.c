@@ -5,7 +5,7 @@
 
 #include "aten/ops/common/floats.h"
 #include "aten/ops/common/tables.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 enum { PARAMETERS, GRADIENTS };
 

@@ -2,7 +2,7 @@
 // forward op to the backward one has the layout that PyTorch's shape rules expect.
 #include "aten/ops/common/floats.h"
 #include "aten/ops/common/tables.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 enum { LSTM_GATES = 4, GRU_GATES = 3, GRU_WORKSPACE = 5 };
 

@@ -6,8 +6,8 @@
 #include "aten/ops/reductions/reduction.h"
 #include "aten/program/promote.h"
 #include "base/util.h"
-#include "ir/recipes/loop.h"
-#include "ir/recipes/matrices.h"
+#include "ir/algorithms/loop.h"
+#include "ir/algorithms/matrices.h"
 
 enum { DIFFERENCES_PER_BLOCK = 1 << 21 };
 

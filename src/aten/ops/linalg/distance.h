@@ -1,7 +1,7 @@
 // What distances and their gradients share.
 #pragma once
 
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 typedef sy_node *sy_pair_formula(sy_node *const *args, double order);
 

@@ -3,7 +3,7 @@
 
 #include "aten/ops/common/tables.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 enum { UNSCALED, BY_ROOT, BY_COUNT }; // PyTorch's fft_norm_mode
 

@@ -2,7 +2,7 @@
 #include "aten/ops/common/tables.h"
 #include "aten/program/lowering.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/composite.h"
+#include "ir/algorithms/composite.h"
 
 // In these functions `blocks` is u8, with one block in each row.
 
@@ -50,6 +50,7 @@ static sy_node *gguf_linear(sy_node *x, sy_node *weight, sy_node *bias, int64_t 
   bias = sy_composite_pass(&c, bias);
 
   int64_t bytes = sy_gguf_block_of((double)format).bytes;
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): the format has been checked
   sy_node *blocks = sy_reshape(weight, SY_INTS(sy_type_count(&weight->type) / bytes, bytes));
   sy_node *values = sy_convert(format == SY_GGUF_Q8_0 ? decode_q8_0(blocks) : decode_q4_k(blocks), x->type.dtype);
   values = sy_reshape(values, SY_INTS(weight->type.dims[0], x->type.dims[1]));
@@ -87,6 +88,7 @@ static void lower_gguf_linear(sy_lowering *l, const sy_arg *a) {
   if (sy_failed(l)) return;
   sy_dtype dtype = sy_dtype_of(&a[INPUT]);
   sy_list sizes = sy_list_of(sy_sizes_of(&a[INPUT]));
+  // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): the input has at least one dimension
   sy_ints rows = SY_INTS(sy_product(sizes.n - 1, sizes.v), sizes.v[sizes.n - 1]);
   sizes.v[sizes.n - 1] = sy_sizes_of(&a[BLOCKS]).v[0];
   if (sy_product(sizes.n, sizes.v) == 0) {

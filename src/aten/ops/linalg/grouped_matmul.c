@@ -5,7 +5,7 @@
 #include "aten/ops/common/tables.h"
 #include "aten/ops/linalg/matmul.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/loop.h"
+#include "ir/algorithms/loop.h"
 
 // A group takes the longest tile as often as it needs, and then the shortest one that covers the rest. Each tile reads
 // the group's whole matrix, so a few tiles that are too long beat an exact fit.

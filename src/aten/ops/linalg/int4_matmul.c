@@ -5,7 +5,7 @@
 // [tiles of 8 rows, tiles of a few runs, row in the tile, lane, run in the tile], with the row and lane merged.
 #include "aten/ops/common/tables.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/loop.h"
+#include "ir/algorithms/loop.h"
 
 enum { TILE_ROWS = 8, LANES = 4, NIBBLES = 8, RUN = LANES * NIBBLES };
 enum { BLOCK_TILES = 32 }; // the weight is widened so many tiles of rows at a time

@@ -5,7 +5,7 @@
 #include "aten/ops/common/tables.h"
 #include "aten/program/lowering.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/composite.h"
+#include "ir/algorithms/composite.h"
 
 // The decomposition holds a whole Hadamard matrix, and a sum of MAX_FEATURES products of 8-bit numbers fits in i32.
 enum { MAX_GROUP = 4096, MAX_FEATURES = 1 << 17, LARGEST_LEVEL = 127 };
@@ -89,6 +89,7 @@ static void lower_int8_linear(sy_lowering *l, const sy_arg *a) {
   if (sy_failed(l)) return;
   sy_dtype dtype = sy_dtype_of(&a[INPUT]);
   sy_list sizes = sy_list_of(sy_sizes_of(&a[INPUT]));
+  // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): the input has at least one dimension
   int64_t rows = sy_product(sizes.n - 1, sizes.v), features = sizes.v[sizes.n - 1];
   sizes.v[sizes.n - 1] = sy_sizes_of(&a[WEIGHT]).v[0];
   if (sy_product(sizes.n, sizes.v) == 0) {

@@ -4,8 +4,8 @@
 #include "aten/ops/common/tables.h"
 #include "aten/ops/linalg/matrix_arguments.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/composite.h"
-#include "ir/recipes/loop.h"
+#include "ir/algorithms/composite.h"
+#include "ir/algorithms/loop.h"
 
 // An LU factorization in LAPACK's form, in which row k was exchanged with row pivots[k] - 1.
 typedef struct factors {
@@ -88,7 +88,8 @@ static factors factor_panel(sy_node *x, sy_node *first) {
   return end_loop(&loop, f, (factors){lu, pivots, exchange_rows(f.order, row, pivot)});
 }
 
-// Factors the first `columns` of x panel by panel, and updates the others. ir/recipes/matrices.h explains the stages.
+// Factors the first `columns` of x panel by panel, and updates the others. ir/algorithms/matrices.h explains the
+// stages.
 static factors factor_stage(sy_node *x, int64_t columns) {
   int dim = sy_batch(x).n;
   sy_loop loop = sy_loop_repeat(x->func, columns / SY_PANEL);

@@ -3,7 +3,7 @@
 
 #include "aten/ops/common/tables.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 // Appends the sizes of x's free dimensions to `sizes`, and returns where each dimension of x lies in the array of all
 // the terms.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "aten/program/lowering.h"
-#include "ir/recipes/matrices.h"
+#include "ir/algorithms/matrices.h"
 
 // These two fail unless the tensor has at least two dimensions and is f32, f64 or complex.
 sy_node *sy_read_matrices(sy_lowering *l, const sy_arg *arg);

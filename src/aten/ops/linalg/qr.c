@@ -2,8 +2,8 @@
 #include "aten/ops/common/tables.h"
 #include "aten/ops/linalg/matrix_arguments.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/composite.h"
-#include "ir/recipes/householder.h"
+#include "ir/algorithms/composite.h"
+#include "ir/algorithms/householder.h"
 
 static sy_reflections factor(sy_lowering *l, const sy_arg *matrices) {
   sy_node *x = sy_read_matrices(l, matrices);

@@ -4,7 +4,7 @@
 #include "aten/ops/common/tables.h"
 #include "aten/ops/linalg/matrix_arguments.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/loop.h"
+#include "ir/algorithms/loop.h"
 
 static void lower_solve_triangular(sy_lowering *l, const sy_arg *a) {
   sy_node *matrix = sy_read_squares(l, &a[0]), *b = sy_read_matrices(l, &a[1]);

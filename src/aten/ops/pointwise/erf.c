@@ -4,7 +4,7 @@
 
 #include "aten/ops/common/series.h"
 #include "aten/ops/pointwise/pointwise.h"
-#include "ir/recipes/composite.h"
+#include "ir/algorithms/composite.h"
 
 enum { MAX_TERMS = 20 };
 

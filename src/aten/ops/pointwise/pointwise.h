@@ -8,7 +8,7 @@
 
 #include "aten/ops/common/tables.h"
 #include "aten/program/lowering.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 // The parameters of most binary ops. Either may be a Python number.
 #define SY_SELF_AND_OTHER "Tensor|Scalar self, Tensor|Scalar other"

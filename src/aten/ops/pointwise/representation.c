@@ -3,7 +3,7 @@
 
 #include "aten/ops/pointwise/pointwise.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/loop.h"
+#include "ir/algorithms/loop.h"
 
 static sy_dtype integers_of_width(int bytes, bool is_signed) {
   sy_dtype dtype = is_signed ? SY_I8 : SY_U8;

@@ -7,7 +7,7 @@
 #include "aten/ops/random/random.h"
 #include "aten/program/promote.h"
 #include "base/util.h"
-#include "ir/recipes/loop.h"
+#include "ir/algorithms/loop.h"
 
 static sy_node *read_floats(sy_lowering *l, const sy_arg *arg) {
   if (sy_is_float(sy_dtype_of(arg))) return sy_read_wide(l, arg);

@@ -6,9 +6,9 @@
 
 #include "aten/ops/common/tables.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/composite.h"
-#include "ir/recipes/nodes.h"
-#include "ir/recipes/threefry.h"
+#include "ir/algorithms/composite.h"
+#include "ir/algorithms/nodes.h"
+#include "ir/algorithms/threefry.h"
 
 // Two independent ui32 words for each element.
 typedef struct words {

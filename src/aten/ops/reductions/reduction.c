@@ -5,7 +5,7 @@
 
 #include "aten/ops/common/tables.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 static const sy_arg absent = {.kind = SY_ARG_NONE};
 

@@ -4,8 +4,8 @@
 #include "aten/ops/common/indices.h"
 #include "aten/ops/common/tables.h"
 #include "aten/ops/spatial/taps.h"
-#include "ir/recipes/loop.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/loop.h"
+#include "ir/algorithms/nodes.h"
 
 enum { INPUT, GRID, METHOD, PADDING, ALIGN_CORNERS };
 enum { LINEAR, NEAREST, CUBIC };

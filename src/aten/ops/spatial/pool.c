@@ -5,7 +5,7 @@
 #include "aten/ops/spatial/sliding_window.h"
 #include "aten/ops/spatial/taps.h"
 #include "aten/ops/spatial/window.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 // Every list has an entry for each dimension of the input; `padding` has two.
 typedef struct pooling {

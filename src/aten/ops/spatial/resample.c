@@ -6,7 +6,7 @@
 #include "aten/ops/common/floats.h"
 #include "aten/ops/common/tables.h"
 #include "aten/ops/spatial/taps.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 // The methods from SMOOTH_LINEAR on are antialiased: their filter widens with the step, and is cut off at the borders.
 typedef enum method { NEAREST, NEAREST_EXACT, LINEAR, CUBIC, SMOOTH_LINEAR, SMOOTH_CUBIC, SMOOTH_LANCZOS } method;

@@ -1,7 +1,7 @@
 #include "aten/ops/spatial/taps.h"
 
-#include "ir/recipes/composite.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/composite.h"
+#include "ir/algorithms/nodes.h"
 
 enum { FEW_TAPS = 16 };
 

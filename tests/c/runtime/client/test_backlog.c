@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/pool.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 #include "runtime/client/background.h"
 #include "runtime/client/compile.h"
 #include "runtime/client/program.h"

@@ -2,8 +2,8 @@
 // has the other cases, which need JAX.
 #include <stdlib.h>
 
-#include "ir/recipes/attention.h"
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/attention.h"
+#include "ir/algorithms/nodes.h"
 #include "support.h"
 
 enum { LENGTH = 6, SIZE = 8, COUNT = LENGTH * SIZE };

@@ -138,7 +138,7 @@ BITS_PRIMITIVE(f32_to_i8, 1, v_to_integer(F32_AT(a), INT8_MIN, INT8_MAX) & 0xff)
 BITS_PRIMITIVE(f32_to_u8, 1, v_to_integer(F32_AT(a), 0, UINT8_MAX))
 F32_PRIMITIVE(u32_to_f32, __builtin_convertvector(BITS_AT(4, a), vf))
 
-// One word of Threefry-2x32 for the counter (x, 0); see ir/recipes/threefry.h.
+// One word of Threefry-2x32 for the counter (x, 0); see ir/algorithms/threefry.h.
 INLINE vu v_threefry(vu x, vu first_key, vu second_key, int word) {
   static const int rotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
   const vu keys[] = {first_key, second_key, first_key ^ second_key ^ 0x1BD11BDA};

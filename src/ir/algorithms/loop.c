@@ -1,4 +1,4 @@
-#include "ir/recipes/loop.h"
+#include "ir/algorithms/loop.h"
 
 #include <assert.h>
 

@@ -1,6 +1,6 @@
-#include "ir/recipes/householder.h"
+#include "ir/algorithms/householder.h"
 
-#include "ir/recipes/loop.h"
+#include "ir/algorithms/loop.h"
 
 // Returns the norm of a column as a 1 x 1 matrix. The column is scaled first, so that its squares cannot overflow.
 static sy_node *length_of(sy_node *column) {

@@ -1,4 +1,4 @@
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 #include <math.h>
 

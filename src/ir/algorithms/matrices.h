@@ -1,8 +1,9 @@
 // Operations on batches of matrices, which lie in the last two dimensions of an array.
 #pragma once
 
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
+// NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a rank is never negative or above the limit
 static inline int64_t sy_row_count(const sy_node *x) { return x->type.dims[sy_max64(x->type.rank - 2, 0)]; }
 static inline int64_t sy_column_count(const sy_node *x) { return x->type.dims[sy_max64(x->type.rank - 1, 0)]; }
 static inline sy_ints sy_batch(const sy_node *x) { return (sy_ints){(int)sy_max64(x->type.rank - 2, 0), x->type.dims}; }

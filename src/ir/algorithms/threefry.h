@@ -2,7 +2,7 @@
 // as 1, 2, 3" (2011). It is built from plain integer ops, so every plugin computes the same bits.
 #pragma once
 
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 // Replaces each counter by its random bits. x is two ui32 arrays of one shape, which hold the low and the high words
 // of the counters. The key is two ui32 scalars, or arrays of that shape.

@@ -3,7 +3,7 @@
 // A loop's body is a function of its own, and sees a value from outside only through sy_loop_carry.
 #pragma once
 
-#include "ir/recipes/nodes.h"
+#include "ir/algorithms/nodes.h"
 
 enum { SY_MAX_CARRIED = 10 }; // with the counter
 

@@ -1,8 +1,8 @@
 // Builds one of the composites of ir/core/composites.h together with its decomposition.
 #pragma once
 
+#include "ir/algorithms/nodes.h"
 #include "ir/core/composites.h"
-#include "ir/recipes/nodes.h"
 
 enum { SY_MAX_COMPOSITE_OPERANDS = 7 };
 

@@ -1,4 +1,4 @@
-#include "ir/recipes/threefry.h"
+#include "ir/algorithms/threefry.h"
 
 void sy_threefry(sy_node *const key[2], sy_node *x[2]) {
   static const int rotations[] = {13, 15, 26, 6, 17, 29, 16, 24};

@@ -1,4 +1,4 @@
-#include "ir/recipes/matrices.h"
+#include "ir/algorithms/matrices.h"
 
 #include <math.h>
 

@@ -2,7 +2,7 @@
 // orgqr. The matrices are f32, f64 or complex, and may have any size.
 #pragma once
 
-#include "ir/recipes/matrices.h"
+#include "ir/algorithms/matrices.h"
 
 // R is the upper triangle of `packed`, and Q is the product of the reflections. Reflection k is I - tau[k] v v', where
 // v is 0 above row k, 1 in it, and column k of `packed` below it.

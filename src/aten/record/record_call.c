@@ -1,4 +1,4 @@
-#include "aten/record/recorder.h"
+#include "aten/record/record_call.h"
 
 #include "aten/launch/launch.h"
 #include "aten/tensor/cell.h"

@@ -3,7 +3,7 @@
 #include "aten/ops/common/tables.h"
 #include "aten/ops/linalg/matmul.h"
 #include "aten/program/promote.h"
-#include "ir/recipes/loop.h"
+#include "ir/algorithms/loop.h"
 
 // `inner` is the dimension of the right operand that is summed over.
 static void check_matrices(sy_lowering *l, const sy_arg *a, int inner) {
@@ -218,7 +218,7 @@ static void lower_scaled_mm_v2(sy_lowering *l, const sy_arg *a) {
   }
 }
 
-const sy_aten_op sy_quantised_matmul_ops[] = {
+const sy_aten_op sy_quantized_matmul_ops[] = {
     {"_int_mm", "Tensor self, Tensor mat2", lower_int_mm, .contracts = true},
     {"_weight_int8pack_mm", "Tensor self, Tensor mat2, Tensor scales", lower_int8_weight_mm, .contracts = true},
     {"_scaled_mm",

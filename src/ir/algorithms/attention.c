@@ -1,10 +1,10 @@
-#include "ir/recipes/attention.h"
+#include "ir/algorithms/attention.h"
 
 #include <math.h>
 
 #include "base/util.h"
-#include "ir/recipes/composite.h"
-#include "ir/recipes/loop.h"
+#include "ir/algorithms/composite.h"
+#include "ir/algorithms/loop.h"
 
 #define SWAP_HEADS SY_INTS(0, 2, 1, 3)
 

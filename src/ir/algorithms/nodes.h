@@ -3,8 +3,8 @@
 // Like the builders, they leave a failure in the module and return a placeholder, so calls can nest without checks.
 #pragma once
 
+#include "ir/algorithms/list.h"
 #include "ir/core/build.h"
-#include "ir/recipes/list.h"
 
 // Returns the type for indices up to `size`. It is i32 wherever possible, because a TPU only emulates 64-bit types.
 static inline sy_dtype sy_index_dtype(int64_t size) { return size <= INT32_MAX ? SY_I32 : SY_I64; }

@@ -107,18 +107,23 @@ test-host: install ## Run the Python tests on the host plugin
 	SYSTOLIC_PLUGIN=host $(PYTEST) $(PARALLEL) -m "not install and not slow"
 
 # Most of the time goes to LLVM, which is quicker without optimising. XLA's own passes all run, and test-slow has both.
-test-xla: install ## Run the tests of ops, the device, models, compiling and training on XLA's CPU plugin
-	SYSTOLIC_PLUGIN=xla-cpu XLA_FLAGS=--xla_backend_optimization_level=0 $(PYTEST) $(PARALLEL) -m "not slow" \
-		$(addprefix tests/python/,ops conformance device pipelines models compile training properties/test_chains.py) \
+ON_XLA := SYSTOLIC_PLUGIN=xla-cpu XLA_FLAGS=--xla_backend_optimization_level=0 $(PYTEST) $(PARALLEL) -m "not slow"
+# On XLA these take minutes, mostly in Dynamo and in Python, and so they are left to test-slow.
+WHOLE_MODELS := $(addprefix tests/python/,models training pipelines/test_savings.py \
+	$(addprefix compile/,test_models.py test_quantized.py test_retracing.py))
+
+test-xla: install ## Run the tests of ops, the device, pipelines and compiling on XLA's CPU plugin
+	$(ON_XLA) $(addprefix tests/python/,ops conformance device pipelines compile properties/test_chains.py) \
 		$(addprefix tests/python/adapters/,test_hugging_face.py test_safetensors.py) \
-		--ignore tests/python/device/test_disk_cache.py
+		$(addprefix --ignore ,$(WHOLE_MODELS) tests/python/device/test_disk_cache.py)
 
 test-jax: install ## Run JAX on the host plugin, against its CPU backend
 	$(PYTEST) $(PARALLEL) -m "not slow" tests/python/jax_plugin
 
-test-slow: install ## Run the Python tests that are marked slow, on both plugins
+test-slow: install ## Run the Python tests that are marked slow, on both plugins, and those of whole models on XLA
 	SYSTOLIC_PLUGIN=host $(PYTEST) $(PARALLEL) -m slow
 	SYSTOLIC_PLUGIN=xla-cpu $(PYTEST) $(PARALLEL) -m slow --ignore tests/python/chips
+	$(ON_XLA) $(WHOLE_MODELS)
 	$(PYTEST) $(PARALLEL) -m slow tests/python/jax_plugin
 
 test-page: install ## Test the server's page in headless Chromium

@@ -74,6 +74,7 @@ sy_term sy_play_lowering(sy_player *p, const sy_aten_op *op, const sy_term *a) {
   sy_results results;
   sy_error *error = sy_aten_call(p->context, &call, &results);
   if (error) return sy_refuse_for(p, error);
+  // NOLINTBEGIN(clang-analyzer-security.ArrayBound): a target is one of the arguments
   if (results.resize) {
     sy_term again[SY_MAX_INPUTS] = {0};
     memcpy(again, a, (size_t)op->schema->count * sizeof *a);
@@ -82,6 +83,7 @@ sy_term sy_play_lowering(sy_player *p, const sy_aten_op *op, const sy_term *a) {
     return p->error ? SY_NONE : sy_play_lowering(p, op, again);
   }
   if (call.ntargets) return a[call.first_target];
+  // NOLINTEND(clang-analyzer-security.ArrayBound)
   for (int i = 0; i < results.count; i++) items[i] = take_result(p, &results.items[i]);
   return results.count > 1 ? sy_term_list(results.count, items) : items[0];
 }

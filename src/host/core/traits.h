@@ -35,5 +35,5 @@ static inline bool sy_ints_contain(sy_ints list, int64_t value) {
 
 // Whether a vector primitive computes the node. That includes the composites for erf, erfc, GELU and Threefry.
 bool sy_is_pointwise(const sy_node *node);
-sy_special sy_special_of(const sy_node *composite); // SY_SPECIAL_COUNT if it is none of those
-sy_op sy_operator_of(const sy_node *reduction);     // SY_OP_COUNT unless its region is one commutative operator
+sy_special sy_special_of(const sy_node *node);  // SY_SPECIAL_COUNT if it is none of those composites
+sy_op sy_operator_of(const sy_node *reduction); // SY_OP_COUNT unless its region is one commutative operator

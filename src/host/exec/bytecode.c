@@ -5,6 +5,7 @@
 #include "host/exec/index.h"
 
 // Each instruction jumps to the next one by itself, which gives the branch predictor one site for each.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a statement
 #define NEXT(distance) goto *labels[(i += (distance))->opcode]
 
 #define COMPUTE(name, result, operand, value)                                                      \

@@ -16,6 +16,7 @@ static inline int64_t sy_clamp_index(int64_t index, int64_t limit) { return sy_m
 // Counts through a box in row-major order. sy_position_next returns the outermost axis that changed, or -1 at the end.
 static inline void sy_position_set(int rank, const int64_t *sizes, int64_t number, int64_t *position) {
   for (int d = rank - 1; d >= 0; d--) {
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a rank is never negative
     position[d] = number ? number % sizes[d] : 0;
     if (number) number /= sizes[d];
   }

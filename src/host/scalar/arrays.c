@@ -9,6 +9,7 @@ sy_scalar_array sy_small_array(sy_assembler *a, const sy_type *type) {
 sy_scalar_memory *sy_dense_memory(sy_assembler *a, int address, const sy_type *type, int64_t spacing) {
   sy_scalar_memory *memory = SY_NEW(a->c, sy_scalar_memory, 1);
   *memory = (sy_scalar_memory){.address = address, .dtype = type->dtype};
+  // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a rank is never negative
   for (int d = type->rank - 1; d >= 0; spacing *= type->dims[d--]) memory->strides[d] = spacing;
   return memory;
 }

@@ -96,6 +96,7 @@ static sy_node *take_bias(sy_blocks *b, const sy_attention_inputs *in) {
 // Begins the loop and finds the inputs of one block. Returns false if one block would hold every query.
 static bool begin(const sy_attention_inputs *in, sy_blocks *b, sy_attention_inputs *block) {
   const int64_t *q = in->q->type.dims;
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only the bias is optional
   double row_bytes = (double)q[0] * (double)q[2] * (double)in->k->type.dims[1] *
                      (double)sy_dtype_bytes(sy_compute_dtype(in->q->type.dtype));
   if (row_bytes * (double)q[1] <= SCORE_BYTES || q[1] <= QUERY_STEP || q[1] > INT32_MAX) return false;

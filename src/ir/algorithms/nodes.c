@@ -189,6 +189,7 @@ sy_node *sy_sum_runs(sy_node *x, int dim, int64_t length) {
 
 sy_node *sy_split_runs(sy_node *x, int dim, int64_t length) {
   sy_list apart = sy_list_of(sy_dims(sy_unsqueeze(x, dim + 1)));
+  // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): `dim` is one of x's dimensions
   apart.v[dim] /= length;
   apart.v[dim + 1] = length;
   return sy_reshape(x, SY_VIEW(apart));

@@ -24,7 +24,8 @@ sy_error *sy_read_sharding(sy_span text, sy_sharding *out) {
   int rank = 0;
   bool known = take_word(&text, "{devices=[");
   do {
-    known = known && rank < SY_COUNT(tiles) && take_count(&text, &tiles[rank++]);
+    known = known && rank < SY_COUNT(tiles) && take_count(&text, &tiles[rank]);
+    rank++;
   } while (known && take_word(&text, ","));
   known =
       known && take_word(&text, "]") && take_word(&text, "<=[") && take_count(&text, &cores) && take_word(&text, "]");

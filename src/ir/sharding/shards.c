@@ -20,6 +20,7 @@ void sy_build_join(sy_func *func, const sy_type *type, const sy_sharding *shardi
   sy_node *nodes[SY_MAX_REPLICAS] = {0};
   for (int i = 0; i < parts; i++) nodes[i] = sy_parameter(func, &part);
   for (int d = sharding->rank - 1; d >= 0; d--) {
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a rank is never negative
     int tiles = (int)sharding->tiles[d];
     parts /= tiles;
     for (int64_t i = 0; i < parts; i++) nodes[i] = sy_concatenate(tiles, nodes + i * tiles, d);

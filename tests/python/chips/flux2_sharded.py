@@ -1,6 +1,6 @@
 """Paints with a FLUX.2 whose text encoder and transformer are sharded, eagerly and then compiled.
 
-Run it under torchrun. Arguments: the model's folder, and a folder for what each rank found.
+Run it under torchrun. Arguments: the model's folder, a folder for what each rank found, and the last mode to try.
 """
 
 import sys
@@ -32,7 +32,7 @@ def load(folder, dtype=torch.float32):
     return pipe
 
 
-def main(folder, findings):
+def main(folder, findings, last):
     dist.init_process_group("tpu_dist")
     pipe = load(folder)
     found = {"allocated": torch.tpu.memory_allocated(), "peak": torch.tpu.max_memory_allocated(), "weights": {}}
@@ -42,8 +42,9 @@ def main(folder, findings):
             found["weights"][f"{part}.{name}"] = local.untyped_storage().nbytes()
     pipe.vae.to("tpu")
     found["eager"] = small.paint("flux2", pipe)
-    pipe.transformer.compile(backend="tpu", fullgraph=True, dynamic=False)
-    found["compiled"] = small.paint("flux2", pipe)
+    if last == "compiled":
+        pipe.transformer.compile(backend="tpu", fullgraph=True, dynamic=False)
+        found["compiled"] = small.paint("flux2", pipe)
     torch.save(found, f"{findings}/{dist.get_rank()}.pt")
     dist.destroy_process_group()
 

@@ -34,8 +34,10 @@ def save_flux2(folder, layers=2):
     return pipe
 
 
-@pytest.mark.parametrize("ranks", [2, *(pytest.param(count, marks=pytest.mark.slow) for count in (4, 8))])
-def test_sharded_flux2(tmp_path, ranks):
+@pytest.mark.parametrize(
+    ("ranks", "last"), [(2, "eager"), *(pytest.param(count, "compiled", marks=pytest.mark.slow) for count in (2, 4, 8))]
+)
+def test_sharded_flux2(tmp_path, ranks, last):
     pipe = save_flux2(tmp_path / "model")
     whole = {
         f"{part}.{name}": weight.nbytes
@@ -43,12 +45,12 @@ def test_sharded_flux2(tmp_path, ranks):
         for name, weight in getattr(pipe, part).named_parameters()
     }
     want = small.paint("flux2", pipe)
-    result = spawn("run", "--chips", ranks, HERE / "flux2_sharded.py", tmp_path / "model", tmp_path, **ON_HOST)
+    result = spawn("run", "--chips", ranks, HERE / "flux2_sharded.py", tmp_path / "model", tmp_path, last, **ON_HOST)
     assert result.status == 0, result.err
     for rank in range(ranks):
         found = torch.load(tmp_path / f"{rank}.pt")
         torch.testing.assert_close(found["eager"], want, rtol=0, atol=1e-3)
-        torch.testing.assert_close(found["compiled"], want, rtol=0, atol=1e-3)
+        torch.testing.assert_close(found[last], want, rtol=0, atol=1e-3)
         in_blocks = [
             name for name in whole if ("language_model.layers" in name or "blocks" in name) and "norm" not in name
         ]

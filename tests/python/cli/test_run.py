@@ -67,6 +67,7 @@ def test_a_rank_that_fails_ends_the_others(run, tmp_path):
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
+@pytest.mark.slow
 def test_a_rank_that_fails_does_not_wait_for_its_last_collective(run):
     source = """
         import time, torch, torch.distributed as dist
@@ -157,7 +158,7 @@ TRAINING = """
 """
 
 
-@pytest.mark.parametrize("chips", [1, 2])
+@pytest.mark.parametrize("chips", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_the_xla_training_loop(run, tmp_path, chips):
     result = run(TRAINING, "--xla", arguments=[tmp_path / "model.pt"], SYSTOLIC_CHIPS=str(chips))
     assert result[:2] == (0, f"trained on {chips}\n"), result.err

@@ -59,6 +59,7 @@ def test_every_op_of_the_slice_is_right_with_no_fallback_or_else_listed(tmp_path
 
 
 @pytest.mark.skipif(os.environ.get("SYSTOLIC_PLUGIN", "host") != "host", reason="it does not depend on the plugin")
+@pytest.mark.slow
 def test_it_reports_wrong_answers_errors_crashes_and_hangs(tmp_path):
     expected = {"exp": 4, "mm": 4, "floor": 4, "rand_like": 4, "sin": 4, "cos": 5, "tan": 5, "abs": 3, "tanh": 0}
     done, findings = sweep(["-c", SABOTAGE], *expected, "--timeout", "10", log=tmp_path / "log")
@@ -67,6 +68,7 @@ def test_it_reports_wrong_answers_errors_crashes_and_hangs(tmp_path):
 
 
 @pytest.mark.skipif(os.environ.get("SYSTOLIC_PLUGIN", "host") != "host", reason="it does not depend on the plugin")
+@pytest.mark.slow
 def test_an_op_that_the_cpu_cannot_run_is_not_counted_as_right(tmp_path):
     page = tmp_path / "page.md"
     sweep(["-m", "conformance"], "jiterator_unary", "neg", "--samples", "1", "--page", page, log=tmp_path / "log")

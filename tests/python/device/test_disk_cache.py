@@ -29,6 +29,7 @@ def entries(cache):
     return sorted((cache / "executables").glob("?" * 16 + ".systolic"))
 
 
+@pytest.mark.slow
 def test_processes_fill_a_cache_together_and_the_next_compiles_nothing(tmp_path):
     variables = {"SYSTOLIC_CACHE": None, "XDG_CACHE_HOME": str(tmp_path)}
     with ThreadPoolExecutor() as pool:

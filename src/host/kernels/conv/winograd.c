@@ -343,7 +343,7 @@ static bool suits(const sy_kernels *kernels, const sy_conv *conv) {
 }
 
 static const sy_product_plan *prepare(sy_arena *arena, const sy_machine *machine, const sy_conv *conv) {
-  sy_winograd best = {.conv = *conv};
+  sy_winograd best = {.conv = *conv, .side = 2};
   choose(&best, machine->kernels);
   return sy_winograd_prepare(arena, machine, conv, best.side, best.shares_weights);
 }

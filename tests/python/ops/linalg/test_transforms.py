@@ -131,4 +131,4 @@ def test_torch_func_is_needed():
     torch.zeros(1, device="tpu")
     table = torch._C._dispatch_dump("aten::_scaled_dot_product_fused_attention_overrideable_backward")
     (line,) = (line for line in table.splitlines() if line.startswith("FuncTorchBatched"))
-    assert "torch_func.py" in line
+    assert "adapters/torch/func.py" in line

@@ -82,7 +82,7 @@ static inline void sy_review_order(void) { pthread_cond_signal(&sy_order_changed
 // transfers.c. Posting never waits. If `request` is not NULL, it ends when the transfer does.
 void sy_post_header(sy_connection *connection, const sy_header *header, sy_request *request);
 void sy_post_payload(sy_connection *connection, sy_request *request);
-void *sy_finish_transfers(void *connection); // the body of a thread, which takes the lock itself
+void *sy_finish_transfers(void *argument); // the body of a connection's thread, which takes the lock itself
 sy_error *sy_connection_error(const sy_connection *connection, sy_error *cause); // rewords the carrier's, and takes it
 
 // messages.c

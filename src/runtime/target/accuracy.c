@@ -121,7 +121,8 @@ static const sy_func *rewrite_body(const sy_node_copy *copy, const sy_func *body
   const sy_node *node = copy->original;
   scope kind = node->op == SY_OP_COMPOSITE ? DECOMPOSITION : COMBINER;
   if (node->nregions || node->op == SY_OP_MANUAL) kind = CONTROL_FLOW;
-  return rewrite_function(body, sy_func_create(copy->into->module), kind > r->scope ? kind : r->scope, r->target);
+  if (r->scope > kind) kind = r->scope;
+  return rewrite_function(body, sy_func_create(copy->into->module), kind, r->target);
 }
 
 static sy_node *rewrite_node(sy_node_copy *copy) {

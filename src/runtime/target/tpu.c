@@ -70,7 +70,7 @@ static sy_node *join_elements(sy_node *x, sy_dtype dtype) {
   int rank = rows->type.rank;
   int64_t start[SY_MAX_RANK] = {0}, strides[SY_MAX_RANK];
   for (int d = 0; d < rank; d++) strides[d] = d == rank - 1 ? group : 1;
-  for (int64_t k = 0; k < group && rank; k++) {
+  for (int64_t k = 0; k < group && rank > 0; k++) {
     start[rank - 1] = k;
     sy_node *part = sy_slice(rows, (sy_ints){rank, start}, sy_dims(rows), (sy_ints){rank, strides});
     part = shift(SY_OP_SHIFT_LEFT, sy_convert(part, sy_bits_dtype(dtype)), 8 * k * bytes);
@@ -119,6 +119,7 @@ static sy_node *reduce_locally(sy_node *x, const sy_node *node) {
   int dim = scatters ? (int)sy_attr(node, SY_SPLIT_DIM) : 0;
   sy_node *all = scatters ? sy_all_to_all(x, groups, dim, dim) : sy_all_gather(as_rows(x, 1), groups, 0);
   sy_type limit = all->type;
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a group has at least one replica
   int64_t start[SY_MAX_RANK] = {0}, each = all->type.dims[dim] / groups.columns;
   sy_node *result = NULL;
   for (int64_t i = 0; i < groups.columns; i++) {

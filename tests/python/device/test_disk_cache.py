@@ -5,6 +5,8 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from device.test_process import run
 
 WARNING = "systolic: disk cache"

@@ -108,9 +108,10 @@ static void transform_in_f64(const sy_fourier *f, void *out, const void *in, voi
     x[k] = narrow ? ((const float *)in)[at] : ((const double *)in)[at];
   }
   const double *y = transform_line(f, scratch);
-  // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a line of complex numbers is read as their parts
+  // NOLINTBEGIN(clang-analyzer-security.ArrayBound): a line of complex numbers is read as their parts
   for (int64_t k = 0; k < wanted && narrow; k++) ((float *)out)[k + (k & ~1) * gap] = (float)y[k];
   for (int64_t k = 0; k < wanted && !narrow; k++) ((double *)out)[k + (k & ~1) * gap] = y[k];
+  // NOLINTEND(clang-analyzer-security.ArrayBound)
 }
 
 typedef struct fourier_job {

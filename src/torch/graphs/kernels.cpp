@@ -36,6 +36,7 @@ void call_exported(std::string_view native, std::string_view interpreted, const 
   settings.options = chosen_options;
   settings.timing = current_timing();
   settings.capture = graph_scope.capture;
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): each pointer goes with its size
   const sy_exported function = {{native.data(), native.size()}, {interpreted.data(), interpreted.size()}};
   check(sy_aten_call_exported(session().context, &settings, &function, static_cast<int>(inputs.size()),
                               static_cast<int>(outputs.size()), tensors.data()));

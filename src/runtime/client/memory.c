@@ -106,7 +106,11 @@ void sy_device_reset_peaks(sy_device *device) {
   device->peak_allocated = device->allocated;
 }
 
-void sy_device_cap_memory(sy_device *device, int64_t bytes) { device->cap = bytes; }
+// The launches in the backlog were accepted without this cap, so it must not refuse them later.
+void sy_device_cap_memory(sy_device *device, int64_t bytes) {
+  sy_backlog_catch_up(device);
+  device->cap = bytes;
+}
 
 void sy_client_trim(sy_client *client) {
   if (!sy_client_alive(client)) return;

@@ -162,6 +162,24 @@ static void what_may_fail_is_compiled_at_once(void) {
               SY_UNIMPLEMENTED, "no subtraction");
 }
 
+static void *open_soon(void *unused) {
+  usleep(50000);
+  closed = false;
+  return unused;
+}
+
+static void a_cap_spares_the_launches_before_it(void) {
+  restart();
+  sy_buffer *x = upload_filled(device, 4, 1);
+  sy_buffer *y = apply(in_background(SY_OP_ADD, 1), sy_buffer_share(x));
+  pthread_t opener;
+  if (pthread_create(&opener, NULL, open_soon, NULL) != 0) abort();
+  sy_device_cap_memory(device, 1);
+  CHECK(is_filled(y, 2) && pthread_join(opener, NULL) == 0);
+  sy_buffer_release(x);
+  sy_buffer_release(y);
+}
+
 static bool always(void) { return true; }
 
 static void an_interrupted_compile_goes_on_and_serves_the_next_try(void) {
@@ -251,6 +269,7 @@ int main(void) {
   RUN(a_held_launch_that_finds_no_memory_fails_without_hanging);
   RUN(a_refused_kernel_gives_way_to_the_plain_program);
   RUN(what_may_fail_is_compiled_at_once);
+  RUN(a_cap_spares_the_launches_before_it);
   RUN(an_interrupted_compile_goes_on_and_serves_the_next_try);
   RUN(the_caller_waits_once_the_backlog_is_long);
   RUN(a_forked_child_waits_for_none_of_them);

@@ -192,8 +192,9 @@ static bool matches_svd(const sy_node *node) {
 }
 
 static bool takes_taps(const sy_node *node) {
-  return node->nargs == 3 && node->nresults == 1 && node->type.dtype == SY_F32 && sy_type_count(&node->args[0]->type) > 0 &&
-         node->args[1]->type.dtype == SY_I32 && node->args[1]->type.rank == 2 && sy_type_count(&node->args[1]->type) > 0 &&
+  return node->nargs == 3 && node->nresults == 1 && node->type.dtype == SY_F32 &&
+         sy_type_count(&node->args[0]->type) > 0 && node->args[1]->type.dtype == SY_I32 &&
+         node->args[1]->type.rank == 2 && sy_type_count(&node->args[1]->type) > 0 &&
          has_type(node->args[2], SY_F32, sy_dims(node->args[1]));
 }
 

@@ -49,21 +49,35 @@ typedef union sy_scalar_register {
   X(MINIMUM, type, type, x < y ? x : y)                                                            \
   X(SIGN, type, type, (x > 0) - (x < 0))
 
-#define SY_ARITHMETIC_INSTRUCTIONS(X)                                                                      \
-  SY_FLOAT_INSTRUCTIONS(X, f32)                                                                            \
-  SY_FLOAT_INSTRUCTIONS(X, f64)                                                                            \
-  SY_WRAPPING_INSTRUCTIONS(X, u32)                                                                         \
-  SY_WRAPPING_INSTRUCTIONS(X, u64) SY_SIGNED_INSTRUCTIONS(X, i32, u32) SY_SIGNED_INSTRUCTIONS(X, i64, u64) \
-      X(SQRT, f32, f32, sqrtf(x)) X(SQRT, f64, f64, sqrt(x)) X(AND, u8, u8, (x & y)) X(OR, u8, u8, x | y)  \
-          X(XOR, u8, u8, x ^ y)
+// clang-format off
+#define SY_ARITHMETIC_INSTRUCTIONS(X) \
+  SY_FLOAT_INSTRUCTIONS(X, f32)       \
+  SY_FLOAT_INSTRUCTIONS(X, f64)       \
+  SY_WRAPPING_INSTRUCTIONS(X, u32)    \
+  SY_WRAPPING_INSTRUCTIONS(X, u64)    \
+  SY_SIGNED_INSTRUCTIONS(X, i32, u32) \
+  SY_SIGNED_INSTRUCTIONS(X, i64, u64) \
+  X(SQRT, f32, f32, sqrtf(x))         \
+  X(SQRT, f64, f64, sqrt(x))          \
+  X(AND, u8, u8, (x & y))             \
+  X(OR, u8, u8, x | y)                \
+  X(XOR, u8, u8, x ^ y)
 
 #define SY_COMPARISONS_OF(X, type) \
   X(EQ, u8, type, x == y)          \
-  X(NE, u8, type, x != y) X(LT, u8, type, x < y) X(LE, u8, type, x <= y) X(GT, u8, type, x > y) X(GE, u8, type, x >= y)
+  X(NE, u8, type, x != y)          \
+  X(LT, u8, type, x < y)           \
+  X(LE, u8, type, x <= y)          \
+  X(GT, u8, type, x > y)           \
+  X(GE, u8, type, x >= y)
 
 #define SY_COMPARISON_INSTRUCTIONS(X) \
   SY_COMPARISONS_OF(X, f32)           \
-  SY_COMPARISONS_OF(X, f64) SY_COMPARISONS_OF(X, i32) SY_COMPARISONS_OF(X, i64) SY_COMPARISONS_OF(X, u8)
+  SY_COMPARISONS_OF(X, f64)           \
+  SY_COMPARISONS_OF(X, i32)           \
+  SY_COMPARISONS_OF(X, i64)           \
+  SY_COMPARISONS_OF(X, u8)
+// clang-format on
 
 // The name is the result's type.
 #define SY_CONVERSION_INSTRUCTIONS(X) \

@@ -25,6 +25,8 @@ typedef struct wait_point {
 } wait_point;
 
 typedef struct worker {
+  _Alignas(CACHE_LINE) _Atomic int64_t next; // in this worker's share of the tiles
+  int64_t end;
   sy_pool *pool;
   pthread_t thread;
   int index;
@@ -32,12 +34,12 @@ typedef struct worker {
 
 // A worker claims a tile by decrementing `unclaimed` while that is positive. The task cannot change until the tile has
 // been subtracted from `unfinished`. So a worker reads the task only after claiming a tile, and a worker that wakes
-// late finds nothing to claim and delays nobody.
+// late finds nothing to claim and delays nobody. A claim says only that some share has a tile left for the worker.
 struct sy_pool {
   _Alignas(CACHE_LINE) _Atomic int64_t unclaimed;
   sy_task task;
   const void *context;
-  int64_t tiles;
+  int shares;
   atomic_bool stopping;
   wait_point work;
   _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
@@ -79,10 +81,21 @@ static inline void await(sy_pool *pool, bool (*happened)(sy_pool *), wait_point 
 static bool is_called(sy_pool *pool) { return atomic_load(&pool->unclaimed) > 0 || atomic_load(&pool->stopping); }
 static bool is_done(sy_pool *pool) { return atomic_load(&pool->unfinished) == 0; }
 
+// Takes the next tile of *share, or of the first share after it that has any left.
+static int64_t take_tile(sy_pool *pool, int *share) {
+  for (;; ++*share) {
+    if (*share >= pool->shares) *share = 0;
+    worker *owner = &pool->workers[*share];
+    if (atomic_load_explicit(&owner->next, memory_order_relaxed) >= owner->end) continue;
+    const int64_t tile = atomic_fetch_add_explicit(&owner->next, 1, memory_order_relaxed);
+    if (tile < owner->end) return tile;
+  }
+}
+
 static void run_tiles(sy_pool *pool, int index) {
   int64_t finished = 0;
-  for (int64_t left; (left = atomic_fetch_sub(&pool->unclaimed, 1)) > 0; finished++) {
-    pool->task(pool->context, pool->tiles - left, index);
+  for (int share = index; atomic_fetch_sub(&pool->unclaimed, 1) > 0; finished++) {
+    pool->task(pool->context, take_tile(pool, &share), index);
   }
   if (finished && atomic_fetch_sub(&pool->unfinished, finished) == finished) wake(&pool->done, 1);
 }
@@ -145,7 +158,11 @@ void sy_pool_run(sy_pool *pool, sy_task task, const void *context, int64_t tiles
   }
   pool->task = task;
   pool->context = context;
-  pool->tiles = tiles;
+  pool->shares = (int)sy_min64(tiles, pool->threads);
+  for (int i = 0; i < pool->shares; i++) {
+    atomic_store_explicit(&pool->workers[i].next, i * tiles / pool->shares, memory_order_relaxed);
+    pool->workers[i].end = (i + 1) * tiles / pool->shares;
+  }
   atomic_store_explicit(&pool->unfinished, tiles, memory_order_relaxed);
   atomic_store(&pool->unclaimed, tiles);
   wake(&pool->work, tiles - 1);

@@ -15,8 +15,11 @@ sy_error *sy_pool_create(int threads, sy_pool **out);
 void sy_pool_destroy(sy_pool *pool);
 int sy_pool_threads(const sy_pool *pool); // 1 for NULL
 
-// Runs tiles 0 .. tiles-1, claimed in order, and returns when all are done. With a NULL pool or a single tile they run
-// on the caller, at the cost of a function call. One caller at a time; a task must not call it.
+// Runs tiles 0 .. tiles-1, and returns when all are done. With a NULL pool or a single tile they run on the caller, at
+// the cost of a function call. One caller at a time; a task must not call it.
+//
+// Each worker runs its own share of neighbouring tiles in order, and then helps the others with theirs. So steps that
+// divide an array alike find their parts in the cache of the core that wrote them.
 void sy_pool_run(sy_pool *pool, sy_task task, const void *context, int64_t tiles);
 
 // The CPUs that this process may use, by its affinity mask and its cgroup's quota.

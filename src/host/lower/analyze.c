@@ -249,9 +249,9 @@ static void count_uses(sy_compiler *c, const sy_node *node) {
 
 void sy_analyze(sy_compiler *c, const sy_func *func, const sy_array_view *results) {
   c->facts = SY_NEW(c, sy_fact, func->nnodes);
-  bool *rechannels_last = SY_NEW(c, bool, func->nnodes);
+  bool *returned = SY_NEW(c, bool, func->nnodes);
   for (int i = func->nresults - 1; i >= 0; i--) {
-    rechannels_last[func->results[i]->id] = true;
+    returned[func->results[i]->id] = true;
     sy_fact *fact = sy_fact_of(c, func->results[i]);
     fact->uses++;
     fact->destination = &results[i];
@@ -267,7 +267,7 @@ void sy_analyze(sy_compiler *c, const sy_func *func, const sy_array_view *result
     sy_fact *fact = &c->facts[id];
     if (!fact->live || sy_is_empty(node)) continue;
     // A result is stored as soon as it is known, and its other users load it.
-    if (rechannels_last[id]) {
+    if (returned[id]) {
       fact->nconsumers = 0;
       fact->order = row_major(c, node);
       add_consumer(fact, (uint64_t)id);

@@ -78,6 +78,10 @@ static inline bool sy_comparison_holds(const sy_node *compare, double a, double 
   }
 }
 
+// If the places are the parts of one complex array, and `parts` those of a product of two others that are in memory,
+// this stores that product and returns true.
+bool sy_store_complex_product(sy_compiler *c, const sy_array_view places[2], sy_expr *const parts[2]);
+
 // The address of the sy_peers, which is NULL if the program has one device.
 sy_address sy_peers_address(sy_compiler *c);
 

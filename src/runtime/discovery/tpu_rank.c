@@ -44,7 +44,8 @@ static sy_error *turn_off_barrier(void) {
 static sy_error *name_this_host(char name[ENTRY_BYTES]) {
   const char *worker = sy_variable("TPU_WORKER_ID");
   if (worker && take_entry(sy_variable("TPU_WORKER_HOSTNAMES"), strtol(worker, NULL, 10), name)) {
-    name[strcspn(name, ":")] = 0;
+    char *port = strchr(name, ':');
+    if (port) *port = 0;
     return NULL;
   }
   return gethostname(name, ENTRY_BYTES) ? sy_file_error("find", "this host's name") : NULL;

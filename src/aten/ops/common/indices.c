@@ -16,7 +16,9 @@ sy_node *sy_read_indices(sy_lowering *l, const sy_arg *arg, int64_t size, bool w
   if (wrap) index = sy_select(sy_is(index, SY_LT, 0), sy_add(index, limit), index);
   // Narrowing must not turn a bad index into a good one, which would escape the check.
   index = sy_convert(index->type.dtype == narrow ? index : sy_clip(index, -1, (double)size), narrow);
-  sy_fail_if(l, sy_or(sy_is(index, SY_LT, 0), sy_compare(SY_GE, index, sy_like_int(index, size))), SY_OUT_OF_RANGE,
+  // An index is out of range if it is negative, or if its distance from the last place is.
+  sy_node *signs = sy_or(index, sy_sub(sy_like_int(index, size - 1), index));
+  sy_fail_if(l, sy_is(sy_reduce_all(SY_OP_MINIMUM, signs), SY_LT, 0), SY_OUT_OF_RANGE,
              "index out of range for a dimension of size %" PRId64, size);
   return index;
 }

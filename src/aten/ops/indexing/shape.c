@@ -34,22 +34,38 @@ static sy_node *border(sy_node *x, int dim, int64_t count, bool after, bool refl
   return sy_repeat_each(sy_slice_along(x, dim, after ? size - 1 : 0, 1), dim, count);
 }
 
-static void lower_edge_pad(sy_lowering *l, const sy_arg *a) {
-  bool reflect = sy_current_op(l)->variant == REFLECT;
+typedef struct edge_padding {
   sy_list low, high;
-  read_padding(l, a, &low, &high);
-  sy_node *x = sy_read(l, &a[0]);
-  for (int dim = 0; dim < low.n && !sy_failed(l); dim++) {
-    int64_t size = x->type.dims[dim], before = sy_max64(low.v[dim], 0), after = sy_max64(high.v[dim], 0);
-    if (before || after) {
-      SY_EXPECT(l, size > (reflect ? sy_max64(before, after) : 0),
-                "Padding size should be less than the corresponding input dimension");
-      x = sy_concatenate(
-          3, (sy_node *[]){border(x, dim, before, false, reflect), x, border(x, dim, after, true, reflect)}, dim);
-    }
-    x = sy_slice_along(x, dim, before - low.v[dim], size + low.v[dim] + high.v[dim]);
+  bool reflect;
+} edge_padding;
+
+// Pads the first `dims` dimensions. The borders along the last of them are cut from x and padded by themselves, so that
+// no array is read again after it has been padded, and each part can be written straight into the result.
+static sy_node *pad_edges(sy_node *x, const edge_padding *p, int dims) {
+  if (dims == 0) return x;
+  const int dim = dims - 1;
+  const int64_t before = sy_max64(p->low.v[dim], 0), after = sy_max64(p->high.v[dim], 0);
+  sy_node *y = pad_edges(x, p, dim);
+  if (before || after) {
+    sy_node *parts[] = {pad_edges(border(x, dim, before, false, p->reflect), p, dim), y,
+                        pad_edges(border(x, dim, after, true, p->reflect), p, dim)};
+    y = sy_concatenate(3, parts, dim);
   }
-  sy_yield_formatted(l, x, sy_is_channels_last(&a[0].tensor));
+  return sy_slice_along(y, dim, before - p->low.v[dim], x->type.dims[dim] + p->low.v[dim] + p->high.v[dim]);
+}
+
+static void lower_edge_pad(sy_lowering *l, const sy_arg *a) {
+  enum { MOST_PADDED_DIMS = 3 };
+  edge_padding p = {.reflect = sy_current_op(l)->variant == REFLECT};
+  read_padding(l, a, &p.low, &p.high);
+  SY_EXPECT(l, a[1].count <= 2 * MOST_PADDED_DIMS, "at most three dimensions can be padded");
+  sy_node *x = sy_read(l, &a[0]);
+  for (int dim = 0; dim < p.low.n && !sy_failed(l); dim++) {
+    const int64_t widest = sy_max64(p.low.v[dim], p.high.v[dim]);
+    SY_EXPECT(l, widest <= 0 || x->type.dims[dim] > (p.reflect ? widest : 0),
+              "Padding size should be less than the corresponding input dimension");
+  }
+  if (!sy_failed(l)) sy_yield_formatted(l, pad_edges(x, &p, p.low.n), sy_is_channels_last(&a[0].tensor));
 }
 
 static void lower_repeat(sy_lowering *l, const sy_arg *a) {

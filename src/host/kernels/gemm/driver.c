@@ -223,9 +223,8 @@ static void run_task(const void *context, int64_t task, int worker) {
     next.k = sy_interval_part((sy_interval){0, d->k}, p.k.start + p.k.count, d->kc);
     run_pass(d, &p, &next, worker);
   }
-  const int64_t likely = task + sy_pool_threads(d->pool);
-  const bool more = d->large && likely < d->slabs.count * d->n_parts;
-  if (more) next = first_pass(d, likely);
+  const bool more = d->large && task + 1 < d->slabs.count * d->n_parts;
+  if (more) next = first_pass(d, task + 1); // the thread will most likely take that one
   run_pass(d, &p, more ? &next : NULL, worker);
 }
 

@@ -1,4 +1,4 @@
-// Arithmetic, comparisons and folds as plain loops: bool, the integers, f64, and the product of complex numbers.
+// Arithmetic, comparisons and folds as plain loops: bool, the integers, f64, and the product of c128.
 #include "host/kernels/vector/scalar.h"
 
 // Integers of every width are computed in 64 bits, extended by their own signedness, and then cut back.
@@ -121,27 +121,10 @@ ALL_COMPARISONS(DEFINE_COMPARISON)
 ALL_FOLDS(DEFINE_FOLD)
 // NOLINTEND(bugprone-signed-char-misuse,cert-str34-c)
 
-typedef float two_c64 __attribute__((vector_size(16)));
 typedef double one_c128 __attribute__((vector_size(16)));
-
-static inline two_c64 product_c64(two_c64 x, two_c64 y) {
-  const two_c64 real = {y[0], y[0], y[2], y[2]}, imaginary = {y[1], y[1], y[3], y[3]},
-                swapped = {x[1], x[0], x[3], x[2]};
-  return x * real + swapped * imaginary * (two_c64){-1, 1, -1, 1};
-}
 
 static inline one_c128 product_c128(one_c128 x, one_c128 y) {
   return x * y[0] + (one_c128){x[1], x[0]} * y[1] * (one_c128){-1, 1};
-}
-
-static SY_PRIMITIVE(multiply_c64) {
-  for (int64_t i = 0; i < count / 2; i++)
-    SY_AT(two_c64, out, i) = product_c64(SY_AT(two_c64, a, i), SY_AT(two_c64, b, i));
-  if (count % 2 == 0) return;
-  const int64_t last = 2 * (count - 1);
-  const two_c64 x = {SY_AT(float, a, last), SY_AT(float, a, last + 1)},
-                y = {SY_AT(float, b, last), SY_AT(float, b, last + 1)};
-  for (int part = 0; part < 2; part++) SY_AT(float, out, last + part) = product_c64(x, y)[part];
 }
 
 static SY_PRIMITIVE(multiply_c128) {
@@ -168,7 +151,7 @@ static sy_vector_fn look_up(const op_table table, sy_op op, sy_dtype dtype) {
 }
 
 sy_vector_fn sy_scalar_arithmetic(sy_op op, sy_dtype dtype) {
-  if (op == SY_OP_MULTIPLY && sy_is_complex(dtype)) return dtype == SY_C64 ? multiply_c64 : multiply_c128;
+  if (op == SY_OP_MULTIPLY && dtype == SY_C128) return multiply_c128;
   return look_up(arithmetic, op, dtype);
 }
 

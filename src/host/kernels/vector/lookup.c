@@ -7,6 +7,7 @@ static sy_vector_fn either(sy_vector_fn first, sy_vector_fn second) { return fir
 
 sy_vector_fn sy_vector_arithmetic(const sy_kernels *kernels, sy_op op, sy_dtype dtype) {
   const sy_routines *routines = kernels->routines;
+  if (dtype == SY_C64 && op == SY_OP_MULTIPLY) return routines->multiply_c64;
   sy_vector_fn tuned = dtype == SY_F32                    ? routines->arithmetic[op]
                        : dtype == SY_I64                  ? either(routines->on_i64[op], routines->on_long_words[op])
                        : dtype == SY_U64                  ? routines->on_long_words[op]

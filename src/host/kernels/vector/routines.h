@@ -48,7 +48,7 @@ typedef struct sy_routines {
 
   // The vector primitives, on f32 unless they say otherwise. Those that are NULL fall back on scalar.h.
   sy_vector_fn arithmetic[SY_OP_COUNT], fold[SY_OP_COUNT], special[SY_SPECIAL_COUNT], compare[SY_GE + 1];
-  sy_vector_fn to_f32[SY_DTYPE_COUNT], from_f32[SY_DTYPE_COUNT], reduce_precision;
+  sy_vector_fn to_f32[SY_DTYPE_COUNT], from_f32[SY_DTYPE_COUNT], reduce_precision, multiply_c64;
   sy_vector_fn compare_i32[SY_GE + 1], on_i32[SY_OP_COUNT], to_i32[SY_DTYPE_COUNT], fold_i32[SY_OP_COUNT], i32_to_byte;
   sy_vector_fn compare_i64[SY_GE + 1], on_i64[SY_OP_COUNT], to_i64[SY_DTYPE_COUNT], fold_i64[SY_OP_COUNT];
   sy_vector_fn on_long_words[SY_OP_COUNT]; // i64 and u64 alike

@@ -69,6 +69,7 @@ const sy_routines ROUTINES = {
                  [SY_F16] = f32_to_f16,
                  [SY_BF16] = f32_to_bf16},
     .reduce_precision = reduce_precision_f32,
+    .multiply_c64 = multiply_c64,
     .compare_i32 = {[SY_EQ] = equal_i32,
                     [SY_NE] = not_equal_i32,
                     [SY_LT] = less_i32,

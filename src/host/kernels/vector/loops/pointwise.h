@@ -40,6 +40,18 @@ F32_PRIMITIVE(divide_f32, F32_AT(a) / F32_AT(b))
 F32_PRIMITIVE(maximum_f32, v_maximum(F32_AT(a), F32_AT(b)))
 F32_PRIMITIVE(minimum_f32, v_minimum(F32_AT(a), F32_AT(b)))
 
+// The lanes hold real and imaginary parts in turn.
+INLINE vf v_complex_product(vf x, vf y) {
+  const vu odd = v_lane_indices() & 1;
+  const vmask is_real = v_equal(__builtin_convertvector((vi)odd, vf), v_splat(0));
+  const vf other = v_swap_lanes(y, 1), crossed = v_swap_lanes(x, 1) * v_select(is_real, other, y);
+  return x * v_select(is_real, y, other) + (vf)((vu)crossed ^ (odd ^ 1) << 31);
+}
+
+static SY_PRIMITIVE(multiply_c64) {
+  EACH_VECTOR(2 * count, v_write(SY_F32, out, i, n, v_complex_product(F32_AT(a), F32_AT(b))));
+}
+
 BITS_PRIMITIVE(equal_f32, 1, v_truth(v_equal(F32_AT(a), F32_AT(b))))
 BITS_PRIMITIVE(not_equal_f32, 1, v_truth(v_equal(F32_AT(a), F32_AT(b))) ^ 1)
 BITS_PRIMITIVE(less_f32, 1, v_truth(v_less(F32_AT(a), F32_AT(b))))

@@ -43,6 +43,7 @@ sy_node *sy_is_below(sy_node *a, sy_node *b) { return sy_or(sy_compare(SY_LT, a,
 
 sy_indexed_values sy_sorted(sy_node *x, int dim, bool descending) {
   sy_node *places = sy_iota_like(x, dim);
+  if (sy_type_count(&x->type) == 0) return (sy_indexed_values){x, places};
   sy_func *comparator = sy_func_create(x->func->module);
   sy_node *a = scalar_parameter(comparator, x), *b = scalar_parameter(comparator, x);
   for (int i = 0; i < 2; i++) scalar_parameter(comparator, places);

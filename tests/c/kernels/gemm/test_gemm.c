@@ -124,12 +124,13 @@ static void wide_types(void) {
   }
 }
 
-typedef enum byte_values { UNIFORM, EXTREME, BELL, BELL_WITH_RUNS } byte_values;
+typedef enum byte_values { UNIFORM, EXTREME, BELL, BELL_WITH_RUNS, LEAST_ON_THE_RIGHT } byte_values;
 
 // A value from 0 to 255. The runs give pairs of products that do not saturate, but whose sums overflow 16 bits.
 static int64_t random_byte(byte_values values, int64_t k, bool right) {
   if (values == UNIFORM) return random_between(0, 255);
   if (values == EXTREME) return 255 * random_between(0, 1);
+  if (values == LEAST_ON_THE_RIGHT) return right ? 0 : random_between(162, 192); // b has the largest possible norm
   if (values == BELL_WITH_RUNS && k % 32 < 2 && k < 256) return right ? (k % 32 ? 255 : 0) : k % 32 ? 190 : 66;
   return random_between(0, 64) + random_between(0, 64) + random_between(0, 64) + random_between(0, 63);
 }
@@ -168,7 +169,7 @@ static void bytes_multiply_exactly(void) {
   for (int i = 0; i < 24; i++) {
     const sy_gemm g =
         shape(SY_I32, random_between(48, 60), random_between(5, i % 4 ? 40 : 140), random_between(1020, 1300));
-    check_bytes(g, false, false, DENSE, i % 2 ? BELL : BELL_WITH_RUNS);
+    check_bytes(g, false, false, DENSE, (byte_values)(BELL + i % 3));
   }
 }
 

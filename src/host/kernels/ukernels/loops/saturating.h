@@ -52,8 +52,8 @@ INLINE vf v_widened(vs x, vf accumulator) { return v_add_products(x, (vs){0} + 1
 
 INLINE void deposit(float *c, vf x, bool add) { v_store(c, add ? v_add_words(x, v_load(c)) : x); }
 
-// A quarter of each pair's squared norm, rounded down. Four of them still fit in 16 bits. A magnitude of 128 fits a
-// signed byte only with its sign changed.
+// A quarter of each pair's squared norm, rounded down. Four of them sum to at most 2^15, and reach it only if every byte
+// is -128. A magnitude of 128 fits a signed byte only with its sign changed.
 INLINE vs v_quarter_squares(vf x) {
   typedef uint8_t bytes __attribute__((vector_size(LANES * 4)));
   const vf magnitudes = v_abs_bytes(x);
@@ -68,10 +68,10 @@ static void measure_b(const sy_tiles *t, float *limits) {
       const int64_t within = column % PANEL_WIDTH;
       const float *b =
           t->b + (column - within) * t->steps + (group / LANES * CHUNK + group % LANES) * PANEL_WIDTH + within;
-      vs total = {0};
+      vus total = {0};
       UNROLL for (int i = 0; i < GROUP; i++) total +=
-          v_quarter_squares((vf)((vu)v_load(b + i * LANES * PANEL_WIDTH) ^ 0x80808080U));
-      largest = v_max_words(largest, total);
+          (vus)v_quarter_squares((vf)((vu)v_load(b + i * LANES * PANEL_WIDTH) ^ 0x80808080U));
+      largest = v_max_words(largest, (vs)(total - (total >> 15))); // 2^15 would be negative
     }
     int16_t limit[2];
     for (int half = 0; half < 2; half++) {

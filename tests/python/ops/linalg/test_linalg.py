@@ -52,11 +52,18 @@ def test_against_the_cpu(function, dtype):
     agree(function, torch.randn(2, 4, 4, dtype=dtype), torch.randn(2, 4, 3, dtype=dtype), strides=False)
 
 
+def comparable_qr(a):
+    """On some processors MKL leaves the end of R's diagonal complex, so complex factors get a positive diagonal."""
+    q, r = linalg.qr(a)
+    phases = r.diagonal(0, -2, -1).sgn()
+    return (q * phases[..., None, :], r * phases.conj()[..., None]) if a.is_complex() else (q, r)
+
+
 @pytest.mark.parametrize(
     ("sizes", "dtype"),
     [((300, 270), torch.float64), pytest.param((2, 130, 161), torch.complex128, marks=pytest.mark.slow)],
 )
-@cases(qr=linalg.qr, lu=linalg.lu_factor)
+@cases(qr=comparable_qr, lu=linalg.lu_factor)
 def test_a_factorization_of_many_panels(function, sizes, dtype):
     agree(function, torch.randn(sizes, dtype=dtype))
 

@@ -28,6 +28,7 @@ import transformers
 from bench.contender import prepare_environment, usable_cpus
 from bench.workloads import flux, noise, seeded
 from systolic.pictures.loading.files import WeightFile
+from systolic.pictures.loading.int8 import load_folder
 
 TPU = torch.get_device_module("tpu")
 DTYPE = torch.bfloat16
@@ -194,6 +195,18 @@ def quantised(folder: Path, depth: int | None) -> str:
     return row("FLUX.1 transformer, Q8_0, compiled, one step at 512x512", seconds, memory, notes)
 
 
+def int8(folder: Path, depth: int | None) -> str:
+    """FLUX.1 from safetensors in bf16, quantised while it loads as by --quantize int8, and compiled."""
+    depth, inputs = write_shards(folder, depth or FLUX_DEPTH)
+    with peaks() as memory:
+        start = time.perf_counter()
+        model = load_folder(diffusers.FluxTransformer2DModel, folder / "transformer", None, DTYPE, "tpu", {})
+        loading = time.perf_counter() - start
+        seconds = float(np.median(steps(model, inputs, 1)))
+    notes = f"{3 * depth} blocks, loaded in {loading:.0f} s"
+    return row("FLUX.1 transformer, int8, compiled, one step at 512x512", seconds, memory, notes)
+
+
 def on_device(build: Callable[[], torch.nn.Module]) -> Any:
     return seeded(build, DTYPE).to("tpu")
 
@@ -276,7 +289,7 @@ def decode(_: Path, depth: int | None) -> str:
     return row(f"Decoding one {side}x{side} image, eager", seconds, memory, "not tiled")
 
 
-CASES = {case.__name__: case for case in (offload, sd3, decode, quantised)}
+CASES = {case.__name__: case for case in (offload, sd3, decode, quantised, int8)}
 
 
 def main() -> None:

@@ -196,3 +196,21 @@ def test_reads_between_the_writes_of_one_program(seed):
 
     with torch.tpu.set_eager_mode(torch.tpu.EagerMode.DEFER_AND_FUSE):
         agree(play, noise(32, 32).round(), torch.eye(32).roll(1, 0), strides=False)
+
+
+@pytest.mark.parametrize("side", thinned([32, 256], 2))
+@cases(
+    columns_to_rows=lambda x, row: x[15:17].copy_(x.t()[8:10] + 1),
+    shifted_half=lambda x, row: x.view(-1)[5:][: x.numel() // 2].copy_(x[: len(x) // 2].flatten() * 2),
+    one_window=lambda x, row: x.view(len(x) // 2, -1).index_copy_(0, row, (x.t()[8:10] + 1).reshape(1, -1)),
+)
+def test_a_write_that_reads_the_array_in_another_shape(function, side):
+    """XLA's CPU plugin would compute the update while it overwrites the array."""
+
+    def play(x, row):
+        x = x.index_add(0, row.repeat(2), x[:2])
+        function(x, row)
+        return x
+
+    with torch.tpu.set_eager_mode(torch.tpu.EagerMode.DEFER_AND_FUSE):
+        agree(play, torch.arange(side * side).view(side, side).float(), torch.tensor([5]))

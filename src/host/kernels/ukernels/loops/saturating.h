@@ -52,8 +52,8 @@ INLINE vf v_widened(vs x, vf accumulator) { return v_add_products(x, (vs){0} + 1
 
 INLINE void deposit(float *c, vf x, bool add) { v_store(c, add ? v_add_words(x, v_load(c)) : x); }
 
-// A quarter of each pair's squared norm, rounded down. Four of them sum to at most 2^15, and reach it only if every byte
-// is -128. A magnitude of 128 fits a signed byte only with its sign changed.
+// A quarter of each pair's squared norm, rounded down. Four of them sum to at most 2^15, and reach it only if every
+// byte is -128. A magnitude of 128 fits a signed byte only with its sign changed.
 INLINE vs v_quarter_squares(vf x) {
   typedef uint8_t bytes __attribute__((vector_size(LANES * 4)));
   const vf magnitudes = v_abs_bytes(x);

@@ -178,7 +178,7 @@ def cost(length):
 def test_a_window_costs_in_proportion_to_the_length(length):
     cost(1536)  # compiles what does not depend on the length
     short, long = cost(length // 2), cost(length)
-    assert long["programs"] <= short["programs"]
+    assert long["programs"] <= short["programs"] + 2  # On XLA's plugins, two programs join a long list of strips.
     assert long["launches"] < 2.5 * short["launches"]
     assert long["bytes"] < 16 * length * 8 * 4  # so many arrays of the queries' size
 

@@ -64,7 +64,7 @@ def main():
     options = _parse()
     os.environ.update(SYSTOLIC_THREADS="1", SYSTOLIC_DUMP_FOR=for_tpu.CHIP)
     with tempfile.TemporaryDirectory(prefix="systolic-conformance-") as cache:
-        os.environ.update(SYSTOLIC_CACHE=cache, SYSTOLIC_DUMP=os.path.join(cache, "programs"))
+        os.environ.update(SYSTOLIC_CACHE=cache, SYSTOLIC_DUMP=str(Path(cache, "programs")))
         outcomes = list(_sweep(options))
     print("", *report.totals(outcomes), sep="\n")
     faults = sum(len(outcome.lint) for outcome in outcomes)

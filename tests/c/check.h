@@ -10,6 +10,12 @@
 // Weak, so that a program's files share one count.
 __attribute__((weak)) int check_failures; // NOLINT(misc-definitions-in-headers)
 
+// XLA's plugin keeps its globals for good, and its compiler leaks a little.
+// NOLINTNEXTLINE(misc-definitions-in-headers)
+__attribute__((weak, visibility("default"))) const char *__lsan_default_suppressions(void) {
+  return "leak:xla_cpu_pjrt.so";
+}
+
 static inline bool check_report(bool passed, const char *file, int line, const char *what) {
   if (!passed && check_failures++ < 50) (void)fprintf(stderr, "%s:%d: failed: %s\n", file, line, what);
   return passed;

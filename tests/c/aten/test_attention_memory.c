@@ -6,9 +6,6 @@
 #include "ir/algorithms/nodes.h"
 #include "runtime/client/program.h"
 
-// XLA's compiler leaks a few hundred bytes when it emits a scatter.
-__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) { return "leak:xla_cpu_pjrt.so"; }
-
 enum { HEADS = 24, CHANNELS = 128, FLUX_TOKENS = 4608 };
 
 static sy_device *device;

@@ -8,9 +8,6 @@
 #include "runtime/client/program.h"
 #include "runtime/target/options.h"
 
-// XLA's compiler leaks a little.
-__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) { return "leak:xla_cpu_pjrt.so"; }
-
 static uint64_t random_state;
 
 void random_seed(uint64_t seed) { random_state = seed * 0x9e3779b97f4a7c15U; }

@@ -10,9 +10,6 @@
 
 #define MUST(call) (CHECK_OK(call) ? (void)0 : abort())
 
-// XLA's plugin keeps its globals for good.
-__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) { return "leak:xla_cpu_pjrt.so"; }
-
 // No test touches the user's cache: one that wants a cache names a folder of its own.
 __attribute__((constructor)) static void turn_the_disk_cache_off(void) {
   setenv("SYSTOLIC_CACHE", "off", 1);

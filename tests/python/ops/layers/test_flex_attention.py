@@ -178,7 +178,8 @@ def cost(length):
 def test_a_window_costs_in_proportion_to_the_length(length):
     cost(1536)  # compiles what does not depend on the length
     short, long = cost(length // 2), cost(length)
-    assert long["programs"] <= short["programs"] + 2  # On XLA's plugins, two programs join a long list of strips.
+    joining = 0 if torch.tpu.info()["plugin"] == "host" else 2  # XLA's plugins join a long list of strips in groups.
+    assert long["programs"] <= short["programs"] + joining
     assert long["launches"] < 2.5 * short["launches"]
     assert long["bytes"] < 16 * length * 8 * 4  # so many arrays of the queries' size
 
